@@ -1,0 +1,144 @@
+//! What the stand-in has seen.
+
+use std::{
+    collections::{HashMap, HashSet},
+    net::IpAddr,
+    time::Instant,
+};
+
+use base64::{Engine, engine::general_purpose::STANDARD as BASE64};
+use parking_lot::Mutex;
+
+use super::{TOKEN_USER, http::Request};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Endpoint {
+    /// Entra's token endpoint.
+    SignIn,
+    /// The instance metadata service.
+    Metadata,
+    /// ACR's `/oauth2/exchange`.
+    Exchange,
+    /// ACR's `/oauth2/token` with a refresh token, as pullkey calls it.
+    Token,
+    /// ACR's `/oauth2/token` with a user and password, as the kubelet and other clients call it.
+    Login,
+    /// ACR's `/v2/`.
+    Content,
+    Other,
+}
+
+#[derive(Clone, Debug)]
+pub struct Call {
+    pub at: Instant,
+    pub endpoint: Endpoint,
+    pub peer: IpAddr,
+    pub host: String,
+    pub path: String,
+    pub client_id: Option<String>,
+    pub scopes: Vec<String>,
+    /// The calls to this endpoint of this tenant or registry that were in flight, this one included.
+    pub concurrent: usize,
+    /// `None` until it is answered, and for good if the caller gave up.
+    pub status: Option<u16>,
+}
+
+#[derive(Default)]
+pub(super) struct Journal {
+    /// By tenant id, registry host or machine address.
+    pages: Mutex<HashMap<String, Page>>,
+    secrets: Mutex<HashSet<String>>,
+}
+
+#[derive(Default)]
+struct Page {
+    calls: Vec<Call>,
+    in_flight: HashMap<Endpoint, usize>,
+}
+
+impl Journal {
+    pub fn begin<'a>(
+        &'a self,
+        target: &'a str,
+        endpoint: Endpoint,
+        request: &Request,
+    ) -> InFlight<'a> {
+        for secret in request.secrets() {
+            self.note_secret(&secret);
+        }
+        let mut pages = self.pages.lock();
+        let page = pages.entry(target.to_owned()).or_default();
+        let in_flight = page.in_flight.entry(endpoint).or_default();
+        *in_flight += 1;
+        page.calls.push(Call {
+            at: Instant::now(),
+            endpoint,
+            peer: request.peer,
+            host: request.host.clone(),
+            path: request.path().to_owned(),
+            client_id: request.fields().get("client_id").map(str::to_owned),
+            scopes: request.scopes().map(str::to_owned).collect(),
+            concurrent: *in_flight,
+            status: None,
+        });
+        InFlight {
+            journal: self,
+            target,
+            index: page.calls.len() - 1,
+            status: None,
+        }
+    }
+
+    pub fn calls(&self, target: &str) -> Vec<Call> {
+        self.pages
+            .lock()
+            .get(target)
+            .map(|page| page.calls.clone())
+            .unwrap_or_default()
+    }
+
+    pub fn note_secret(&self, secret: &str) {
+        // A short wrong password, such as "wrong", would be found in any text.
+        if secret.len() >= 16 {
+            self.secrets.lock().insert(secret.to_owned());
+        }
+    }
+
+    pub fn secrets(&self) -> Vec<String> {
+        self.secrets.lock().iter().cloned().collect()
+    }
+}
+
+/// Counts as a call in flight until it is dropped, which also happens when the caller hangs up.
+pub(super) struct InFlight<'a> {
+    journal: &'a Journal,
+    target: &'a str,
+    index: usize,
+    status: Option<u16>,
+}
+
+impl InFlight<'_> {
+    pub fn finish(mut self, status: u16) {
+        self.status = Some(status);
+    }
+}
+
+impl Drop for InFlight<'_> {
+    fn drop(&mut self) {
+        if let Some(page) = self.journal.pages.lock().get_mut(self.target) {
+            let call = &mut page.calls[self.index];
+            call.status = self.status;
+            page.in_flight
+                .entry(call.endpoint)
+                .and_modify(|count| *count -= 1);
+        }
+    }
+}
+
+/// Looks for the end of the secret alone: that is a token's signature, and the rest is shared.
+pub(super) fn shows(secret: &str, text: &str) -> bool {
+    let auth = BASE64.encode(format!("{TOKEN_USER}:{secret}"));
+    [secret.trim(), &auth]
+        .into_iter()
+        .any(|form| text.contains(&form[form.floor_char_boundary(form.len().saturating_sub(40))..]))
+}
