@@ -1,0 +1,98 @@
+{{/* What the values mean to pullkey. Helpers that return a structure return it as JSON. */}}
+
+{{/* A login server as pullkey normalises it. */}}
+{{- define "pullkey.host" -}}
+{{- . | trim | lower | trimPrefix "https://" | trimPrefix "oci://" | trimSuffix "/" | trimSuffix ":443" -}}
+{{- end -}}
+
+{{/* The opt-in selector. Its default is here, or Helm would merge it into the user's own. */}}
+{{- define "pullkey.namespaceSelector" -}}
+{{- if kindIs "map" .Values.namespaceSelector -}}
+{{- toJson .Values.namespaceSelector -}}
+{{- else -}}
+{"matchLabels": {"pullkey/inject": "enabled"}}
+{{- end -}}
+{{- end -}}
+
+{{/* The selector as one list of requirements, with the opt-out that always wins. */}}
+{{- define "pullkey.optInRequirements" -}}
+{{- $selector := include "pullkey.namespaceSelector" . | fromJson -}}
+{{- $requirements := list -}}
+{{- range $key, $value := $selector.matchLabels -}}
+  {{- $requirements = append $requirements (dict "key" $key "operator" "In" "values" (list $value)) -}}
+{{- end -}}
+{{- $optOut := dict "key" "pullkey/inject" "operator" "NotIn" "values" (list "disabled") -}}
+{{- concat $requirements ($selector.matchExpressions | default list) (list $optOut) | toJson -}}
+{{- end -}}
+
+{{/* An identity's federation audience. */}}
+{{- define "pullkey.audience" -}}
+{{- .audience | default "api://AzureADTokenExchange" -}}
+{{- end -}}
+
+{{/* The audiences of the `namespace` identities that a registry uses. */}}
+{{- define "pullkey.namespaceAudiences" -}}
+{{- $audiences := list -}}
+{{- range .Values.registries -}}
+  {{- $identity := get $.Values.identities (.identity | default "default") | default dict -}}
+  {{- if eq (get $identity "type") "namespace" -}}
+    {{- $audiences = append $audiences (include "pullkey.audience" $identity) -}}
+  {{- end -}}
+{{- end -}}
+{{- $audiences | uniq | toJson -}}
+{{- end -}}
+
+{{/* An identity's Secret references, by the name of the file that each becomes. */}}
+{{- define "pullkey.secretRefs" -}}
+{{- $refs := dict -}}
+{{- range $key, $ref := pick . "clientSecretRef" "certificateRef" "credentialsRef" -}}
+  {{- $_ := set $refs (trimSuffix "Ref" $key) $ref -}}
+{{- end -}}
+{{- toJson $refs -}}
+{{- end -}}
+
+{{/* The projected-volume sources that give an identity its files. */}}
+{{- define "pullkey.identitySources" -}}
+{{- $sources := list -}}
+{{- if eq .type "workloadIdentity" -}}
+  {{- $token := dict "path" "token" "audience" (include "pullkey.audience" .) "expirationSeconds" 3600 -}}
+  {{- $sources = append $sources (dict "serviceAccountToken" $token) -}}
+{{- end -}}
+{{- range $file, $ref := include "pullkey.secretRefs" . | fromJson -}}
+  {{- $secret := dict "name" $ref.name "items" (list (dict "key" $ref.key "path" $file)) -}}
+  {{- $sources = append $sources (dict "secret" $secret) -}}
+{{- end -}}
+{{- toJson $sources -}}
+{{- end -}}
+
+{{/* The Secrets written for Argo CD: name to {form, url}. */}}
+{{- define "pullkey.argocdSecrets" -}}
+{{- $secrets := dict -}}
+{{- range .Values.argocd.registries -}}
+  {{- $host := include "pullkey.host" .server -}}
+  {{- range $form, $url := dict "helm" (print $host "/") "oci" (print "oci://" $host "/") "helm-root" $host -}}
+    {{- $_ := set $secrets (printf "%s-%s-%s" (include "pullkey.fullname" $) $host $form) (dict "form" $form "url" $url) -}}
+  {{- end -}}
+{{- end -}}
+{{- toJson $secrets -}}
+{{- end -}}
+
+{{/* The configuration file: the values, with a path in place of each Secret reference. */}}
+{{- define "pullkey.config" -}}
+{{- $config := pick .Values "registries" "renewEvery" "secretName" "injectServiceAccounts" "adoptExisting" "secretMetadata" -}}
+{{- $_ := set $config "namespaceSelector" (include "pullkey.namespaceSelector" . | fromJson) -}}
+{{- if .Values.cloud }}{{ $_ := set $config "cloud" .Values.cloud }}{{ end -}}
+{{- if .Values.argocd.registries }}{{ $_ := set $config "argocd" .Values.argocd }}{{ end -}}
+{{- $identities := dict -}}
+{{- range $name, $given := .Values.identities -}}
+  {{- $identity := omit $given "clientSecretRef" "certificateRef" "credentialsRef" -}}
+  {{- range $file, $ref := include "pullkey.secretRefs" $given | fromJson -}}
+    {{- $_ := set $identity (print $file "File") (printf "/etc/pullkey/identities/%s/%s" $name $file) -}}
+  {{- end -}}
+  {{- if eq $given.type "workloadIdentity" -}}
+    {{- $_ := set $identity "tokenFile" (printf "/etc/pullkey/identities/%s/token" $name) -}}
+  {{- end -}}
+  {{- $_ := set $identities $name $identity -}}
+{{- end -}}
+{{- set $config "identities" $identities | toYaml }}
+{{ end -}}

@@ -1,0 +1,58 @@
+{{- define "pullkey.fullname" -}}
+{{- $name := ternary .Release.Name (printf "%s-pullkey" .Release.Name) (contains "pullkey" .Release.Name) -}}
+{{- .Values.fullnameOverride | default $name | trunc 63 | trimSuffix "-" -}}
+{{- end -}}
+
+{{/* The user that the API server sees when pullkey calls it. */}}
+{{- define "pullkey.username" -}}
+system:serviceaccount:{{ .Release.Namespace }}:{{ include "pullkey.fullname" . }}
+{{- end -}}
+
+{{/* CEL that is true for pullkey's own requests, and cannot fail for anyone else's. */}}
+{{- define "pullkey.isOwnRequest" -}}
+has(request.userInfo.username) && request.userInfo.username == {{ include "pullkey.username" . | toJson }}
+{{- end -}}
+
+{{- define "pullkey.selectorLabels" -}}
+app.kubernetes.io/name: pullkey
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end -}}
+
+{{/* Takes (list $ EXTRA_LABELS). The chart's own labels win. */}}
+{{- define "pullkey.labelsWith" -}}
+{{- $root := first . -}}
+{{- $own := dict
+  "app.kubernetes.io/version" $root.Chart.AppVersion
+  "app.kubernetes.io/managed-by" $root.Release.Service
+  "helm.sh/chart" (printf "%s-%s" $root.Chart.Name $root.Chart.Version | replace "+" "_" | trunc 63) -}}
+{{- $selector := include "pullkey.selectorLabels" $root | fromYaml -}}
+{{- merge $selector $own (last . | default dict) ($root.Values.commonLabels | default dict) | toYaml -}}
+{{- end -}}
+
+{{- define "pullkey.labels" -}}
+{{- include "pullkey.labelsWith" (list . dict) -}}
+{{- end -}}
+
+{{/* The metadata of a namespaced object that bears the installation's name. */}}
+{{- define "pullkey.metadata" -}}
+name: {{ include "pullkey.fullname" . | quote }}
+namespace: {{ .Release.Namespace | quote }}
+labels:
+  {{- include "pullkey.labels" . | nindent 2 }}
+{{- end -}}
+
+{{- define "pullkey.image" -}}
+{{- $image := .Values.image -}}
+{{- $tag := $image.tag | default .Chart.AppVersion -}}
+{{- if $image.digest -}}
+{{ $image.repository }}@{{ $image.digest }}
+{{- else -}}
+{{ $image.repository }}:{{ ternary $tag (int64 $tag) (kindIs "string" $tag) }}
+{{- end -}}
+{{- end -}}
+
+{{/* The Secret that holds the serving certificate. */}}
+{{- define "pullkey.tlsSecretName" -}}
+{{- $name := include "pullkey.fullname" . -}}
+{{- get (dict "builtIn" (print $name "-tls") "certManager" (print $name "-issued-tls") "secret" .Values.tls.secretName) .Values.tls.source -}}
+{{- end -}}

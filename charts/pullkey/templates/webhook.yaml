@@ -1,0 +1,58 @@
+{{- define "pullkey.webhook.common" -}}
+admissionReviewVersions: [v1]
+sideEffects: NoneOnDryRun
+{{- /* No caBundle: pullkey keeps it, and a rendered one would undo that at each sync. */}}
+clientConfig:
+  service:
+    name: {{ include "pullkey.fullname" . | quote }}
+    namespace: {{ .Release.Namespace | quote }}
+    path: /mutate
+    port: 443
+{{- end -}}
+
+{{- $system := dict "key" "kubernetes.io/metadata.name" "operator" "NotIn" "values" (list "kube-system" .Release.Namespace | uniq) -}}
+{{- $selector := dict "matchExpressions" (append (include "pullkey.optInRequirements" . | fromJsonArray) $system) -}}
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: {{ include "pullkey.fullname" . | quote }}
+  labels:
+    {{- include "pullkey.labels" . | nindent 4 }}
+  annotations:
+    # AKS would otherwise edit the selectors, and the next upgrade would conflict with its edit.
+    admissions.enforcer/disabled: "true"
+webhooks:
+  - name: pods.admission.pullkey
+    {{- include "pullkey.webhook.common" . | nindent 4 }}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
+    namespaceSelector:
+      {{- toYaml $selector | nindent 6 }}
+    failurePolicy: {{ .Values.failurePolicy }}
+    reinvocationPolicy: IfNeeded
+    timeoutSeconds: 5
+  {{- if .Values.injectServiceAccounts }}
+  - name: accounts.admission.pullkey
+    {{- include "pullkey.webhook.common" . | nindent 4 }}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [serviceaccounts], operations: [CREATE, UPDATE], scope: Namespaced}
+    namespaceSelector:
+      {{- toYaml $selector | nindent 6 }}
+    matchConditions:
+      - name: not-pullkey
+        expression: {{ printf "!(%s)" (include "pullkey.isOwnRequest" .) | quote }}
+    # Kubernetes makes `default` accounts one at a time, so a wait here stalls every new namespace.
+    failurePolicy: Ignore
+    timeoutSeconds: 1
+  {{- end }}
+  # pullkey's own empty patches, which add or remove the reference without owning the field.
+  # It covers every namespace, because clean-up happens after a namespace has opted out.
+  - name: upkeep.admission.pullkey
+    {{- include "pullkey.webhook.common" . | nindent 4 }}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [serviceaccounts], operations: [UPDATE], scope: Namespaced}
+    matchConditions:
+      - name: only-pullkey
+        expression: {{ include "pullkey.isOwnRequest" . | quote }}
+    failurePolicy: Ignore
+    timeoutSeconds: 5

@@ -1,0 +1,200 @@
+# The keys down to `argocd` are pullkey's configuration file (docs/configuration.md).
+
+# The registries that opted-in namespaces may pull from. A server may be listed more than once:
+# for each namespace, the first entry that matches decides.
+registries: []
+#  - server: contoso.azurecr.io          # every opted-in namespace, identity "default"
+#  - server: partner-ab12cd.azurecr.io
+#    identity: partner
+#    namespaces: ["shop-*"]              # only these; or a namespaceSelector
+#    repositories: [shop/api, shop/web]  # a token that can only pull and list these
+#    allowPush: false                    # true hands out a token even if it can push
+
+# The Azure identities that registries name (docs/identities.md).
+# Each `...Ref` is a key of a Secret in the release's namespace, and may be rotated in place.
+identities: {}
+#  default: {type: workloadIdentity, tenantId: "...", clientId: "..."}
+#  partner: {type: servicePrincipal, credentialsRef: {name: partner, key: sp.json}}
+#  legacy:
+#    type: servicePrincipal
+#    tenantId: "..."
+#    clientId: "..."
+#    clientSecretRef: {name: legacy, key: password}  # or certificateRef
+#  node: {type: managedIdentity, clientId: "..."}
+#  teams: {type: namespace, tenantId: "..."}
+
+# A custom cloud: {registrySuffix, authorityHost, registryAudience}.
+# The public, US Government and China clouds need no setting.
+cloud: {}
+
+# How often tokens are renewed. Half a token's life is used when that is shorter.
+renewEvery: 30m
+
+# The name of the pull Secret in every namespace. Run `pullkey cleanup` before changing it.
+secretName: acr-pull
+
+# Which namespaces opt in. null means {matchLabels: {pullkey/inject: enabled}}, and {} means all.
+# The label pullkey/inject=disabled always opts out.
+namespaceSelector: null
+
+# Also add the reference to ServiceAccounts, which covers pods created while pullkey is down.
+injectServiceAccounts: true
+
+# Take over a docker-config Secret called `secretName` that something else made (docs/migrating.md).
+adoptExisting: false
+
+# Added to the Secrets that pullkey writes.
+secretMetadata:
+  labels: {}
+  annotations: {}
+
+# Credentials for Argo CD, which every Argo CD project can use (docs/gitops.md).
+argocd:
+  namespace: argocd
+  # Entries take server, identity, repositories and allowPush.
+  registries: []
+
+image:
+  # Required. No image is published: `./dev image` builds one to push to your own registry.
+  repository: ""
+  # Defaults to the chart's appVersion.
+  tag: ""
+  # sha256:..., which takes precedence over the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+
+# For pullkey's own image, as [{name: ...}]. pullkey cannot supply this credential itself.
+imagePullSecrets: []
+
+replicaCount: 2
+
+# What happens to a new pod in an opted-in namespace when no replica answers:
+# Ignore admits it unpatched, and Fail refuses it (docs/reliability.md).
+failurePolicy: Ignore
+
+# The webhook's serving certificate. pullkey keeps the caBundle current with every source.
+tls:
+  # builtIn: pullkey makes and rotates its own CA and certificate.
+  # certManager: cert-manager issues it.
+  # secret: you supply it.
+  source: builtIn
+  # The life of a builtIn or certManager certificate, in s, m, h or d. It is replaced at two thirds.
+  validity: 365d
+  # For `secret`: a Secret with tls.crt, tls.key and ca.crt, valid for FULLNAME.NAMESPACE.svc.
+  secretName: ""
+  # For `certManager`: {name, kind, group} of an issuer that fills in ca.crt. Empty means self-signed.
+  issuerRef: {}
+
+# ValidatingAdmissionPolicies that limit what pullkey's own account can do (docs/security.md).
+fence:
+  # Without the fence, whoever steals pullkey's token can become any ServiceAccount.
+  enabled: true
+  # Let other webhooks label and annotate a ServiceAccount while pullkey patches it.
+  # If none does in your cluster, false makes the fence tighter.
+  tolerateAccountMutators: true
+
+# PEM certificates that the Azure and Kubernetes clients trust besides the usual roots.
+extraCaBundle: ""
+
+# A proxy for Azure. The API server and the instance metadata service are reached directly.
+# If the URL holds a password, set HTTPS_PROXY from a Secret with extraEnv instead.
+proxy:
+  httpsProxy: ""
+  noProxy: ""
+
+# For clusters whose API server cannot reach pod addresses. Each replica then needs its own node,
+# and the namespace needs the `privileged` Pod Security level.
+hostNetwork: false
+
+ports:
+  webhook: 9443
+  # /healthz, /readyz and /metrics, over plain HTTP.
+  admin: 8080
+
+networkPolicy:
+  enabled: false
+  # Peers that may call the webhook. Empty means any: the API server's address differs by cluster.
+  # On AKS it is [{namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: kube-system}},
+  # podSelector: {matchLabels: {app: konnectivity-agent}}}].
+  webhookFrom: []
+  # Peers that may read the metrics. Empty means any.
+  adminFrom: []
+  # Egress rules, which must allow DNS, the API server, Entra and the registries. Empty means no limit.
+  egress: []
+
+# Needs the Prometheus Operator.
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+
+# The alerts in files/alerts.yaml. Needs the Prometheus Operator.
+prometheusRule:
+  enabled: false
+  labels: {}
+  # PromQL matchers for this installation's series. Empty means those that the ServiceMonitor gives.
+  selector: ""
+  # Where your copy of pullkey's docs/ folder is served. Each alert's runbook_url starts with it.
+  docsUrl: docs
+
+# files/dashboard.json as a ConfigMap, for Grafana's sidecar.
+dashboard:
+  enabled: false
+  labels:
+    grafana_dashboard: "1"
+  annotations: {}
+
+log:
+  # text or json.
+  format: text
+  # error, warn, info, debug or trace.
+  level: info
+
+# There is no CPU limit, because throttling would delay the creation of pods.
+resources:
+  requests:
+    cpu: 10m
+    memory: 32Mi
+  limits:
+    memory: 192Mi
+
+podDisruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+
+# Empty means a class of the chart's own, above ordinary workloads.
+# The system classes are not the default because some clusters ration them by quota.
+priorityClassName: ""
+
+# Empty means across nodes and zones, where the cluster allows it.
+topologySpreadConstraints: []
+nodeSelector:
+  kubernetes.io/os: linux
+tolerations: []
+affinity: {}
+dnsConfig: {}
+extraEnv: []
+podLabels: {}
+podAnnotations: {}
+# Added to every object of the chart.
+commonLabels: {}
+
+serviceAccount:
+  annotations: {}
+
+# With securityContext, this meets the `restricted` Pod Security level.
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile:
+    type: RuntimeDefault
+
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+
+# Replaces the name that the objects take from the release.
+fullnameOverride: ""
