@@ -1,0 +1,40 @@
+//! Filling registries.
+
+use anyhow::Result;
+use base64::{Engine, engine::general_purpose::STANDARD as BASE64};
+use serde_json::{Value, json};
+
+use crate::{
+    Lab,
+    azure::{Registry, TOKEN_USER},
+    crane,
+};
+
+/// A docker config with one login.
+pub fn docker_config(host: &str, user: &str, password: &str) -> Value {
+    let auth = BASE64.encode(format!("{user}:{password}"));
+    json!({"auths": {host: {"username": user, "password": password, "auth": auth}}})
+}
+
+impl Registry {
+    /// A docker config that may push anything, for [`crate::Command::docker_config`].
+    pub fn owner_config(&self) -> Result<Value> {
+        Ok(docker_config(
+            &self.host,
+            TOKEN_USER,
+            &self.owner_password()?,
+        ))
+    }
+}
+
+impl Lab {
+    /// Pushes a busybox that sleeps as `name`, such as `shop/api:1`, and returns its full reference.
+    pub async fn push(&self, registry: &Registry, name: &str) -> Result<String> {
+        let image = format!("{}/{name}", registry.host);
+        let push = crane(&["push"])
+            .arg(self.directory.join("busybox.tar"))
+            .arg(&image);
+        push.docker_config(&registry.owner_config()?).run().await?;
+        Ok(image)
+    }
+}

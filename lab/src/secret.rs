@@ -1,0 +1,79 @@
+//! Reading a pull Secret.
+
+use std::fmt;
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Secret;
+use kube::ResourceExt;
+use serde_json::Value;
+
+/// A docker-config Secret as it was read. `Debug` leaves the tokens out.
+#[derive(Clone)]
+pub struct PullSecret {
+    pub object: Secret,
+    /// The parsed `.dockerconfigjson`, for [`crate::Command::docker_config`].
+    pub config: Value,
+}
+
+impl PullSecret {
+    pub fn parse(object: Secret) -> Result<Self> {
+        let data = object
+            .data
+            .as_ref()
+            .and_then(|data| data.get(".dockerconfigjson"));
+        let config =
+            serde_json::from_slice(&data.context("the Secret has no .dockerconfigjson")?.0)?;
+        Ok(Self { object, config })
+    }
+
+    /// In alphabetical order.
+    pub fn hosts(&self) -> Vec<&str> {
+        self.config["auths"]
+            .as_object()
+            .into_iter()
+            .flatten()
+            .map(|(host, _)| host.as_str())
+            .collect()
+    }
+
+    pub fn password(&self, host: &str) -> Result<&str> {
+        self.config["auths"][host]["password"]
+            .as_str()
+            .with_context(|| format!("no entry for {host} in {self:?}"))
+    }
+
+    pub fn uid(&self) -> &str {
+        self.object.metadata.uid.as_deref().unwrap_or_default()
+    }
+
+    /// The `resourceVersion`, which changes with every write.
+    pub fn version(&self) -> &str {
+        self.object
+            .metadata
+            .resource_version
+            .as_deref()
+            .unwrap_or_default()
+    }
+
+    pub fn expires_at(&self) -> Result<Timestamp> {
+        Ok(self
+            .object
+            .annotations()
+            .get("pullkey/expires-at")
+            .context("the Secret has no expiry")?
+            .parse()?)
+    }
+}
+
+impl fmt::Debug for PullSecret {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter
+            .debug_struct("PullSecret")
+            .field("version", &self.version())
+            .field("hosts", &self.hosts())
+            .field("labels", self.object.labels())
+            .field("annotations", self.object.annotations())
+            .finish_non_exhaustive()
+    }
+}
