@@ -1,0 +1,15 @@
+{{- if .Values.serviceMonitor.enabled -}}
+apiVersion: monitoring.coreos.com/v1
+kind: ServiceMonitor
+metadata:
+  name: {{ include "pullkey.fullname" . | quote }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "pullkey.labelsWith" (list . .Values.serviceMonitor.labels) | nindent 4 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "pullkey.selectorLabels" . | nindent 6 }}
+  endpoints:
+    - {port: admin, path: /metrics, interval: {{ .Values.serviceMonitor.interval }}}
+{{- end }}
