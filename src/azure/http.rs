@@ -1,0 +1,136 @@
+//! HTTP for requests that carry a credential: one deadline, a bounded reply, and no redirects.
+
+use std::{error::Error, time::Duration};
+
+use jiff::Timestamp;
+use reqwest::{
+    Certificate, Client, RequestBuilder, StatusCode, header::HeaderMap, redirect::Policy,
+};
+use rustls::pki_types::CertificateDer;
+use serde_json::Value;
+
+use crate::rules::{
+    credential::until,
+    problem::{Kind, Problem},
+};
+
+const MAX_REPLY_BYTES: usize = 4 << 20;
+
+#[derive(Clone, Debug)]
+pub struct Http {
+    /// Honours `HTTPS_PROXY` and `NO_PROXY`.
+    pub client: Client,
+    /// For the instance metadata service, which must never be reached through a proxy.
+    pub direct: Client,
+    deadline: Duration,
+}
+
+/// A whole reply. It has no `Debug`, since the body may be a token.
+pub struct Reply {
+    pub host: String,
+    pub status: StatusCode,
+    pub headers: HeaderMap,
+    pub body: Vec<u8>,
+}
+
+impl Http {
+    pub fn new(extra_roots: &[CertificateDer], deadline: Duration) -> reqwest::Result<Self> {
+        let builder = || {
+            let roots = extra_roots.iter().map(|der| Certificate::from_der(der));
+            Ok(Client::builder()
+                .user_agent(concat!("pullkey/", env!("CARGO_PKG_VERSION")))
+                .redirect(Policy::none())
+                .timeout(deadline)
+                .tls_certs_merge(roots.collect::<reqwest::Result<Vec<_>>>()?))
+        };
+        Ok(Self {
+            client: builder()?.https_only(true).build()?,
+            direct: builder()?.no_proxy().build()?,
+            deadline,
+        })
+    }
+
+    /// Any status is a reply. Only the lack of one is a problem.
+    pub async fn send(&self, request: RequestBuilder) -> Result<Reply, Problem> {
+        let (client, request) = request.build_split();
+        let request = request.map_err(|error| {
+            Kind::Misconfigured
+                .because(format!("The request is not valid: {}.", root_cause(&error)))
+        })?;
+        let host = request.url().host_str().unwrap_or_default().to_owned();
+        let unreachable = |error| self.explain(&host, &error);
+
+        let mut response = client.execute(request).await.map_err(unreachable)?;
+        let mut body = Vec::new();
+        while let Some(chunk) = response.chunk().await.map_err(unreachable)? {
+            if body.len() + chunk.len() > MAX_REPLY_BYTES {
+                return Err(Kind::Unavailable.because(format!(
+                    "{host} sent a reply larger than the limit of 4 MiB. Check for a proxy that \
+                     answers in its place."
+                )));
+            }
+            body.extend_from_slice(&chunk);
+        }
+        Ok(Reply {
+            status: response.status(),
+            headers: std::mem::take(response.headers_mut()),
+            host,
+            body,
+        })
+    }
+
+    fn explain(&self, host: &str, error: &reqwest::Error) -> Problem {
+        let cause = root_cause(error);
+        let message = if error.is_timeout() {
+            format!(
+                "{host} did not answer within {} s. Check that firewalls and proxies let pullkey reach it.",
+                self.deadline.as_secs()
+            )
+        } else if causes(error).any(|cause| cause.to_string().starts_with("dns error")) {
+            format!(
+                "{host} was not found in DNS. Check the spelling, that it still exists, and any \
+                 private DNS zone."
+            )
+        } else if cause.contains("certificate") {
+            format!(
+                "{host} presented a certificate that is not trusted ({cause}). If a proxy inspects \
+                 TLS, trust its CA with extraCaBundle or SSL_CERT_FILE."
+            )
+        } else {
+            format!(
+                "{host} could not be reached ({cause}). Check the network path and HTTPS_PROXY."
+            )
+        };
+        Kind::Unavailable.because(message)
+    }
+}
+
+impl Reply {
+    /// The body, or `null` if it is not JSON.
+    pub fn json(&self) -> Value {
+        serde_json::from_slice(&self.body).unwrap_or_default()
+    }
+
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name)?.to_str().ok()
+    }
+
+    pub fn retry_after(&self) -> Option<Duration> {
+        let value = self.header("retry-after")?.trim();
+        value.parse().map(Duration::from_secs).ok().or_else(|| {
+            let date = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(value);
+            Some(until(date.ok()?, Timestamp::now()))
+        })
+    }
+}
+
+fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    std::iter::successors(Some(error), |&error| error.source())
+}
+
+fn root_cause(error: &reqwest::Error) -> String {
+    causes(error)
+        .last()
+        .map(ToString::to_string)
+        .unwrap_or_default()
+}

@@ -1,0 +1,15 @@
+//! Clients for Entra and ACR. Nothing here knows of Kubernetes, retries or keeps state.
+//!
+//! An identity signs in to Entra ([`entra`]), ACR exchanges that token for a refresh token
+//! ([`acr`]), and [`privilege`] decides what of it a namespace may be handed.
+
+pub mod acr;
+mod assertion;
+pub mod claims;
+pub mod entra;
+mod explain;
+pub mod http;
+pub mod privilege;
+pub mod registry;
+
+pub use self::http::Http;

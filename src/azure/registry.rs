@@ -1,0 +1,104 @@
+//! Uses a docker password as the kubelet and Flux would, to show that it works.
+
+use reqwest::header::ACCEPT;
+use secrecy::{ExposeSecret, SecretString};
+
+use super::{
+    Http,
+    acr::{self, scope},
+    explain::{self, Call, GRANT_A_ROLE},
+    http::Reply,
+    privilege::PULL_ACTIONS,
+};
+use crate::{
+    config::Host,
+    rules::{credential::USERNAME, problem::Problem},
+};
+
+const MANIFEST_TYPES: &str = "application/vnd.oci.image.index.v1+json, \
+    application/vnd.oci.image.manifest.v1+json, \
+    application/vnd.docker.distribution.manifest.list.v2+json, \
+    application/vnd.docker.distribution.manifest.v2+json";
+
+/// One repository, signed in to. The password goes to `server` and nowhere else.
+pub struct Repository<'a> {
+    http: &'a Http,
+    server: &'a Host,
+    name: &'a str,
+    bearer: SecretString,
+}
+
+impl<'a> Repository<'a> {
+    /// `name` must be a valid repository name, as a parsed image's is.
+    pub async fn open(
+        http: &'a Http,
+        server: &'a Host,
+        name: &'a str,
+        password: &SecretString,
+    ) -> Result<Self, Problem> {
+        let request = http
+            .client
+            .get(format!("https://{server}/oauth2/token"))
+            .query(&[
+                ("service", &**server),
+                ("scope", &scope(name, PULL_ACTIONS)),
+            ])
+            .basic_auth(USERNAME, Some(password.expose_secret()));
+        let bearer = acr::token_in(&http.send(request).await?, "access_token", Call::Token)?.secret;
+        Ok(Self {
+            http,
+            server,
+            name,
+            bearer,
+        })
+    }
+
+    /// Fetches the manifest of a tag or digest, and returns its digest.
+    pub async fn manifest(&self, reference: &str) -> Result<String, Problem> {
+        let missing = format!("has no tag or digest {reference}");
+        let reply = self
+            .get(&format!("manifests/{reference}"), "pull", &missing)
+            .await?;
+        Ok(reply
+            .header("docker-content-digest")
+            .unwrap_or(reference)
+            .into())
+    }
+
+    /// The first page of tags.
+    pub async fn tags(&self) -> Result<Vec<String>, Problem> {
+        let body = self
+            .get("tags/list", "list the tags of", "does not exist")
+            .await?
+            .json();
+        let tags = body["tags"].as_array().into_iter().flatten();
+        Ok(tags.filter_map(|tag| Some(tag.as_str()?.into())).collect())
+    }
+
+    async fn get(&self, path: &str, verb: &str, missing: &str) -> Result<Reply, Problem> {
+        let Self {
+            http,
+            server,
+            name,
+            bearer,
+        } = self;
+        let request = http
+            .client
+            .get(format!("https://{server}/v2/{name}/{path}"))
+            .header(ACCEPT, MANIFEST_TYPES)
+            .bearer_auth(bearer.expose_secret());
+        let reply = http.send(request).await?;
+        let sentence = match reply.status.as_u16() {
+            200 => return Ok(reply),
+            401 | 403 => Some(format!(
+                "The credential cannot {verb} {name} on {server}: that repository is not in \
+                 `repositories`, or the identity has no role for it. {GRANT_A_ROLE}."
+            )),
+            404 => Some(format!(
+                "{server}/{name} {missing}. Check the spelling, or push it."
+            )),
+            _ => None,
+        };
+        Err(explain::registry(&reply, sentence))
+    }
+}

@@ -1,0 +1,60 @@
+//! Keeps thousands of namespace identities inside ACR's request limits.
+
+use std::time::Duration;
+
+use tokio::{
+    sync::{Mutex, Semaphore, SemaphorePermit},
+    time::{Instant, sleep_until},
+};
+
+const CONCURRENCY: usize = 8;
+/// An attempt makes two calls to ACR at most, so this is 3,000 a minute from one replica. The
+/// smallest registries allow 10,000, which the nodes' pulls share.
+const SPACING: Duration = Duration::from_millis(40);
+
+pub struct Gate {
+    running: Semaphore,
+    next_start: Mutex<Instant>,
+}
+
+impl Default for Gate {
+    fn default() -> Self {
+        Self {
+            running: Semaphore::new(CONCURRENCY),
+            next_start: Mutex::new(Instant::now()),
+        }
+    }
+}
+
+impl Gate {
+    /// Waits for a turn, in order of arrival. The turn lasts as long as the result is kept.
+    pub async fn pass(&self) -> Option<SemaphorePermit<'_>> {
+        let permit = self.running.acquire().await.ok();
+        let mut next_start = self.next_start.lock().await;
+        sleep_until(*next_start).await;
+        *next_start = Instant::now() + SPACING;
+        permit
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn turns_are_spaced_and_limited_in_number() {
+        let (gate, start) = (Gate::default(), Instant::now());
+        let mut turns = Vec::new();
+        for _ in 0..CONCURRENCY {
+            turns.push(gate.pass().await);
+        }
+        assert!(start.elapsed() >= SPACING * 7);
+        assert!(
+            tokio::time::timeout(Duration::from_mins(1), gate.pass())
+                .await
+                .is_err()
+        );
+        turns.pop();
+        assert!(gate.pass().await.is_some());
+    }
+}

@@ -1,0 +1,143 @@
+//! `pullkey check`
+
+use std::{process::ExitCode, time::Duration};
+
+use anyhow::{Context, ensure};
+use console::style;
+use futures::{StreamExt, stream};
+use serde::Serialize;
+
+use super::{
+    flags::ConfigFlags,
+    report::{self, OutputFlag},
+};
+use crate::{
+    azure::Http,
+    config::{Access, Environment, Rights, Settings},
+    diagnosis::{any_failed, registry::Report},
+    rules::image::{self, Image},
+};
+
+const DEADLINE: Duration = Duration::from_secs(15);
+const CONCURRENCY: usize = 4;
+
+/// Try each registry with its identity, without a cluster
+///
+/// Signs in, exchanges the token, and reports the identity, the permission mode, the rights and
+/// the expiry. The identity is the file's, or that of AZURE_TENANT_ID and AZURE_CLIENT_ID with
+/// AZURE_CLIENT_SECRET or AZURE_FEDERATED_TOKEN_FILE, or else that of `az login`.
+#[derive(clap::Args)]
+#[expect(clippy::doc_markdown, reason = "this comment is help text")]
+#[command(after_help = "\
+Examples:
+  pullkey check --registry contoso.azurecr.io
+  pullkey check --registry contoso.azurecr.io --image contoso.azurecr.io/shop/api:1.0
+  pullkey check --config config.yaml -o json")]
+pub struct Args {
+    #[command(flatten)]
+    config: ConfigFlags,
+    /// Also fetch this image's manifest and list its repository's tags
+    #[arg(long, value_name = "REF")]
+    image: Option<String>,
+    #[command(flatten)]
+    output: OutputFlag,
+}
+
+#[derive(Serialize)]
+struct Outcome {
+    ok: bool,
+    registries: Vec<Report>,
+}
+
+impl Args {
+    pub async fn run(self) -> anyhow::Result<ExitCode> {
+        let settings = self.config.load(&Environment {
+            workstation: true,
+            ..Environment::of_process()
+        })?;
+        let reference = self.image.as_deref().map(|text| with_host(text, &settings));
+        let image = reference
+            .as_deref()
+            .map(|text| parse_image(text, &settings))
+            .transpose()?;
+        let http = Http::new(&[], DEADLINE).context("cannot load the trusted CAs")?;
+
+        let report = |access| {
+            Report::of(
+                &http,
+                access,
+                image
+                    .as_ref()
+                    .filter(|image| tries(access, image, &settings)),
+            )
+        };
+        let reports = stream::iter(settings.accesses.iter().map(|access| report(access)));
+        let registries: Vec<_> = reports.buffered(CONCURRENCY).collect().await;
+        let ok = !registries.iter().any(|report| any_failed(&report.findings));
+        self.output.print(&Outcome { ok, registries }, text)?;
+        Ok(report::exit_code(ok))
+    }
+}
+
+/// With one registry, its name can be left out of the image's.
+fn with_host(text: &str, settings: &Settings) -> String {
+    match &settings.accesses[..] {
+        [only] if image::registry(text).is_none() => format!("{}/{text}", only.server),
+        _ => text.into(),
+    }
+}
+
+fn parse_image<'a>(text: &'a str, settings: &Settings) -> anyhow::Result<Image<'a>> {
+    let image = Image::parse(text).with_context(|| {
+        format!("--image: {text:?} is not a reference such as contoso.azurecr.io/shop/api:1.0")
+    })?;
+    ensure!(
+        settings
+            .accesses
+            .iter()
+            .any(|access| *access.server == *image.host),
+        "--image: {} is not one of the registries being checked; the host must match exactly, \
+         in lower case and with no port",
+        image.host
+    );
+    Ok(image)
+}
+
+/// The image is tried with the entries that are meant to pull it, or failing any, with all of
+/// its registry's, so that the refusal shows.
+fn tries(access: &Access, image: &Image, settings: &Settings) -> bool {
+    let on_host = |access: &Access| *access.server == *image.host;
+    let covers = |access: &Access| match &access.rights {
+        Rights::Repositories(names) => names.iter().any(|name| name == image.repository),
+        Rights::PullOnly | Rights::Any => true,
+    };
+    on_host(access)
+        && (covers(access)
+            || !settings
+                .accesses
+                .iter()
+                .any(|other| on_host(other) && covers(other)))
+}
+
+fn text(outcome: &Outcome) -> String {
+    let section = |report: &Report| {
+        let Report {
+            server,
+            identity,
+            identity_type,
+            findings,
+            ..
+        } = report;
+        format!(
+            "{} as {identity} ({identity_type})\n{}",
+            style(server).bold(),
+            report::lines(findings)
+        )
+    };
+    outcome
+        .registries
+        .iter()
+        .map(section)
+        .collect::<Vec<_>>()
+        .join("\n\n")
+}

@@ -1,0 +1,56 @@
+//! The command line: flags in, text out.
+
+mod check;
+mod flags;
+mod report;
+mod serve;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// Label a namespace, and everything in it can pull from Azure Container Registry.
+#[derive(Parser)]
+#[command(name = "pullkey", version, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Serve(Box<serve::Args>),
+    Check(check::Args),
+}
+
+/// Runs `pullkey` with the arguments of the process.
+///
+/// The exit code is 0 on success, 1 when a command ran and found or met a failure, and 2 when it
+/// could not run: bad flags, bad configuration, or no cluster.
+pub fn run() -> ExitCode {
+    let Cli { command } = Cli::parse();
+    // The work is waiting, not computing. One thread a core would only cost memory on a large node.
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(2)
+        .enable_all()
+        .build();
+    let result = runtime.map_err(Into::into).and_then(|runtime| {
+        let result = runtime.block_on(command.run());
+        // A DNS lookup that hangs must not keep the process alive.
+        runtime.shutdown_background();
+        result
+    });
+    result.unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::from(2)
+    })
+}
+
+impl Command {
+    async fn run(self) -> anyhow::Result<ExitCode> {
+        match self {
+            Self::Serve(args) => args.run().await,
+            Self::Check(args) => args.run().await,
+        }
+    }
+}

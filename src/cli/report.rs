@@ -1,0 +1,81 @@
+//! Results on standard output, for a person or for a script.
+//!
+//! Colour appears only on a terminal, and never with `NO_COLOR`.
+
+use std::{
+    io::{self, Write},
+    process::ExitCode,
+};
+
+use clap::ValueEnum;
+use console::style;
+use serde::Serialize;
+
+use crate::diagnosis::{Finding, Status};
+
+#[derive(clap::Args)]
+pub struct OutputFlag {
+    /// How to print the result
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    output: Format,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
+impl OutputFlag {
+    /// Prints `result` as JSON, or else what `text` makes of it.
+    pub fn print<T: Serialize>(
+        &self,
+        result: &T,
+        text: impl FnOnce(&T) -> String,
+    ) -> anyhow::Result<()> {
+        print(&match self.output {
+            Format::Text => text(result),
+            Format::Json => serde_json::to_string_pretty(result)?,
+        })
+    }
+}
+
+/// Unlike `println!`, this does not panic when the reader of a pipe has gone.
+pub fn print(text: &str) -> anyhow::Result<()> {
+    match writeln!(io::stdout().lock(), "{}", text.trim_end()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+pub fn exit_code(ok: bool) -> ExitCode {
+    if ok {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    }
+}
+
+/// A line for each finding, in columns.
+pub fn lines(findings: &[Finding]) -> String {
+    let width = findings
+        .iter()
+        .map(|finding| finding.link.len())
+        .max()
+        .unwrap_or_default();
+    let line = |Finding {
+                    link,
+                    status,
+                    message,
+                    ..
+                }: &Finding| {
+        let status = match status {
+            Status::Ok => style("ok").green(),
+            Status::Warning => style("warning").yellow(),
+            Status::Failed => style("FAILED").red().bold(),
+            Status::NotChecked => style("not checked").dim(),
+        };
+        format!("  {status:<11}  {link:<width$}  {message}")
+    };
+    findings.iter().map(line).collect::<Vec<_>>().join("\n")
+}

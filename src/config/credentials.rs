@@ -1,0 +1,193 @@
+//! Service principal credentials in the files that Azure's own tools write.
+//!
+//! No message here repeats a file's contents.
+
+use std::path::{Path, PathBuf};
+
+use secrecy::SecretString;
+use serde_json::{Map, Value};
+
+use super::{Principal, Proof, cloud, syntax, text};
+
+/// What `az ad sp create-for-rbac` prints, or an AKS node's `azure.json`.
+#[derive(Debug)]
+pub struct CredentialsFile {
+    pub principal: Principal,
+    /// `None` when the file names neither a secret nor a certificate.
+    pub proof: Option<Proof>,
+}
+
+impl CredentialsFile {
+    pub fn read(path: &Path) -> Result<Self, String> {
+        let text = text::read(path).map_err(|error| error.to_string())?;
+        Self::parse(&text).map_err(|problem| format!("{} {problem}", path.display()))
+    }
+
+    fn parse(text: &str) -> Result<Self, String> {
+        let fields = Fields::parse(text)?;
+        let client_id = fields.one_of(&["appId", "clientId", "aadClientId"])?;
+        if client_id == Some("msi") || fields.is_true("useManagedIdentityExtension") {
+            return Err(
+                "describes a managed identity, not a service principal; use `type: \
+                        managedIdentity` with its userAssignedIdentityID as the clientId"
+                    .into(),
+            );
+        }
+        let client_id = client_id.ok_or("has no client id (appId, clientId or aadClientId)")?;
+        let tenant = fields
+            .one_of(&["tenant", "tenantId"])?
+            .ok_or("has no tenant (tenant or tenantId)")?;
+        let authority = fields.one_of(&["activeDirectoryEndpointUrl"])?;
+        let secret = fields.one_of(&["password", "clientSecret", "aadClientSecret"])?;
+        let certificate = fields.one_of(&[
+            "fileWithCertAndPrivateKey",
+            "clientCertificate",
+            "aadClientCertPath",
+        ])?;
+        Ok(Self {
+            principal: Principal {
+                tenant: syntax::tenant(tenant).map_err(|why| format!("has a tenant that {why}"))?,
+                client_id: syntax::guid(client_id)
+                    .map_err(|why| format!("has a client id that {why}"))?,
+                authority: authority
+                    .map(cloud::authority)
+                    .transpose()
+                    .map_err(|why| format!("has an activeDirectoryEndpointUrl that {why}"))?,
+            },
+            proof: secret
+                .map(|secret| Proof::Secret(secret.into()))
+                .or_else(|| certificate.map(|path| Proof::CertificateFile(PathBuf::from(path)))),
+        })
+    }
+}
+
+/// A file that holds one secret or token and nothing else.
+pub fn read_secret(path: &Path) -> Result<SecretString, String> {
+    let text = text::read(path).map_err(|error| error.to_string())?;
+    let problem = match text.trim() {
+        "" => "is empty",
+        json if json.starts_with('{') && json.ends_with('}') => {
+            "holds JSON; give a file from `az` as `credentialsFile`"
+        }
+        lines if lines.contains('\n') => "has several lines; it must hold the secret alone",
+        secret => return Ok(secret.into()),
+    };
+    Err(format!("{} {problem}", path.display()))
+}
+
+struct Fields(Map<String, Value>);
+
+impl Fields {
+    /// Skips what a shell captured around the object, such as `az`'s WARNING lines.
+    fn parse(text: &str) -> Result<Self, String> {
+        let opens_object = |line: &str| line.trim_start().starts_with('{');
+        let preamble: Vec<_> = text
+            .split_inclusive('\n')
+            .take_while(|line| !opens_object(line))
+            .collect();
+        let json = &text[preamble.iter().map(|line| line.len()).sum()..];
+        let mut objects = serde_json::Deserializer::from_str(json).into_iter();
+        let fields = objects
+            .next()
+            .ok_or("holds no JSON object; save the output of `az ad sp create-for-rbac -o json`")?
+            .map_err(|error| {
+                let line = preamble.len() + error.line();
+                format!(
+                    "is not valid JSON at line {line}, column {}",
+                    error.column()
+                )
+            })?;
+        if json[objects.byte_offset()..].lines().any(opens_object) {
+            return Err("holds more than one JSON object; keep only the current one".into());
+        }
+        Ok(Self(fields))
+    }
+
+    /// The value under any of `names`, in any case. Null and empty values count as absent.
+    fn one_of(&self, names: &[&str]) -> Result<Option<&str>, String> {
+        let mut found = self
+            .0
+            .iter()
+            .filter(|(key, _)| names.iter().any(|name| name.eq_ignore_ascii_case(key)))
+            .filter_map(|(key, value)| Some((key, value.as_str()?.trim())))
+            .filter(|(_, value)| !value.is_empty());
+        let Some((key, value)) = found.next() else {
+            return Ok(None);
+        };
+        match found.find(|(_, other)| *other != value) {
+            Some((other, _)) => Err(format!(
+                "has both {key} and {other}, and they differ; keep one"
+            )),
+            None => Ok(Some(value)),
+        }
+    }
+
+    fn is_true(&self, name: &str) -> bool {
+        self.0.get(name) == Some(&Value::Bool(true))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use secrecy::ExposeSecret;
+
+    use super::*;
+
+    const CLIENT: &str = "11111111-2222-3333-4444-555555555555";
+
+    fn parse(template: &str) -> Result<CredentialsFile, String> {
+        CredentialsFile::parse(&template.replace("ID", CLIENT))
+    }
+
+    #[test]
+    fn each_of_azures_formats_gives_the_same_credentials() {
+        for text in [
+            r#"{"appId":"ID","displayName":"é","password":"s3~cret","tenant":"a.example"}"#,
+            r#"{"clientId":"ID","clientSecret":"s3~cret\n","tenantId":"A.example","activeDirectoryEndpointUrl":null}"#,
+            r#"{"aadClientId":"ID","aadClientSecret":"s3~cret","tenantId":"a.example","useManagedIdentityExtension":false,"vmType":3}"#,
+            "WARNING: Creating {role}\n\n{\"appId\":\"ID\",\n\"password\":\"s3~cret\",\"tenant\":\"a.example\"}\nWARNING: done\n",
+        ] {
+            let file = parse(text).unwrap();
+            assert_eq!(file.principal.client_id, CLIENT);
+            assert_eq!(file.principal.tenant, "a.example");
+            assert!(matches!(file.proof, Some(Proof::Secret(s)) if s.expose_secret() == "s3~cret"));
+        }
+    }
+
+    #[test]
+    fn a_null_password_leaves_the_certificate() {
+        let text = r#"{"appId":"ID","password":null,"fileWithCertAndPrivateKey":"/sp.pem","tenant":"a.example"}"#;
+        let proof = parse(text).unwrap().proof;
+        assert!(
+            matches!(proof, Some(Proof::CertificateFile(path)) if path == Path::new("/sp.pem"))
+        );
+    }
+
+    #[test]
+    fn ambiguous_files_name_the_cause_and_never_the_secret() {
+        for (text, cause) in [
+            ("s3~cret", "no JSON object"),
+            ("WARNING\n{\"password\": s3~cret}", "line 2"),
+            (
+                "{\"password\":\"s3~cret\"}\n{\"password\":\"b\"}",
+                "more than one",
+            ),
+            (r#"{"appId":"s3~cret","tenant":"a.example"}"#, "not a GUID"),
+            (r#"{"appId":"ID","password":"s3~cret"}"#, "no tenant"),
+            (
+                r#"{"aadClientId":"msi","aadClientSecret":"msi"}"#,
+                "managedIdentity",
+            ),
+            (
+                r#"{"appId":"ID","tenant":"a.example","password":"s3~cret","clientSecret":"b"}"#,
+                "they differ",
+            ),
+        ] {
+            let error = parse(text).unwrap_err();
+            assert!(
+                error.contains(cause) && !error.contains("s3~cret"),
+                "{error}"
+            );
+        }
+    }
+}

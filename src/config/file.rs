@@ -1,0 +1,157 @@
+//! The configuration file as it is written. `null` means the same as a missing key, as in Helm.
+
+use std::{collections::BTreeMap, path::PathBuf};
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{Error, SecretMetadata};
+
+#[derive(Default, Deserialize)]
+#[serde(
+    rename_all = "camelCase",
+    deny_unknown_fields,
+    expecting = "a map of settings"
+)]
+pub struct File {
+    pub registries: Option<Vec<Registry>>,
+    pub identities: Option<BTreeMap<String, Identity>>,
+    pub cloud: Option<Cloud>,
+    pub renew_every: Option<String>,
+    pub secret_name: Option<String>,
+    pub namespace_selector: Option<Selector>,
+    pub inject_service_accounts: Option<bool>,
+    pub adopt_existing: Option<bool>,
+    pub secret_metadata: Option<SecretMetadata>,
+    pub argocd: Option<ArgoCd>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(
+    rename_all = "camelCase",
+    deny_unknown_fields,
+    expecting = "an entry such as `server: contoso.azurecr.io`"
+)]
+pub struct Registry {
+    pub server: String,
+    pub identity: Option<String>,
+    pub namespaces: Option<Vec<String>>,
+    pub namespace_selector: Option<Selector>,
+    pub repositories: Option<Vec<String>>,
+    pub allow_push: Option<bool>,
+}
+
+/// The keys of every type together, so that a misplaced key gets a sentence of its own.
+#[derive(Default, Deserialize)]
+#[serde(
+    rename_all = "camelCase",
+    deny_unknown_fields,
+    expecting = "an identity with a `type`"
+)]
+pub struct Identity {
+    pub r#type: Option<IdentityType>,
+    pub tenant_id: Option<String>,
+    pub client_id: Option<String>,
+    pub object_id: Option<String>,
+    pub resource_id: Option<String>,
+    pub audience: Option<String>,
+    pub authority_host: Option<String>,
+    pub endpoint: Option<String>,
+    pub token_file: Option<PathBuf>,
+    pub client_secret_file: Option<PathBuf>,
+    pub certificate_file: Option<PathBuf>,
+    pub credentials_file: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum IdentityType {
+    WorkloadIdentity,
+    ServicePrincipal,
+    ManagedIdentity,
+    Namespace,
+    AzureCli,
+}
+
+#[derive(Deserialize)]
+#[serde(
+    rename_all = "camelCase",
+    deny_unknown_fields,
+    expecting = "a map with `registrySuffix` and `authorityHost`"
+)]
+pub struct Cloud {
+    pub registry_suffix: String,
+    pub authority_host: String,
+    pub registry_audience: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(
+    rename_all = "camelCase",
+    deny_unknown_fields,
+    expecting = "a map with `namespace` and `registries`"
+)]
+pub struct ArgoCd {
+    pub namespace: Option<String>,
+    pub registries: Option<Vec<Registry>>,
+}
+
+/// Kubernetes' own type ignores unknown keys, and a misspelt selector would match everything.
+#[derive(Deserialize)]
+#[serde(
+    rename_all = "camelCase",
+    deny_unknown_fields,
+    expecting = "a map with `matchLabels` or `matchExpressions`"
+)]
+pub struct Selector {
+    pub match_labels: Option<BTreeMap<String, String>>,
+    pub match_expressions: Option<Vec<Requirement>>,
+}
+
+#[derive(Deserialize)]
+#[serde(
+    deny_unknown_fields,
+    expecting = "a map with `key`, `operator` and `values`"
+)]
+pub struct Requirement {
+    pub key: String,
+    pub operator: Operator,
+    pub values: Option<Vec<String>>,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+pub enum Operator {
+    In,
+    NotIn,
+    Exists,
+    DoesNotExist,
+}
+
+pub fn parse(yaml: &str) -> Result<File, Error> {
+    // A snippet of the file could show a secret that was pasted into it by mistake.
+    let options = serde_saphyr::options! { with_snippet: false, strict_booleans: true };
+    let tree: Value = serde_saphyr::from_str_with_options(yaml, options)
+        .map_err(|error| Error::new("not valid YAML", error))?;
+    if tree.is_null() {
+        return Ok(File::default());
+    }
+    serde_path_to_error::deserialize(tree).map_err(|error| {
+        let key = match error.path().to_string() {
+            root if root == "." => "top level".to_owned(),
+            key => key,
+        };
+        Error::new(key, without_value(&error.into_inner().to_string()))
+    })
+}
+
+/// Drops the text that serde quotes in "invalid type: string "…", expected …".
+fn without_value(message: &str) -> String {
+    match message
+        .strip_prefix("invalid type: string ")
+        .and_then(|rest| rest.rsplit_once(", expected "))
+    {
+        Some((_, expected)) => format!("found text, expected {expected}"),
+        None if message.ends_with("expected a string") => format!("{message}: put it in quotes"),
+        None => message.to_owned(),
+    }
+}

@@ -1,0 +1,308 @@
+//! Who pullkey is to Entra, from the file and from Azure's environment variables.
+
+use std::{env, path::PathBuf};
+
+use secrecy::SecretString;
+use url::Url;
+
+use super::{
+    Error, cloud,
+    file::{self, IdentityType},
+    syntax,
+};
+
+/// The audience that Entra expects of a Kubernetes token unless it was told another.
+pub const FEDERATION_AUDIENCE: &str = "api://AzureADTokenExchange";
+/// The identity of an entry that names none.
+pub(super) const DEFAULT: &str = "default";
+const METADATA_ENDPOINT: &str = "http://169.254.169.254";
+
+#[derive(Clone, Debug)]
+pub enum Identity {
+    /// A service principal, or a managed identity that trusts the cluster's tokens.
+    Application {
+        principal: Principal,
+        proof: Proof,
+    },
+    /// A service principal whose ids are in a file that may be replaced at any time.
+    CredentialsFile {
+        path: PathBuf,
+        certificate: Option<PathBuf>,
+        authority: Option<String>,
+    },
+    Managed {
+        id: ManagedId,
+        endpoint: Url,
+    },
+    /// Each namespace names its own application.
+    Namespace {
+        default_tenant: String,
+        audience: String,
+        authority: Option<String>,
+    },
+    AzureCli {
+        tenant: Option<String>,
+    },
+}
+
+/// An application in a tenant.
+#[derive(Clone, Debug)]
+pub struct Principal {
+    pub tenant: String,
+    pub client_id: String,
+    /// Overrides the authority of the registry's cloud.
+    pub authority: Option<String>,
+}
+
+/// How an application shows that it is itself. Files are read for each sign-in.
+#[derive(Clone, Debug)]
+pub enum Proof {
+    Secret(SecretString),
+    SecretFile(PathBuf),
+    CertificateFile(PathBuf),
+    Token(SecretString),
+    TokenFile(PathBuf),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ManagedId {
+    System,
+    Client(String),
+    Object(String),
+    Resource(String),
+}
+
+impl Identity {
+    /// The `type` that users write.
+    pub fn type_name(&self) -> &'static str {
+        match self {
+            Self::Application {
+                proof: Proof::Token(_) | Proof::TokenFile(_),
+                ..
+            } => "workloadIdentity",
+            Self::Application { .. } | Self::CredentialsFile { .. } => "servicePrincipal",
+            Self::Managed { .. } => "managedIdentity",
+            Self::Namespace { .. } => "namespace",
+            Self::AzureCli { .. } => "azureCli",
+        }
+    }
+}
+
+/// Azure's environment variables, which fill in what the file leaves out.
+#[derive(Debug, Default)]
+pub struct Environment {
+    pub tenant_id: Option<String>,
+    pub client_id: Option<String>,
+    pub client_secret: Option<SecretString>,
+    pub token_file: Option<PathBuf>,
+    pub authority_host: Option<String>,
+    /// Whether `az login` is the default identity when nothing else gives one.
+    pub workstation: bool,
+}
+
+impl Environment {
+    pub fn of_process() -> Self {
+        let var = |name| {
+            let value = env::var(name).ok()?;
+            Some(value.trim().to_owned()).filter(|value| !value.is_empty())
+        };
+        Self {
+            tenant_id: var("AZURE_TENANT_ID"),
+            client_id: var("AZURE_CLIENT_ID"),
+            client_secret: var("AZURE_CLIENT_SECRET").map(Into::into),
+            token_file: var("AZURE_FEDERATED_TOKEN_FILE").map(Into::into),
+            authority_host: var("AZURE_AUTHORITY_HOST"),
+            workstation: false,
+        }
+    }
+
+    /// The default identity when the file has none. A managed identity is never assumed.
+    pub(super) fn implied_identity(&self) -> Option<file::Identity> {
+        let r#type = if self.client_secret.is_some() {
+            IdentityType::ServicePrincipal
+        } else if self.token_file.is_some() {
+            IdentityType::WorkloadIdentity
+        } else if self.workstation && self.client_id.is_none() {
+            IdentityType::AzureCli
+        } else {
+            return None;
+        };
+        Some(file::Identity {
+            r#type: Some(r#type),
+            ..Default::default()
+        })
+    }
+}
+
+pub(super) fn validate(
+    name: &str,
+    raw: file::Identity,
+    env: &Environment,
+) -> Result<Identity, Error> {
+    let mut keys = Keys { name, raw, env };
+    let identity = match keys.raw.r#type {
+        Some(IdentityType::WorkloadIdentity) => keys.workload()?,
+        Some(IdentityType::ServicePrincipal) => keys.service_principal()?,
+        Some(IdentityType::ManagedIdentity) => keys.managed()?,
+        Some(IdentityType::Namespace) => Identity::Namespace {
+            default_tenant: keys.required_tenant()?,
+            audience: keys
+                .raw
+                .audience
+                .take()
+                .unwrap_or(FEDERATION_AUDIENCE.into()),
+            authority: keys.authority()?,
+        },
+        Some(IdentityType::AzureCli) => Identity::AzureCli {
+            tenant: keys.tenant()?,
+        },
+        None => {
+            let advice = "is missing; choose workloadIdentity, servicePrincipal, \
+                          managedIdentity, namespace or azureCli";
+            return Err(keys.error("type", advice));
+        }
+    };
+    match keys.unused() {
+        Some(key) => {
+            let advice = format!(
+                "has no use in this {} identity; remove it",
+                identity.type_name()
+            );
+            Err(keys.error(key, &advice))
+        }
+        None => Ok(identity),
+    }
+}
+
+/// An identity's keys. Each is taken as it is used, so that whatever remains is a mistake.
+struct Keys<'a> {
+    name: &'a str,
+    raw: file::Identity,
+    env: &'a Environment,
+}
+
+impl Keys<'_> {
+    fn workload(&mut self) -> Result<Identity, Error> {
+        // Whoever projects the token chooses its audience: the chart does, from this key.
+        self.raw.audience = None;
+        let principal = self.principal()?;
+        let token_file = self.raw.token_file.take().or(self.env.token_file.clone());
+        let advice =
+            "is missing; set it or AZURE_FEDERATED_TOKEN_FILE to a projected account token";
+        let proof = Proof::TokenFile(token_file.ok_or_else(|| self.error("tokenFile", advice))?);
+        Ok(Identity::Application { principal, proof })
+    }
+
+    fn service_principal(&mut self) -> Result<Identity, Error> {
+        let certificate = self.raw.certificate_file.take();
+        if let Some(path) = self.raw.credentials_file.take() {
+            return Ok(Identity::CredentialsFile {
+                path,
+                certificate,
+                authority: self.authority()?,
+            });
+        }
+        let principal = self.principal()?;
+        let advice = "is missing; set it, certificateFile or credentialsFile";
+        let proof = certificate
+            .map(Proof::CertificateFile)
+            .or_else(|| self.raw.client_secret_file.take().map(Proof::SecretFile))
+            .or_else(|| {
+                self.if_default(self.env.client_secret.as_ref())
+                    .map(Proof::Secret)
+            })
+            .ok_or_else(|| self.error("clientSecretFile", advice))?;
+        Ok(Identity::Application { principal, proof })
+    }
+
+    fn managed(&mut self) -> Result<Identity, Error> {
+        let id = if let Some(id) = self.raw.client_id.take() {
+            ManagedId::Client(syntax::guid(&id).map_err(|why| self.error("clientId", why))?)
+        } else if let Some(id) = self.raw.object_id.take() {
+            ManagedId::Object(syntax::guid(&id).map_err(|why| self.error("objectId", why))?)
+        } else if let Some(id) = self.raw.resource_id.take() {
+            if !id
+                .trim()
+                .to_ascii_lowercase()
+                .starts_with("/subscriptions/")
+            {
+                let advice = "must start with /subscriptions/; a GUID goes in clientId or objectId";
+                return Err(self.error("resourceId", advice));
+            }
+            ManagedId::Resource(id.trim().into())
+        } else {
+            ManagedId::System
+        };
+        let endpoint = self.raw.endpoint.take();
+        let endpoint = Url::parse(endpoint.as_deref().unwrap_or(METADATA_ENDPOINT))
+            .ok()
+            .filter(|url| matches!(url.scheme(), "http" | "https") && url.path() == "/")
+            .ok_or_else(|| self.error("endpoint", "must be an HTTP address with no path"))?;
+        Ok(Identity::Managed { id, endpoint })
+    }
+
+    fn principal(&mut self) -> Result<Principal, Error> {
+        let tenant = self.required_tenant()?;
+        let client_id = self.raw.client_id.take();
+        let advice = "is missing; set it (or AZURE_CLIENT_ID, for the default identity)";
+        let client_id = client_id
+            .or_else(|| self.if_default(self.env.client_id.as_ref()))
+            .ok_or_else(|| self.error("clientId", advice))?;
+        Ok(Principal {
+            tenant,
+            client_id: syntax::guid(&client_id).map_err(|why| self.error("clientId", why))?,
+            authority: self.authority()?,
+        })
+    }
+
+    fn tenant(&mut self) -> Result<Option<String>, Error> {
+        let tenant = self.raw.tenant_id.take().or(self.env.tenant_id.clone());
+        let tenant = tenant.as_deref().map(syntax::tenant).transpose();
+        tenant.map_err(|why| self.error("tenantId", why))
+    }
+
+    fn required_tenant(&mut self) -> Result<String, Error> {
+        self.tenant()?
+            .ok_or_else(|| self.error("tenantId", "is missing; set it or AZURE_TENANT_ID"))
+    }
+
+    fn authority(&mut self) -> Result<Option<String>, Error> {
+        match (self.raw.authority_host.take(), &self.env.authority_host) {
+            (Some(host), _) => cloud::authority(&host)
+                .map(Some)
+                .map_err(|why| self.error("authorityHost", why)),
+            (None, Some(host)) => cloud::authority(host)
+                .map(Some)
+                .map_err(|why| Error::new("AZURE_AUTHORITY_HOST", why)),
+            (None, None) => Ok(None),
+        }
+    }
+
+    /// A named identity must not turn into the environment's because a key was forgotten.
+    fn if_default<T: Clone>(&self, value: Option<&T>) -> Option<T> {
+        value.filter(|_| self.name == DEFAULT).cloned()
+    }
+
+    fn unused(&self) -> Option<&'static str> {
+        let raw = &self.raw;
+        [
+            ("tenantId", raw.tenant_id.is_some()),
+            ("clientId", raw.client_id.is_some()),
+            ("objectId", raw.object_id.is_some()),
+            ("resourceId", raw.resource_id.is_some()),
+            ("audience", raw.audience.is_some()),
+            ("authorityHost", raw.authority_host.is_some()),
+            ("endpoint", raw.endpoint.is_some()),
+            ("tokenFile", raw.token_file.is_some()),
+            ("clientSecretFile", raw.client_secret_file.is_some()),
+            ("certificateFile", raw.certificate_file.is_some()),
+            ("credentialsFile", raw.credentials_file.is_some()),
+        ]
+        .into_iter()
+        .find_map(|(key, unused)| unused.then_some(key))
+    }
+
+    fn error(&self, key: &str, advice: &str) -> Error {
+        Error::new(format!("identities.{}.{key}", self.name), advice)
+    }
+}

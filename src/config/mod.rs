@@ -1,0 +1,148 @@
+//! What users write, and the validated settings that it becomes.
+//!
+//! Parsing touches neither Azure nor the credential files, so a workstation can read an
+//! installation's configuration out of its ConfigMap.
+
+pub mod cloud;
+pub mod credentials;
+mod file;
+mod host;
+mod identity;
+pub mod syntax;
+#[cfg(test)]
+mod tests;
+pub mod text;
+mod validate;
+
+use std::{collections::BTreeMap, fmt, path::Path, sync::Arc, time::Duration};
+
+use kube::core::Selector;
+use serde::Deserialize;
+use wildmatch::WildMatch;
+
+pub use self::{
+    cloud::Cloud,
+    host::Host,
+    identity::{Environment, Identity, ManagedId, Principal, Proof},
+};
+
+/// The Secret's name unless `secretName` says otherwise.
+pub const DEFAULT_SECRET_NAME: &str = "acr-pull";
+/// The label or annotation that opts a namespace in, or anything out.
+pub const INJECT: &str = "pullkey/inject";
+/// The label that marks what pullkey wrote.
+pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
+/// The label by which Argo CD finds its credentials.
+pub const ARGOCD_SECRET_TYPE: &str = "argocd.argoproj.io/secret-type";
+
+/// A configuration that has passed every check.
+#[derive(Debug)]
+pub struct Settings {
+    /// In the order written: for each server, the first entry that matches a namespace decides.
+    pub registries: Vec<Registry>,
+    /// Every distinct [`Access`] of `registries` and `argocd`, indexed by [`Access::id`].
+    pub accesses: Vec<Arc<Access>>,
+    pub renew_every: Duration,
+    pub secret_name: String,
+    pub namespace_selector: Selector,
+    pub inject_service_accounts: bool,
+    pub adopt_existing: bool,
+    pub secret_metadata: SecretMetadata,
+    pub argocd: Option<ArgoCd>,
+}
+
+/// One entry of `registries`.
+#[derive(Debug)]
+pub struct Registry {
+    pub access: Arc<Access>,
+    pub recipients: Recipients,
+}
+
+/// Which of the opted-in namespaces an entry is for.
+#[derive(Debug)]
+pub enum Recipients {
+    All,
+    Named(Vec<WildMatch>),
+    Selected(Selector),
+}
+
+/// A way into a registry: as whom, and with which rights. Entries that agree share one.
+#[derive(Clone, Debug)]
+pub struct Access {
+    pub id: usize,
+    pub server: Host,
+    pub cloud: Cloud,
+    pub identity_name: String,
+    pub identity: Identity,
+    pub rights: Rights,
+}
+
+impl PartialEq for Access {
+    fn eq(&self, other: &Self) -> bool {
+        self.id == other.id
+    }
+}
+
+impl Eq for Access {}
+
+/// The most that a token may be able to do.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Rights {
+    /// Pull and list these repositories, which are sorted and unique.
+    Repositories(Vec<String>),
+    /// Whatever the identity can do, provided that it cannot push or delete.
+    PullOnly,
+    /// Whatever the identity can do.
+    Any,
+}
+
+/// Labels and annotations to add to every Secret that holds a registry credential.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct SecretMetadata {
+    pub labels: BTreeMap<String, String>,
+    pub annotations: BTreeMap<String, String>,
+}
+
+/// Credentials to keep in Argo CD's namespace.
+#[derive(Debug)]
+pub struct ArgoCd {
+    pub namespace: String,
+    pub registries: Vec<Arc<Access>>,
+}
+
+impl Settings {
+    /// Reads `file`, if there is one, and grants `servers` to every opted-in namespace.
+    pub fn load(file: Option<&Path>, servers: &[String], env: &Environment) -> Result<Self, Error> {
+        let Some(path) = file else {
+            return Self::parse("", servers, env);
+        };
+        let yaml = text::read(path).map_err(|error| Error::new("--config", error))?;
+        Self::parse(&yaml, servers, env).map_err(|error| Error {
+            key: format!("{}: {}", path.display(), error.key),
+            ..error
+        })
+    }
+
+    /// Like [`Settings::load`], from the file's text.
+    pub fn parse(yaml: &str, servers: &[String], env: &Environment) -> Result<Self, Error> {
+        validate::settings(file::parse(yaml)?, servers, env)
+    }
+}
+
+/// A mistake in the configuration: the key, then the problem and its fix.
+#[derive(Debug, thiserror::Error)]
+#[error("{key}: {advice}")]
+pub struct Error {
+    key: String,
+    advice: String,
+}
+
+impl Error {
+    pub fn new(key: impl fmt::Display, advice: impl fmt::Display) -> Self {
+        Self {
+            key: key.to_string(),
+            advice: advice.to_string(),
+        }
+    }
+}

@@ -1,0 +1,396 @@
+//! Turns the file into settings, or says which key is wrong and what to write instead.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use kube::core::{Expression, Selector};
+use wildmatch::WildMatch;
+
+use super::{
+    ARGOCD_SECRET_TYPE, Access, ArgoCd, Cloud, DEFAULT_SECRET_NAME, Environment, Error, Host,
+    INJECT, Identity, MANAGED_BY, Recipients, Registry, Rights, SecretMetadata, Settings, cloud,
+    file::{self, File, Operator},
+    identity, syntax,
+};
+
+const DEFAULT_RENEW_EVERY: Duration = Duration::from_mins(30);
+/// The name travels in a field manager, which Kubernetes limits to 128 characters.
+const MAX_SECRET_NAME: usize = 100;
+
+pub fn settings(file: File, servers: &[String], env: &Environment) -> Result<Settings, Error> {
+    let mut catalog = Catalog {
+        env,
+        custom_cloud: file.cloud.map(custom_cloud).transpose()?,
+        identities: BTreeMap::new(),
+        accesses: Vec::new(),
+    };
+    for (name, raw) in file.identities.unwrap_or_default() {
+        let identity = identity::validate(&name, raw, env)?;
+        catalog.identities.insert(name, identity);
+    }
+
+    let from_flags = servers.iter().map(|server| {
+        let entry = file::Registry {
+            server: server.clone(),
+            ..Default::default()
+        };
+        (Place::Flag, entry)
+    });
+    let mut registries = Vec::new();
+    for (place, entry) in Place::number("registries", file.registries).chain(from_flags) {
+        registries.push(registry(place, entry, &registries, &mut catalog)?);
+    }
+    let argocd = file
+        .argocd
+        .map(|raw| argocd(raw, &mut catalog))
+        .transpose()?;
+    if catalog.accesses.is_empty() {
+        let advice = "none is configured; list one, or pass --registry contoso.azurecr.io";
+        return Err(Error::new("registries", advice));
+    }
+
+    Ok(Settings {
+        registries,
+        accesses: catalog.accesses,
+        renew_every: file
+            .renew_every
+            .as_deref()
+            .map_or(Ok(DEFAULT_RENEW_EVERY), renew_every)?,
+        secret_name: file
+            .secret_name
+            .map_or(Ok(DEFAULT_SECRET_NAME.into()), secret_name)?,
+        namespace_selector: match file.namespace_selector {
+            Some(raw) => selector("namespaceSelector", raw)?,
+            None => Expression::Equal(INJECT.into(), "enabled".into()).into(),
+        },
+        inject_service_accounts: file.inject_service_accounts.unwrap_or(true),
+        adopt_existing: file.adopt_existing.unwrap_or(false),
+        secret_metadata: secret_metadata(file.secret_metadata.unwrap_or_default())?,
+        argocd: argocd.filter(|argocd| !argocd.registries.is_empty()),
+    })
+}
+
+/// Where a registry entry was written.
+#[derive(Clone, Copy)]
+enum Place {
+    List(&'static str, usize),
+    Flag,
+}
+
+impl Place {
+    fn number(
+        list: &'static str,
+        entries: Option<Vec<file::Registry>>,
+    ) -> impl Iterator<Item = (Self, file::Registry)> {
+        let entries = entries.into_iter().flatten().enumerate();
+        entries.map(move |(index, entry)| (Self::List(list, index), entry))
+    }
+
+    fn key(self, key: &str) -> String {
+        match self {
+            Self::List(list, index) => format!("{list}[{index}].{key}"),
+            Self::Flag => "--registry".into(),
+        }
+    }
+
+    fn error(self, key: &str, advice: impl std::fmt::Display) -> Error {
+        Error::new(self.key(key), advice)
+    }
+}
+
+/// Resolves entries to accesses, handing out the same one for entries that agree.
+struct Catalog<'a> {
+    env: &'a Environment,
+    custom_cloud: Option<Cloud>,
+    identities: BTreeMap<String, Identity>,
+    accesses: Vec<Arc<Access>>,
+}
+
+impl Catalog<'_> {
+    fn access(&mut self, place: Place, entry: &file::Registry) -> Result<Arc<Access>, Error> {
+        let server: Host = entry
+            .server
+            .parse()
+            .map_err(|why| place.error("server", why))?;
+        let cloud = self
+            .cloud(&server)
+            .map_err(|why| place.error("server", why))?;
+        let identity_name = entry.identity.as_deref().unwrap_or(identity::DEFAULT);
+        let rights = rights(place, entry)?;
+        let same = |known: &&Arc<Access>| {
+            known.server == server && known.identity_name == identity_name && known.rights == rights
+        };
+        if let Some(known) = self.accesses.iter().find(same) {
+            return Ok(known.clone());
+        }
+        let access = Arc::new(Access {
+            id: self.accesses.len(),
+            server,
+            cloud,
+            identity_name: identity_name.into(),
+            identity: self.identity(place, identity_name)?,
+            rights,
+        });
+        self.accesses.push(access.clone());
+        Ok(access)
+    }
+
+    /// An Entra token is good at every registry, so a host outside Azure must never be sent one.
+    fn cloud(&self, server: &Host) -> Result<Cloud, String> {
+        let mut clouds = self.custom_cloud.iter().chain(&cloud::KNOWN);
+        match clouds.find(|cloud| cloud.hosts(server)) {
+            Some(_) if server.split('.').nth(2) == Some("data") => Err(format!(
+                "{server} is a data endpoint, which takes no credential; give the login server"
+            )),
+            Some(cloud) => Ok(cloud.clone()),
+            None => Err(format!(
+                "{server} is not an ACR login server, which ends in .azurecr.io, .azurecr.us or \
+                 .azurecr.cn; `az acr show -n NAME --query loginServer` prints it. For another \
+                 cloud, set `cloud`"
+            )),
+        }
+    }
+
+    fn identity(&self, place: Place, name: &str) -> Result<Identity, Error> {
+        if let Some(identity) = self.identities.get(name) {
+            return Ok(identity.clone());
+        }
+        if name != identity::DEFAULT {
+            let advice = format!("there is no identity named {name:?}; add it under `identities`");
+            return Err(place.error("identity", advice));
+        }
+        let advice = "there is no default identity; add `identities.default`, or set \
+                      AZURE_TENANT_ID and AZURE_CLIENT_ID with AZURE_CLIENT_SECRET or \
+                      AZURE_FEDERATED_TOKEN_FILE";
+        let implied = self.env.implied_identity();
+        identity::validate(
+            name,
+            implied.ok_or_else(|| place.error("identity", advice))?,
+            self.env,
+        )
+    }
+}
+
+fn registry(
+    place: Place,
+    entry: file::Registry,
+    earlier: &[Registry],
+    catalog: &mut Catalog,
+) -> Result<Registry, Error> {
+    let access = catalog.access(place, &entry)?;
+    let shadows = |above: &Registry| {
+        above.access.server == access.server && matches!(above.recipients, Recipients::All)
+    };
+    if earlier.iter().any(shadows) {
+        let advice = format!(
+            "an earlier entry grants {} to every namespace, so this one would never be used; \
+             put the narrower entry first, or remove one",
+            access.server
+        );
+        return Err(place.error("server", advice));
+    }
+    let recipients = match (entry.namespaces, entry.namespace_selector) {
+        (None, None) => Recipients::All,
+        (Some(globs), None) => named(&globs).map_err(|why| place.error("namespaces", why))?,
+        (None, Some(raw)) => match selector(&place.key("namespaceSelector"), raw)? {
+            selector if selector.selects_all() => Recipients::All,
+            selector => Recipients::Selected(selector),
+        },
+        (Some(_), Some(_)) => {
+            let advice = "cannot be combined with `namespaces`; list the server once for each";
+            return Err(place.error("namespaceSelector", advice));
+        }
+    };
+    Ok(Registry { access, recipients })
+}
+
+fn named(globs: &[String]) -> Result<Recipients, String> {
+    let is_glob = |glob: &&String| syntax::is_dns_label(&glob.replace(['*', '?'], "x"));
+    if globs.is_empty() {
+        Err("is empty; list some, or remove the key to mean every opted-in namespace".into())
+    } else if let Some(glob) = globs.iter().find(|glob| !is_glob(glob)) {
+        Err(format!(
+            "{glob:?} can match no namespace; use lower-case letters, digits, `-`, `*` and `?`"
+        ))
+    } else if globs.iter().any(|glob| glob.trim_matches('*').is_empty()) {
+        Ok(Recipients::All)
+    } else {
+        Ok(Recipients::Named(
+            globs.iter().map(|glob| WildMatch::new(glob)).collect(),
+        ))
+    }
+}
+
+fn rights(place: Place, entry: &file::Registry) -> Result<Rights, Error> {
+    let allow_push = entry.allow_push.unwrap_or(false);
+    let Some(names) = &entry.repositories else {
+        return Ok(if allow_push {
+            Rights::Any
+        } else {
+            Rights::PullOnly
+        });
+    };
+    if allow_push {
+        let advice = "has no effect with `repositories`, whose token can only pull; remove one";
+        return Err(place.error("allowPush", advice));
+    }
+    let names: BTreeSet<_> = names.iter().map(|name| name.trim().to_owned()).collect();
+    let advice = if names.is_empty() {
+        "is empty; list some, or remove the key to grant the whole registry".into()
+    } else if let Some(name) = names.iter().find(|name| name.contains(['*', '?'])) {
+        format!(
+            "{name:?} is a wildcard, for which ACR issues a token that may pull nothing; list \
+             each repository, or remove the key and use a pull-only identity"
+        )
+    } else if let Some(name) = names.iter().find(|name| !syntax::is_repository(name)) {
+        format!("{name:?} is not a repository name such as shop/api: lower case, with no tag")
+    } else if let Some(name) = names.iter().find(|name| names_a_registry(name)) {
+        format!("{name:?} starts with a registry; give only the part after the first `/`")
+    } else {
+        return Ok(Rights::Repositories(names.into_iter().collect()));
+    };
+    Err(place.error("repositories", advice))
+}
+
+fn names_a_registry(repository: &str) -> bool {
+    repository
+        .split_once('/')
+        .is_some_and(|(first, _)| cloud::KNOWN.iter().any(|cloud| cloud.hosts(first)))
+}
+
+fn argocd(raw: file::ArgoCd, catalog: &mut Catalog) -> Result<ArgoCd, Error> {
+    let namespace = raw.namespace.unwrap_or("argocd".into());
+    if !syntax::is_dns_label(&namespace) {
+        let advice = format!("{namespace:?} is not a namespace's name");
+        return Err(Error::new("argocd.namespace", advice));
+    }
+    let mut registries: Vec<Arc<Access>> = Vec::new();
+    for (place, entry) in Place::number("argocd.registries", raw.registries) {
+        let access = catalog.access(place, &entry)?;
+        if entry.namespaces.is_some() || entry.namespace_selector.is_some() {
+            let advice =
+                "Argo CD's credentials serve every project; remove the limit on namespaces";
+            return Err(place.error("namespaces", advice));
+        }
+        if matches!(access.identity, Identity::Namespace { .. }) {
+            let advice = "a `namespace` identity cannot serve Argo CD; name one of another type";
+            return Err(place.error("identity", advice));
+        }
+        if registries.iter().any(|known| known.server == access.server) {
+            let advice =
+                "is listed twice, but Argo CD takes one credential a host; merge the entries";
+            return Err(place.error("server", advice));
+        }
+        registries.push(access);
+    }
+    Ok(ArgoCd {
+        namespace,
+        registries,
+    })
+}
+
+fn custom_cloud(raw: file::Cloud) -> Result<Cloud, Error> {
+    let suffix = raw
+        .registry_suffix
+        .trim()
+        .trim_start_matches('.')
+        .to_ascii_lowercase();
+    if !(suffix.contains('.') && syntax::is_dns_name(&suffix)) {
+        let advice =
+            "must be the domain that the cloud's login servers end in, such as .azurecr.example";
+        return Err(Error::new("cloud.registrySuffix", advice));
+    }
+    let authority = cloud::authority(&raw.authority_host)
+        .map_err(|why| Error::new("cloud.authorityHost", why))?;
+    Ok(Cloud::custom(&suffix, authority, raw.registry_audience))
+}
+
+fn selector(key: &str, raw: file::Selector) -> Result<Selector, Error> {
+    let labels = raw.match_labels.into_iter().flatten();
+    let labels = labels.map(|(key, value)| file::Requirement {
+        key,
+        operator: Operator::In,
+        values: Some(vec![value]),
+    });
+    labels
+        .chain(raw.match_expressions.into_iter().flatten())
+        .map(|requirement| expression(requirement).map_err(|why| Error::new(key, why)))
+        .collect()
+}
+
+fn expression(raw: file::Requirement) -> Result<Expression, String> {
+    let file::Requirement {
+        key,
+        operator,
+        values,
+    } = raw;
+    let values: BTreeSet<_> = values.into_iter().flatten().collect();
+    check_label(&key, values.iter())?;
+    match (operator, values.is_empty()) {
+        (Operator::In, false) => Ok(Expression::In(key, values)),
+        (Operator::NotIn, false) => Ok(Expression::NotIn(key, values)),
+        (Operator::Exists, true) => Ok(Expression::Exists(key)),
+        (Operator::DoesNotExist, true) => Ok(Expression::DoesNotExist(key)),
+        (_, true) => Err(format!("the expression for {key:?} needs `values`")),
+        (_, false) => Err(format!(
+            "the expression for {key:?} takes no `values`; use In or NotIn"
+        )),
+    }
+}
+
+fn check_label<'a>(key: &str, mut values: impl Iterator<Item = &'a String>) -> Result<(), String> {
+    if !syntax::is_metadata_key(key) {
+        return Err(format!(
+            "{key:?} is not a valid key such as example.com/team"
+        ));
+    }
+    values
+        .find(|value| !syntax::is_label_value(value))
+        .map_or(Ok(()), |value| {
+            Err(format!(
+                "{value:?} is not a label value: up to 63 letters, digits, `-`, `_` and `.`"
+            ))
+        })
+}
+
+fn renew_every(text: &str) -> Result<Duration, Error> {
+    humantime::parse_duration(text.trim())
+        .ok()
+        .filter(|period| (Duration::from_secs(1)..=Duration::from_hours(24)).contains(period))
+        .ok_or_else(|| {
+            let advice = format!("{text:?} is not a duration from 1s to 24h, such as 30m");
+            Error::new("renewEvery", advice)
+        })
+}
+
+fn secret_name(name: String) -> Result<String, Error> {
+    if name.len() <= MAX_SECRET_NAME && syntax::is_object_name(&name) {
+        return Ok(name);
+    }
+    let advice = format!(
+        "{name:?} is not a Secret's name: up to {MAX_SECRET_NAME} lower-case letters, digits, `-` and `.`"
+    );
+    Err(Error::new("secretName", advice))
+}
+
+fn secret_metadata(metadata: SecretMetadata) -> Result<SecretMetadata, Error> {
+    let labels = metadata
+        .labels
+        .iter()
+        .map(|(key, value)| ("labels", key, Some(value)));
+    let annotations = metadata
+        .annotations
+        .keys()
+        .map(|key| ("annotations", key, None));
+    for (map, key, value) in labels.chain(annotations) {
+        let error = |advice| Error::new(format!("secretMetadata.{map}"), advice);
+        check_label(key, value.into_iter()).map_err(error)?;
+        if key == MANAGED_BY || key == ARGOCD_SECRET_TYPE || key.starts_with("pullkey/") {
+            return Err(error(format!("{key} is pullkey's to set; remove it")));
+        }
+    }
+    Ok(metadata)
+}

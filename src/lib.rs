@@ -1,0 +1,17 @@
+//! Label a namespace, and everything in it can pull from Azure Container Registry.
+//!
+//! This crate is a program, and [`run`] is all that it exports. `docs/architecture.md` has the map.
+
+mod azure;
+mod broker;
+mod cli;
+mod cluster;
+mod config;
+mod diagnosis;
+mod rules;
+mod service;
+mod telemetry;
+mod tls;
+mod webhook;
+
+pub use cli::run;

@@ -1,0 +1,399 @@
+//! The answer to a review. There is no way to say "denied".
+//!
+//! The `screen` functions run first and can settle the answer early, so that the Secret is
+//! written only for an object that is going to use it.
+
+use std::sync::Arc;
+
+use json_patch::PatchOperation;
+
+use super::{
+    account::{Account, ENFORCE_MOUNTABLE, Exclusion, Intent},
+    grants::Standing,
+    image,
+    patch::PullSecrets,
+    supply::Supply,
+};
+use crate::config::{Access, Settings, cloud};
+
+/// The warning that proves to a replica that the API server reached the webhook.
+pub const SELF_TEST_WARNING: &str = "pullkey: self-test reached the webhook";
+const MAX_HOST_WARNINGS: usize = 3;
+
+/// What a review says about a new pod.
+#[derive(Debug)]
+pub struct Pod {
+    pub pull_secrets: PullSecrets,
+    pub account: String,
+    pub is_mirror: bool,
+    pub opted_out: bool,
+    /// The registries that its images name, as written.
+    pub hosts: Vec<String>,
+}
+
+/// What a review says about a new or changed account.
+#[derive(Debug)]
+pub struct AccountChange {
+    pub pull_secrets: PullSecrets,
+    pub exclusion: Option<Exclusion>,
+    /// Whether this very request brings the exclusion.
+    pub newly_excluded: bool,
+    pub field_manager: Option<String>,
+}
+
+/// Why the answer is what it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reason {
+    Ok,
+    SecretLate,
+    Withdrawn,
+    SelfTest,
+    NotOptedIn,
+    SystemNamespace,
+    NoGrant,
+    OptedOut,
+    MirrorPod,
+    FederatedAccount,
+    PodOnlyMode,
+    MountableSecrets,
+    ForeignSecret,
+    LookupFailed,
+    Unsupported,
+    Malformed,
+}
+
+impl Reason {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Ok => "ok",
+            Self::SecretLate => "secret_late",
+            Self::Withdrawn => "withdrawn",
+            Self::SelfTest => "self_test",
+            Self::NotOptedIn => "not_opted_in",
+            Self::SystemNamespace => "system_namespace",
+            Self::NoGrant => "no_grant",
+            Self::OptedOut => "opted_out",
+            Self::MirrorPod => "mirror_pod",
+            Self::FederatedAccount => "federated_account",
+            Self::PodOnlyMode => "pod_only_mode",
+            Self::MountableSecrets => "mountable_secrets",
+            Self::ForeignSecret => "foreign_secret",
+            Self::LookupFailed => "lookup_failed",
+            Self::Unsupported => "unsupported",
+            Self::Malformed => "malformed",
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Verdict {
+    pub reason: Reason,
+    /// `None` if the object is not ours to change; empty if it is already as it should be.
+    pub patch: Option<Vec<PatchOperation>>,
+    pub warnings: Vec<String>,
+}
+
+impl Verdict {
+    pub fn skip(reason: Reason) -> Self {
+        Self {
+            reason,
+            patch: None,
+            warnings: Vec::new(),
+        }
+    }
+
+    fn patch(reason: Reason, patch: Vec<PatchOperation>) -> Self {
+        Self {
+            patch: Some(patch),
+            ..Self::skip(reason)
+        }
+    }
+
+    #[must_use]
+    pub fn warn(mut self, warning: &str) -> Self {
+        self.warnings.push(format!("pullkey: {warning}"));
+        self
+    }
+
+    pub fn outcome(&self) -> &'static str {
+        match self.patch.as_deref() {
+            None => "skipped",
+            Some([]) => "unchanged",
+            Some(_) => "patched",
+        }
+    }
+}
+
+impl Pod {
+    pub fn screen(&self) -> Result<(), Verdict> {
+        if self.is_mirror {
+            // The API server refuses a mirror pod that names a Secret.
+            Err(Verdict::skip(Reason::MirrorPod))
+        } else if self.opted_out {
+            Err(Verdict::skip(Reason::OptedOut))
+        } else {
+            Ok(())
+        }
+    }
+
+    pub fn screen_namespace(
+        &self,
+        standing: &Standing,
+        settings: &Settings,
+    ) -> Result<(), Verdict> {
+        screen_namespace(standing).map_err(|verdict| match verdict.reason {
+            Reason::NoGrant => self.warn_of_hosts(verdict, &[], settings),
+            _ => verdict,
+        })
+    }
+
+    pub fn screen_account(&self, account: &Account, secret: &str) -> Result<(), Verdict> {
+        if account.exclusion == Some(Exclusion::OptedOut) {
+            Err(Verdict::skip(Reason::OptedOut))
+        } else if account.limits_secrets && !account.lists_secret {
+            Err(Verdict::skip(Reason::MountableSecrets).warn(&format!(
+                "{secret} not added: account {} has {ENFORCE_MOUNTABLE}; list it in the account's \
+                 imagePullSecrets",
+                self.account
+            )))
+        } else {
+            Ok(())
+        }
+    }
+
+    pub fn verdict(&self, supply: &Supply, grants: &[Arc<Access>], settings: &Settings) -> Verdict {
+        let secret = &settings.secret_name;
+        let append = |reason| Verdict::patch(reason, self.pull_secrets.append(secret));
+        let verdict = match supply {
+            Supply::Foreign => return foreign(secret),
+            Supply::Usable | Supply::Adoptable => append(Reason::Ok),
+            // The kubelet retries until a late Secret arrives, but a pod's list never changes.
+            Supply::Incomplete(why) | Supply::Absent(why) => append(Reason::SecretLate).warn(
+                &format!("Secret {secret} is not ready, so pulls may fail until it is: {why}"),
+            ),
+        };
+        self.warn_of_hosts(verdict, grants, settings)
+    }
+
+    fn warn_of_hosts(
+        &self,
+        verdict: Verdict,
+        grants: &[Arc<Access>],
+        settings: &Settings,
+    ) -> Verdict {
+        let warnings = self
+            .hosts
+            .iter()
+            .filter_map(|host| host_warning(host, grants, settings));
+        warnings
+            .take(MAX_HOST_WARNINGS)
+            .fold(verdict, |verdict, warning| verdict.warn(&warning))
+    }
+}
+
+fn host_warning(host: &str, grants: &[Arc<Access>], settings: &Settings) -> Option<String> {
+    let name = image::without_port(host);
+    if let Some(grant) = grants
+        .iter()
+        .find(|grant| grant.server.eq_ignore_ascii_case(name))
+    {
+        let server = &grant.server;
+        return (host != &**server).then(|| {
+            format!(
+                "the kubelet will not use the credential for {host}; write the host as {server}"
+            )
+        });
+    }
+    let mut clouds = cloud::KNOWN
+        .iter()
+        .chain(settings.accesses.iter().map(|access| &access.cloud));
+    clouds.any(|cloud| cloud.hosts(name)).then(|| {
+        format!("{host} is not granted to this namespace; add it to `registries` in pullkey's configuration")
+    })
+}
+
+impl AccountChange {
+    /// Settles what does not depend on the namespace.
+    pub fn screen_intent(&self, secret: &str, is_system: bool) -> Result<(), Verdict> {
+        Err(match Intent::of(self.field_manager.as_deref(), secret) {
+            Intent::SelfTest => Verdict {
+                warnings: vec![SELF_TEST_WARNING.into()],
+                ..Verdict::skip(Reason::SelfTest)
+            },
+            _ if is_system => Verdict::skip(Reason::SystemNamespace),
+            Intent::Withdraw => Verdict::patch(Reason::Withdrawn, self.pull_secrets.remove(secret)),
+            Intent::Reference => return Ok(()),
+        })
+    }
+
+    /// Settles what does not depend on the state of a Secret that is, or will be, ours.
+    pub fn screen(&self, settings: &Settings, secret_is_foreign: bool) -> Result<(), Verdict> {
+        let reason = match self.exclusion {
+            _ if !settings.inject_service_accounts => {
+                return Err(Verdict::skip(Reason::PodOnlyMode));
+            }
+            None => return Ok(()),
+            Some(Exclusion::OptedOut) => Reason::OptedOut,
+            Some(Exclusion::Federated) => Reason::FederatedAccount,
+        };
+        // Only now can the entry be taken for ours: later, its owner may have written it.
+        Err(if self.newly_excluded && !secret_is_foreign {
+            Verdict::patch(reason, self.pull_secrets.remove(&settings.secret_name))
+        } else {
+            Verdict::skip(reason)
+        })
+    }
+
+    pub fn verdict(&self, supply: &Supply, secret: &str) -> Verdict {
+        match supply {
+            Supply::Usable | Supply::Incomplete(_) => {
+                Verdict::patch(Reason::Ok, self.pull_secrets.append(secret))
+            }
+            // Flux fails on a reference to a missing Secret, and an account can be patched later.
+            Supply::Absent(why) => Verdict::skip(Reason::SecretLate).warn(&format!(
+                "{secret} will be added to this account once it exists: {why}"
+            )),
+            Supply::Adoptable => Verdict::skip(Reason::SecretLate),
+            Supply::Foreign => foreign(secret),
+        }
+    }
+}
+
+pub fn screen_namespace(standing: &Standing) -> Result<(), Verdict> {
+    match standing {
+        Standing::Selected(grants) if grants.is_empty() => Err(Verdict::skip(Reason::NoGrant)),
+        Standing::Selected(_) => Ok(()),
+        Standing::Disabled | Standing::Unselected => Err(Verdict::skip(Reason::NotOptedIn)),
+    }
+}
+
+fn foreign(secret: &str) -> Verdict {
+    Verdict::skip(Reason::ForeignSecret).warn(&format!(
+        "{secret} not added: a Secret of that name exists and is not pullkey's; see the namespace's events"
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::rules::patch::{IN_ACCOUNT, IN_POD};
+
+    fn settings() -> Settings {
+        Settings::example("registries: [{server: a.azurecr.io}]")
+    }
+
+    fn pod(hosts: &[&str]) -> Pod {
+        Pod {
+            pull_secrets: PullSecrets {
+                location: IN_POD,
+                names: vec![],
+            },
+            account: "default".into(),
+            is_mirror: false,
+            opted_out: false,
+            hosts: hosts.iter().map(|&host| host.into()).collect(),
+        }
+    }
+
+    fn account(
+        names: &[&str],
+        exclusion: Option<Exclusion>,
+        newly_excluded: bool,
+    ) -> AccountChange {
+        let names = names.iter().map(|&name| Some(name.into())).collect();
+        AccountChange {
+            pull_secrets: PullSecrets {
+                location: IN_ACCOUNT,
+                names,
+            },
+            exclusion,
+            newly_excluded,
+            field_manager: None,
+        }
+    }
+
+    #[test]
+    fn a_late_secret_is_referenced_by_a_pod_but_not_by_an_account() {
+        let settings = settings();
+        for (supply, pod_outcome, account_outcome) in [
+            (Supply::Usable, "patched", "patched"),
+            (Supply::Incomplete("why".into()), "patched", "patched"),
+            (Supply::Absent("why".into()), "patched", "skipped"),
+            (Supply::Adoptable, "patched", "skipped"),
+            (Supply::Foreign, "skipped", "skipped"),
+        ] {
+            let verdict = pod(&[]).verdict(&supply, &settings.accesses, &settings);
+            assert_eq!(verdict.outcome(), pod_outcome, "{supply:?}");
+            assert_eq!(verdict.warnings.is_empty(), verdict.reason == Reason::Ok);
+            let verdict = account(&[], None, false).verdict(&supply, "acr-pull");
+            assert_eq!(verdict.outcome(), account_outcome, "{supply:?}");
+        }
+    }
+
+    #[test]
+    fn hosts_that_the_secret_will_not_serve_are_named() {
+        let settings = settings();
+        for (host, warning) in [
+            ("a.azurecr.io", None),
+            ("ghcr.io", None),
+            ("a.azurecr.io.example.test", None),
+            ("A.azurecr.io", Some("write the host as a.azurecr.io")),
+            ("a.azurecr.io:443", Some("write the host as a.azurecr.io")),
+            ("b.AzureCR.us", Some("b.AzureCR.us is not granted")),
+        ] {
+            let verdict = pod(&[host]).verdict(&Supply::Usable, &settings.accesses, &settings);
+            assert_eq!(verdict.outcome(), "patched");
+            match warning {
+                Some(text) => assert!(verdict.warnings[0].contains(text), "{verdict:?}"),
+                None => assert!(verdict.warnings.is_empty(), "{verdict:?}"),
+            }
+        }
+    }
+
+    #[test]
+    fn a_pod_is_not_given_a_reference_that_its_account_would_refuse() {
+        let screen = |lists_secret| {
+            let account = Account {
+                limits_secrets: true,
+                lists_secret,
+                ..Account::default()
+            };
+            pod(&[])
+                .screen_account(&account, "acr-pull")
+                .map_err(|verdict| verdict.reason)
+        };
+        assert_eq!(screen(false), Err(Reason::MountableSecrets));
+        assert_eq!(screen(true), Ok(()));
+    }
+
+    #[test]
+    fn an_account_loses_the_reference_only_on_the_request_that_excludes_it() {
+        let outcome = |newly_excluded, foreign| {
+            let change = account(
+                &["mine", "acr-pull"],
+                Some(Exclusion::Federated),
+                newly_excluded,
+            );
+            change.screen(&settings(), foreign).unwrap_err().outcome()
+        };
+        assert_eq!(outcome(true, false), "patched");
+        assert_eq!(outcome(false, false), "skipped");
+        assert_eq!(outcome(true, true), "skipped");
+    }
+
+    #[test]
+    fn a_withdrawal_is_honoured_only_for_our_secret_and_outside_system_namespaces() {
+        let screen = |secret, is_system| {
+            let change = AccountChange {
+                field_manager: Some(Intent::Withdraw.field_manager(secret)),
+                ..account(&["acr-pull"], None, false)
+            };
+            change
+                .screen_intent("acr-pull", is_system)
+                .map_err(|verdict| verdict.outcome())
+        };
+        assert_eq!(screen("acr-pull", false), Err("patched"));
+        assert_eq!(screen("acr-pull", true), Err("skipped"));
+        assert_eq!(screen("regcred", false), Ok(()));
+    }
+}

@@ -1,0 +1,139 @@
+//! Whether a namespace has opted in, and which registries it is granted.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use jiff::Timestamp;
+use kube::core::SelectorExt;
+
+use super::credential::Entry;
+use crate::config::{Access, INJECT, Recipients, Settings};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Standing {
+    /// Opted in. There is at most one grant for each server, and there may be none.
+    Selected(Box<[Arc<Access>]>),
+    /// Labelled `pullkey/inject=disabled`, which wins over any selector.
+    Disabled,
+    Unselected,
+}
+
+impl Standing {
+    pub fn of(settings: &Settings, name: &str, labels: &BTreeMap<String, String>) -> Self {
+        if labels.get(INJECT).is_some_and(|value| value == "disabled") {
+            return Self::Disabled;
+        }
+        if !settings.namespace_selector.matches(labels) {
+            return Self::Unselected;
+        }
+        let mut grants: Vec<Arc<Access>> = Vec::new();
+        for registry in &settings.registries {
+            let matches = match &registry.recipients {
+                Recipients::All => true,
+                Recipients::Named(globs) => globs.iter().any(|glob| glob.matches(name)),
+                Recipients::Selected(selector) => selector.matches(labels),
+            };
+            if matches
+                && !grants
+                    .iter()
+                    .any(|grant| grant.server == registry.access.server)
+            {
+                grants.push(registry.access.clone());
+            }
+        }
+        Self::Selected(grants.into())
+    }
+
+    pub fn grants(&self) -> &[Arc<Access>] {
+        match self {
+            Self::Selected(grants) => grants,
+            Self::Disabled | Self::Unselected => &[],
+        }
+    }
+
+    /// When to remove a Secret that holds `entries`, or `None` while it is to be kept.
+    pub fn clean_up_at(&self, entries: &[Entry]) -> Option<Timestamp> {
+        match self {
+            Self::Selected(grants) if !grants.is_empty() => None,
+            Self::Selected(_) | Self::Disabled => Some(Timestamp::MIN),
+            // A label that merely vanished is often an accident, so what still works may stay.
+            Self::Unselected => {
+                let last_expiry = entries.iter().map(|entry| entry.lifetime.expires_at).max();
+                Some(last_expiry.unwrap_or(Timestamp::MIN))
+            }
+        }
+    }
+}
+
+/// Whether pods and accounts in `namespace` are left alone, so that pullkey can never keep the
+/// cluster or itself from starting.
+pub fn is_system(namespace: &str, own_namespace: &str) -> bool {
+    namespace == "kube-system" || namespace == own_namespace
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::rules::credential::tests::{credential, minute};
+
+    fn standing(yaml: &str, name: &str, labels: &[(&str, &str)]) -> Standing {
+        let labels = labels.iter().map(|&(k, v)| (k.into(), v.into())).collect();
+        Standing::of(&Settings::example(yaml), name, &labels)
+    }
+
+    #[test]
+    fn the_first_matching_entry_for_each_server_decides() {
+        let yaml = "registries:
+  - {server: a.azurecr.io, namespaces: ['shop-*', 'caf?'], repositories: [shop]}
+  - {server: a.azurecr.io}
+  - {server: b.azurecr.io, namespaceSelector: {matchLabels: {team: b}}}";
+        let ids = |name, team| -> Vec<_> {
+            let standing = standing(yaml, name, &[(INJECT, "enabled"), ("team", team)]);
+            standing.grants().iter().map(|access| access.id).collect()
+        };
+        assert_eq!(ids("shop-eu", "a"), [0]);
+        assert_eq!(ids("cafe", "b"), [0, 2]);
+        assert_eq!(ids("my-shop-eu", "a"), [1]);
+        assert_eq!(ids("cafes", "a"), [1]);
+    }
+
+    #[test]
+    fn disabled_wins_over_a_selector_for_all_but_some() {
+        let yaml = "registries: [{server: a.azurecr.io}]
+namespaceSelector: {matchExpressions: [{key: tier, operator: NotIn, values: [system]}]}";
+        assert_eq!(standing(yaml, "x", &[]).grants().len(), 1);
+        assert_eq!(
+            standing(yaml, "x", &[("tier", "system")]),
+            Standing::Unselected
+        );
+        assert_eq!(
+            standing(yaml, "x", &[(INJECT, "disabled")]),
+            Standing::Disabled
+        );
+    }
+
+    #[test]
+    fn only_a_vanished_label_waits_for_expiry() {
+        let entries = [
+            credential("a.io", "g", 0).entry,
+            credential("b.io", "g", 20).entry,
+        ];
+        assert_eq!(
+            Standing::Unselected.clean_up_at(&entries),
+            Some(minute(200))
+        );
+        assert_eq!(
+            Standing::Disabled.clean_up_at(&entries),
+            Some(Timestamp::MIN)
+        );
+        assert_eq!(
+            Standing::Selected([].into()).clean_up_at(&entries),
+            Some(Timestamp::MIN)
+        );
+        let granted = standing(
+            "registries: [{server: a.azurecr.io}]",
+            "x",
+            &[(INJECT, "enabled")],
+        );
+        assert_eq!(granted.clean_up_at(&entries), None);
+    }
+}

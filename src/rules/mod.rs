@@ -1,0 +1,19 @@
+//! Every decision that pullkey makes, as plain functions of observed state and the time.
+//!
+//! Nothing here has a client, a clock or a runtime.
+
+pub mod account;
+pub mod admission;
+pub mod adoption;
+pub mod argocd;
+pub mod credential;
+pub mod grants;
+pub mod image;
+pub mod patch;
+pub mod plan;
+pub mod problem;
+pub mod secret;
+pub mod supply;
+
+/// The field manager of everything that pullkey writes, and the value of its `managed-by` label.
+pub const MANAGER: &str = "pullkey";

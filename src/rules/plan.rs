@@ -1,0 +1,160 @@
+//! Whether to write a Secret, and with what.
+//!
+//! Replicas hold different tokens, and two configurations run at once during a rollout. So an
+//! entry is judged by its own dates, never by whether it is the token that this replica holds.
+
+use std::{sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+
+use super::{
+    adoption::{self, Refusal},
+    credential::{Credential, Digest, Entry},
+    problem::Problem,
+    secret::Observed,
+};
+use crate::config::Host;
+
+/// Renewals are spread over this much of a period.
+const SPREAD: f64 = 0.25;
+
+/// What this replica can give for one granted registry.
+#[derive(Clone, Debug)]
+pub struct Offer {
+    pub server: Host,
+    pub grant: Digest,
+    /// Never an expired one.
+    pub credential: Option<Arc<Credential>>,
+    /// Whether a first answer from Azure is expected in a moment.
+    pub pending: bool,
+    /// Why the last attempt failed, or what is doubtful about the credential.
+    pub problem: Option<Arc<Problem>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Writer {
+    /// Writes only what a pod could not pull without.
+    Webhook,
+    /// Also renews, repairs, adopts, and has the last word on grants.
+    Leader,
+}
+
+impl Writer {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Webhook => "webhook",
+            Self::Leader => "controller",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Policy {
+    pub renew_every: Duration,
+    pub adopt: bool,
+}
+
+/// One Secret, as one writer sees it.
+pub struct Situation<'a> {
+    pub namespace: &'a str,
+    pub observed: Option<&'a Observed>,
+    pub offers: &'a [Offer],
+    pub writer: Writer,
+    pub policy: Policy,
+    pub now: Timestamp,
+}
+
+#[derive(Debug, Default)]
+pub struct Plan {
+    /// The entries to write, if a write would improve anything.
+    pub write: Option<Vec<Source>>,
+    /// The offers, by index, whose entry is due but for which nothing better is in hand.
+    pub lacking: Vec<usize>,
+    /// When the next entry falls due.
+    pub next: Option<Timestamp>,
+}
+
+#[derive(Debug)]
+pub enum Source {
+    /// The entry that the Secret already has for this server.
+    Kept(Host),
+    Offered(Arc<Credential>),
+}
+
+impl Situation<'_> {
+    pub fn plan(&self) -> Result<Plan, Refusal> {
+        match self.observed {
+            None => Ok(self.improve(&[], true)),
+            Some(Observed::Ours(contents)) => Ok(self.improve(&contents.entries, contents.tidy)),
+            Some(Observed::Foreign(_)) if !self.policy.adopt => Err(Refusal::NotAsked),
+            Some(Observed::Foreign(hosts)) => {
+                let ready = adoption::is_possible(hosts.as_deref(), self.offers)?;
+                let mut plan = self.improve(&[], true);
+                plan.write = plan
+                    .write
+                    .filter(|_| ready && self.writer == Writer::Leader);
+                Ok(plan)
+            }
+        }
+    }
+
+    fn improve(&self, held: &[Entry], tidy: bool) -> Plan {
+        let leads = self.writer == Writer::Leader;
+        let mut plan = Plan::default();
+        let mut sources = Vec::new();
+        let (mut improves, mut untidy) = (false, !tidy);
+
+        for (index, offer) in self.offers.iter().enumerate() {
+            let found = held.iter().find(|entry| entry.server == offer.server);
+            // To the leader, a token from an older and perhaps wider grant is as good as none.
+            let entry = found.filter(|entry| !leads || entry.grant == offer.grant);
+            untidy |= found.is_some() && entry.is_none();
+
+            let due_at = entry.map_or(Timestamp::MIN, |entry| self.due_at(entry));
+            let due = due_at <= self.now;
+            // An entry that is not due is renewed along with the others, which saves a write.
+            let better = offer.credential.as_ref().filter(|offered| {
+                entry.is_none_or(|entry| {
+                    offered.entry.lifetime.expires_at > entry.lifetime.expires_at
+                        && (due || entry.grant == offer.grant)
+                })
+            });
+            match (due, better) {
+                (true, Some(_)) => improves = true,
+                (true, None) => plan.lacking.push(index),
+                (false, _) => plan.next = Some(plan.next.map_or(due_at, |next| next.min(due_at))),
+            }
+            let kept = || entry.map(|entry| Source::Kept(entry.server.clone()));
+            sources.extend(better.cloned().map(Source::Offered).or_else(kept));
+        }
+
+        let is_offered =
+            |entry: &&Entry| self.offers.iter().any(|offer| offer.server == entry.server);
+        let mut ungranted = held.iter().filter(|entry| !is_offered(entry));
+        let must_write = if leads {
+            // A replacement that is moments away is worth more than a gap.
+            let awaited = plan.lacking.iter().any(|&index| self.offers[index].pending);
+            improves || ungranted.next().is_some() || (untidy && !awaited)
+        } else {
+            sources.extend(ungranted.map(|entry| Source::Kept(entry.server.clone())));
+            improves
+        };
+        plan.write = must_write.then_some(sources);
+        plan
+    }
+
+    fn due_at(&self, entry: &Entry) -> Timestamp {
+        match self.writer {
+            Writer::Webhook => entry.lifetime.last_tenth(),
+            Writer::Leader => {
+                let turn = Digest::of([self.namespace]).fraction() * SPREAD;
+                entry
+                    .lifetime
+                    .after_periods(1.0 + turn, self.policy.renew_every)
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

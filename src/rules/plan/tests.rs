@@ -1,0 +1,243 @@
+use super::{
+    Writer::{Leader, Webhook},
+    *,
+};
+use crate::rules::{
+    credential::tests::{credential, minute},
+    secret::Contents,
+    supply::{Supply, Write},
+};
+
+const POLICY: Policy = Policy {
+    renew_every: Duration::from_mins(30),
+    adopt: false,
+};
+
+fn offer(server: &str, grant: &str, issued: Option<i64>) -> Offer {
+    Offer {
+        server: server.parse().unwrap(),
+        grant: Digest::of([grant]),
+        credential: issued.map(|issued| credential(server, grant, issued).into()),
+        pending: false,
+        problem: None,
+    }
+}
+
+fn holding(entries: &[(&str, &str, i64)], tidy: bool) -> Observed {
+    let entries = entries
+        .iter()
+        .map(|&(server, grant, issued)| credential(server, grant, issued).entry);
+    Observed::Ours(Contents {
+        entries: entries.collect(),
+        tidy,
+        frozen: false,
+    })
+}
+
+fn situation<'a>(
+    writer: Writer,
+    observed: &'a Observed,
+    offers: &'a [Offer],
+    now: i64,
+) -> Situation<'a> {
+    Situation {
+        namespace: "shop",
+        observed: Some(observed),
+        offers,
+        writer,
+        policy: POLICY,
+        now: minute(now),
+    }
+}
+
+/// The planned write as text, such as `new a, kept b`.
+fn write(situation: &Situation) -> Option<String> {
+    let describe = |source: &Source| match source {
+        Source::Kept(server) => format!("kept {server}"),
+        Source::Offered(credential) => format!("new {}", credential.entry.server),
+    };
+    let sources = situation.plan().unwrap().write?;
+    Some(sources.iter().map(describe).collect::<Vec<_>>().join(", "))
+}
+
+#[test]
+fn a_missing_secret_is_created_only_with_something_to_put_in_it() {
+    let empty = holding(&[], true);
+    for writer in [Webhook, Leader] {
+        for (issued, expected) in [(Some(0), Some("new a")), (None, None)] {
+            let offers = [offer("a", "g", issued), offer("b", "g", None)];
+            let situation = Situation {
+                observed: None,
+                ..situation(writer, &empty, &offers, 1)
+            };
+            assert_eq!(write(&situation).as_deref(), expected);
+        }
+    }
+}
+
+#[test]
+fn the_leader_renews_after_a_period_and_the_webhook_in_the_last_tenth() {
+    let held = holding(&[("a", "g", 0)], true);
+    let writes = |writer, now| {
+        write(&situation(
+            writer,
+            &held,
+            &[offer("a", "g", Some(now))],
+            now,
+        ))
+        .is_some()
+    };
+    assert!(!writes(Leader, 29) && writes(Leader, 38));
+    assert!(!writes(Webhook, 161) && writes(Webhook, 162));
+}
+
+#[test]
+fn an_entry_is_never_replaced_by_one_that_expires_sooner() {
+    let held = holding(&[("a", "g", 10)], true);
+    let offers = [offer("a", "g", Some(5))];
+    for writer in [Webhook, Leader] {
+        let plan = situation(writer, &held, &offers, 175).plan().unwrap();
+        assert!(plan.write.is_none());
+        assert_eq!(plan.lacking, [0]);
+    }
+}
+
+#[test]
+fn a_failing_registry_keeps_its_entry_and_holds_up_no_other() {
+    let held = holding(&[("a", "g", 0), ("b", "g", 0)], true);
+    let offers = [offer("a", "g", None), offer("b", "g", Some(40))];
+    assert_eq!(
+        write(&situation(Leader, &held, &offers, 40)).unwrap(),
+        "kept a, new b"
+    );
+}
+
+#[test]
+fn only_the_leader_replaces_or_drops_an_entry_of_another_grant() {
+    let held = holding(&[("a", "wide", 10), ("gone", "g", 10)], true);
+    for (writer, issued, expected) in [
+        (Leader, Some(5), "new a, new b"),
+        (Leader, None, "new b"),
+        (Webhook, Some(11), "kept a, new b, kept gone"),
+    ] {
+        let offers = [offer("a", "narrow", issued), offer("b", "g", Some(11))];
+        assert_eq!(
+            write(&situation(writer, &held, &offers, 11)).unwrap(),
+            expected
+        );
+    }
+}
+
+#[test]
+fn a_wider_token_is_dropped_unless_its_replacement_is_moments_away() {
+    let held = holding(&[("a", "wide", 0)], true);
+    for (pending, expected) in [(true, None), (false, Some(""))] {
+        let offers = [Offer {
+            pending,
+            ..offer("a", "narrow", None)
+        }];
+        assert_eq!(
+            write(&situation(Leader, &held, &offers, 1)).as_deref(),
+            expected
+        );
+    }
+}
+
+#[test]
+fn only_the_leader_tidies() {
+    let held = holding(&[("a", "g", 0)], false);
+    let offers = [offer("a", "g", None)];
+    assert_eq!(
+        write(&situation(Leader, &held, &offers, 1)).unwrap(),
+        "kept a"
+    );
+    assert_eq!(write(&situation(Webhook, &held, &offers, 1)), None);
+}
+
+#[test]
+fn renewals_are_spread_evenly_over_a_quarter_of_the_period() {
+    let held = holding(&[("a", "g", 0)], true);
+    let offers = [offer("a", "g", Some(0))];
+    let mut turns = [0; 5];
+    for index in 0..1000 {
+        let namespace = &format!("team-{index}");
+        let next = Situation {
+            namespace,
+            ..situation(Leader, &held, &offers, 1)
+        }
+        .plan()
+        .unwrap()
+        .next;
+        turns[usize::try_from((next.unwrap().as_second() - 1800) / 90).unwrap()] += 1;
+    }
+    assert!(
+        turns.iter().all(|count| (150..250).contains(count)),
+        "{turns:?}"
+    );
+}
+
+#[test]
+fn a_foreign_secret_is_adopted_only_when_asked_and_when_nothing_is_lost() {
+    let foreign =
+        |hosts: &[&str]| Observed::Foreign(Some(hosts.iter().map(|&host| host.into()).collect()));
+    let offers = [offer("a", "g", Some(0)), offer("b", "g", None)];
+    let adopts = |observed: &Observed, writer, adopt| {
+        let policy = Policy { adopt, ..POLICY };
+        let plan = Situation {
+            policy,
+            ..situation(writer, observed, &offers, 1)
+        }
+        .plan();
+        plan.map(|plan| plan.write.is_some())
+    };
+    assert_eq!(
+        adopts(&foreign(&["a"]), Leader, false),
+        Err(Refusal::NotAsked)
+    );
+    assert_eq!(adopts(&foreign(&["a"]), Leader, true), Ok(true));
+    assert_eq!(adopts(&foreign(&["a"]), Webhook, true), Ok(false));
+    assert_eq!(adopts(&foreign(&["a", "b"]), Leader, true), Ok(false));
+    assert_eq!(
+        adopts(&foreign(&["b", "c"]), Leader, true),
+        Err(Refusal::WouldDrop("c".into()))
+    );
+    assert_eq!(
+        adopts(&Observed::Foreign(None), Leader, true),
+        Err(Refusal::NotUpdatable)
+    );
+}
+
+#[test]
+fn a_dry_run_is_answered_as_if_the_write_had_been_made() {
+    let empty = holding(&[], true);
+    let supply = |offers: &[Offer], write| {
+        Situation {
+            observed: None,
+            ..situation(Webhook, &empty, offers, 1)
+        }
+        .supply(write)
+    };
+    let offers = [offer("a", "g", Some(0)), offer("b", "g", None)];
+    assert_eq!(supply(&offers[..1], Write::Assumed), Supply::Usable);
+    assert_eq!(
+        supply(&offers[..1], Write::Failed("quota")),
+        Supply::Absent("quota".into())
+    );
+    assert!(matches!(
+        supply(&offers, Write::Assumed),
+        Supply::Incomplete(_)
+    ));
+    assert!(matches!(
+        supply(&offers[1..], Write::Assumed),
+        Supply::Absent(_)
+    ));
+}
+
+#[test]
+fn an_entry_is_usable_until_it_expires() {
+    let held = holding(&[("a", "g", 0)], true);
+    let offers = [offer("a", "g", None)];
+    let supply = |now| situation(Webhook, &held, &offers, now).supply(Write::Underway);
+    assert_eq!(supply(179), Supply::Usable);
+    assert!(matches!(supply(180), Supply::Incomplete(_)));
+}

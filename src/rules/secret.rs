@@ -1,0 +1,382 @@
+//! The Secrets that pullkey writes, and how to read them back.
+//!
+//! This is a stored format: every later release must open what this one wrote.
+
+use std::collections::BTreeMap;
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use jiff::Timestamp;
+use k8s_openapi::{ByteString, api::core::v1::Secret};
+use kube::{ResourceExt, core::ObjectMeta};
+use secrecy::{ExposeSecret, SecretString};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use super::{
+    MANAGER, argocd,
+    credential::{Credential, Digest, Entry, Lifetime, USERNAME},
+};
+use crate::config::{ARGOCD_SECRET_TYPE, Host, MANAGED_BY, SecretMetadata};
+
+const DOCKER_CONFIG_TYPE: &str = "kubernetes.io/dockerconfigjson";
+const DOCKER_CONFIG_KEY: &str = ".dockerconfigjson";
+const EXPIRES_AT: &str = "pullkey/expires-at";
+const ENTRIES: &str = "pullkey/entries";
+
+/// What the Secrets of one name look like.
+#[derive(Clone, Debug)]
+pub struct Template {
+    pub name: String,
+    pub layout: Layout,
+    pub metadata: SecretMetadata,
+}
+
+#[derive(Clone, Debug)]
+pub enum Layout {
+    DockerConfig,
+    ArgoCd(argocd::Form, Host),
+}
+
+/// All that is kept of a Secret. It holds no token.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Observed {
+    Ours(Contents),
+    /// With the hosts that it serves, if it is a docker config that can be updated in place.
+    Foreign(Option<Box<[String]>>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Contents {
+    /// The entries that are still as pullkey wrote them.
+    pub entries: Box<[Entry]>,
+    /// Whether everything else is, too.
+    pub tidy: bool,
+    /// Whether it can be mended only by replacing it: it is immutable or of another type.
+    pub frozen: bool,
+}
+
+impl Observed {
+    pub fn ours(&self) -> Option<&Contents> {
+        match self {
+            Self::Ours(contents) => Some(contents),
+            Self::Foreign(_) => None,
+        }
+    }
+}
+
+/// One entry of the `pullkey/entries` annotation.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Record {
+    grant: Digest,
+    issued_at: Timestamp,
+    expires_at: Timestamp,
+    /// Covers the password and the fields above, so that an edit to either shows.
+    digest: Digest,
+}
+
+impl Record {
+    fn of(Credential { entry, password }: &Credential) -> Self {
+        let Lifetime {
+            issued_at,
+            expires_at,
+        } = entry.lifetime;
+        let facts = format!("{} {} {issued_at} {expires_at}", entry.server, entry.grant);
+        Self {
+            grant: entry.grant,
+            issued_at,
+            expires_at,
+            digest: Digest::of([&facts, password.expose_secret()]),
+        }
+    }
+
+    fn vouch_for(&self, server: Host, password: SecretString) -> Option<Credential> {
+        let lifetime = Lifetime {
+            issued_at: self.issued_at,
+            expires_at: self.expires_at,
+        };
+        let entry = Entry {
+            server,
+            grant: self.grant,
+            lifetime,
+        };
+        Some(Credential { entry, password }).filter(|found| Self::of(found).digest == self.digest)
+    }
+}
+
+pub fn is_ours(meta: &ObjectMeta) -> bool {
+    let label = meta
+        .labels
+        .as_ref()
+        .and_then(|labels| labels.get(MANAGED_BY));
+    let mut managers = meta.managed_fields.iter().flatten();
+    label.is_some_and(|label| label == MANAGER)
+        || managers.any(|fields| fields.manager.as_deref() == Some(MANAGER))
+}
+
+impl Template {
+    /// The Secret to apply: only pullkey's own fields, so that other people's survive.
+    pub fn render(&self, credentials: &[Credential]) -> Secret {
+        let SecretMetadata {
+            mut labels,
+            mut annotations,
+        } = self.metadata.clone();
+        labels.insert(MANAGED_BY.into(), MANAGER.into());
+        let records: BTreeMap<_, _> = credentials
+            .iter()
+            .map(|held| (&held.entry.server, Record::of(held)))
+            .collect();
+        if let Some(earliest) = records.values().map(|record| record.expires_at).min() {
+            annotations.insert(EXPIRES_AT.into(), earliest.to_string());
+        }
+        annotations.insert(ENTRIES.into(), json!(records).to_string());
+        let data = match &self.layout {
+            Layout::DockerConfig => [(DOCKER_CONFIG_KEY, docker_config(credentials))].into(),
+            Layout::ArgoCd(form, server) => {
+                labels.insert(ARGOCD_SECRET_TYPE.into(), form.secret_type().into());
+                form.data(
+                    server,
+                    credentials
+                        .first()
+                        .map_or("", |held| held.password.expose_secret()),
+                )
+            }
+        };
+        let data = data
+            .into_iter()
+            .map(|(key, value)| (key.into(), ByteString(value.into())));
+        Secret {
+            metadata: ObjectMeta {
+                name: Some(self.name.clone()),
+                labels: Some(labels),
+                annotations: Some(annotations),
+                ..ObjectMeta::default()
+            },
+            type_: Some(self.secret_type().into()),
+            data: Some(data.collect()),
+            ..Secret::default()
+        }
+    }
+
+    /// The credentials in `secret` that are still as pullkey wrote them.
+    pub fn credentials(&self, secret: &Secret) -> Vec<Credential> {
+        if secret.type_.as_deref() != Some(self.secret_type()) {
+            return Vec::new();
+        }
+        let records = secret.annotations().get(ENTRIES);
+        let records: BTreeMap<Host, Record> = records
+            .and_then(|json| serde_json::from_str(json).ok())
+            .unwrap_or_default();
+        let auths = auths(secret).unwrap_or_default();
+        let password = |server: &Host| match self.layout {
+            Layout::DockerConfig => auths.get(&**server)?["password"].as_str(),
+            Layout::ArgoCd(..) => str::from_utf8(data(secret, "password")?).ok(),
+        };
+        records
+            .into_iter()
+            .filter_map(|(server, record)| {
+                let password = password(&server)?.into();
+                record.vouch_for(server, password)
+            })
+            .collect()
+    }
+
+    pub fn observe(&self, secret: &Secret) -> Observed {
+        let frozen =
+            secret.immutable == Some(true) || secret.type_.as_deref() != Some(self.secret_type());
+        if !is_ours(&secret.metadata) {
+            let adoptable = !frozen && matches!(self.layout, Layout::DockerConfig);
+            let auths = auths(secret).filter(|_| adoptable);
+            return Observed::Foreign(
+                auths.map(|auths| auths.keys().map(|key| host_of(key)).collect()),
+            );
+        }
+        let credentials = self.credentials(secret);
+        let wanted = self.render(&credentials);
+        Observed::Ours(Contents {
+            entries: credentials.into_iter().map(|held| held.entry).collect(),
+            tidy: !frozen
+                && includes(secret.data.as_ref(), wanted.data)
+                && includes(secret.metadata.labels.as_ref(), wanted.metadata.labels)
+                && includes(
+                    secret.metadata.annotations.as_ref(),
+                    wanted.metadata.annotations,
+                ),
+            frozen,
+        })
+    }
+
+    fn secret_type(&self) -> &'static str {
+        match self.layout {
+            Layout::DockerConfig => DOCKER_CONFIG_TYPE,
+            Layout::ArgoCd(..) => "Opaque",
+        }
+    }
+}
+
+/// Readers differ in which of the three fields they take, so each entry has all of them.
+fn docker_config(credentials: &[Credential]) -> String {
+    let entry = |held: &Credential| {
+        let password = held.password.expose_secret();
+        let auth = BASE64_STANDARD.encode(format!("{USERNAME}:{password}"));
+        json!({ "auth": auth, "password": password, "username": USERNAME })
+    };
+    let auths: BTreeMap<_, _> = credentials
+        .iter()
+        .map(|held| (&held.entry.server, entry(held)))
+        .collect();
+    json!({ "auths": auths }).to_string()
+}
+
+fn data<'a>(secret: &'a Secret, key: &str) -> Option<&'a [u8]> {
+    Some(&secret.data.as_ref()?.get(key)?.0)
+}
+
+fn auths(secret: &Secret) -> Option<Map<String, Value>> {
+    #[derive(Deserialize)]
+    struct DockerConfig {
+        auths: Option<Map<String, Value>>,
+    }
+    let config: DockerConfig = serde_json::from_slice(data(secret, DOCKER_CONFIG_KEY)?).ok()?;
+    Some(config.auths.unwrap_or_default())
+}
+
+/// The host in a docker config key, as the kubelet matches it: capitals and ports count.
+fn host_of(key: &str) -> String {
+    let address = key.split_once("://").map_or(key, |(_, address)| address);
+    let authority = address.split('/').next().unwrap_or_default();
+    authority.rsplit('@').next().unwrap_or_default().into()
+}
+
+fn includes<V: PartialEq>(
+    have: Option<&BTreeMap<String, V>>,
+    want: Option<BTreeMap<String, V>>,
+) -> bool {
+    let mut want = want.into_iter().flatten();
+    want.all(|(key, value)| have.and_then(|have| have.get(&key)) == Some(&value))
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
+
+    use super::*;
+    use crate::rules::credential::tests::credential;
+
+    fn template(layout: Layout) -> Template {
+        Template {
+            name: "acr-pull".into(),
+            layout,
+            metadata: SecretMetadata::default(),
+        }
+    }
+
+    fn two_entries() -> Secret {
+        let credentials = [
+            credential("b.azurecr.io", "g", 10),
+            credential("a.azurecr.io", "g", 0),
+        ];
+        template(Layout::DockerConfig).render(&credentials)
+    }
+
+    fn edit_config(secret: &mut Secret, from: &str, to: &str) {
+        let config = secret
+            .data
+            .as_mut()
+            .unwrap()
+            .get_mut(DOCKER_CONFIG_KEY)
+            .unwrap();
+        config.0 = String::from_utf8_lossy(&config.0).replace(from, to).into();
+    }
+
+    #[test]
+    fn the_first_stored_format_is_written_and_read_exactly() {
+        let stored: Secret = serde_json::from_str(include_str!("secret-v1.json")).unwrap();
+        let credential = credential("a.azurecr.io", "g", 0);
+        let template = template(Layout::DockerConfig);
+        assert_eq!(template.render(std::slice::from_ref(&credential)), stored);
+        let contents = Contents {
+            entries: [credential.entry].into(),
+            tidy: true,
+            frozen: false,
+        };
+        assert_eq!(template.observe(&stored), Observed::Ours(contents));
+    }
+
+    #[test]
+    fn damage_costs_only_the_entries_that_it_touches() {
+        type Edit = fn(&mut Secret);
+        let cases: [(Edit, usize, bool); 8] = [
+            (
+                |s| _ = s.labels_mut().insert("team".into(), "shop".into()),
+                2,
+                true,
+            ),
+            (|s| edit_config(s, "token-10", "token-11"), 1, false),
+            (|s| edit_config(s, "\"auth\":\"", "\"auth\":\"x"), 2, false),
+            (
+                |s| edit_config(s, "{\"auths\":{", "{\"auths\":{\"c.io\":{},"),
+                2,
+                false,
+            ),
+            (|s| edit_config(s, "{", "["), 0, false),
+            (|s| _ = s.annotations_mut().remove(EXPIRES_AT), 2, false),
+            (
+                |s| {
+                    s.annotations_mut();
+                        .values_mut()
+                        .for_each(|v| *v = v.replace("T03:10", "T09:10"))
+                },
+                1,
+                false,
+            ),
+            (|s| s.immutable = Some(true), 2, false),
+        ];
+        for (index, (edit, intact, tidy)) in cases.into_iter().enumerate() {
+            let mut secret = two_entries();
+            edit(&mut secret);
+            let observed = template(Layout::DockerConfig).observe(&secret);
+            let contents = observed.ours().unwrap();
+            assert_eq!(
+                (contents.entries.len(), contents.tidy),
+                (intact, tidy),
+                "case {index}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_secret_is_ours_by_label_or_by_field_manager() {
+        let mut secret = two_entries();
+        secret.metadata.labels = None;
+        edit_config(&mut secret, "\"b.azurecr.io", "\"https://B.azurecr.io/v1/");
+        let hosts = ["a.azurecr.io".to_owned(), "B.azurecr.io".to_owned()];
+        assert_eq!(
+            template(Layout::DockerConfig).observe(&secret),
+            Observed::Foreign(Some(hosts.into()))
+        );
+        let ours = ManagedFieldsEntry {
+            manager: Some(MANAGER.into()),
+            ..Default::default()
+        };
+        secret.metadata.managed_fields = Some(vec![ours]);
+        assert!(is_ours(&secret.metadata));
+    }
+
+    #[test]
+    fn argo_cd_prefixes_end_in_a_slash_and_read_back() {
+        let credential = credential("a.azurecr.io", "g", 0);
+        let expected = [
+            ("repo-creds", "a.azurecr.io/"),
+            ("repository", "a.azurecr.io"),
+            ("repo-creds", "oci://a.azurecr.io/"),
+        ];
+        for (form, (secret_type, url)) in argocd::Form::ALL.into_iter().zip(expected) {
+            let template = template(Layout::ArgoCd(form, credential.entry.server.clone()));
+            let secret = template.render(std::slice::from_ref(&credential));
+            assert_eq!(secret.labels()[ARGOCD_SECRET_TYPE], secret_type);
+            assert_eq!(data(&secret, "url"), Some(url.as_bytes()));
+            assert_eq!(template.credentials(&secret)[0].entry, credential.entry);
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! What a Secret is worth to whoever is about to use it.
+
+use super::{
+    credential::Entry,
+    plan::{Offer, Situation},
+    secret::Observed,
+};
+
+/// The Secret, after pullkey has done what it can in the time that it has.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Supply {
+    Usable,
+    /// It is ours and exists, but lacks a working entry, for this reason.
+    Incomplete(String),
+    /// It is not there yet, for this reason.
+    Absent(String),
+    /// Somebody else's, which the leader is going to take over.
+    Adoptable,
+    Foreign,
+}
+
+/// What has become of the write that the Secret needs, if it needs one.
+#[derive(Clone, Copy)]
+pub enum Write<'a> {
+    /// A dry run is answered as if it had been made.
+    Assumed,
+    Underway,
+    Failed(&'a str),
+}
+
+impl Situation<'_> {
+    pub fn entry_for(&self, offer: &Offer) -> Option<&Entry> {
+        let entries = &self.observed?.ours()?.entries;
+        entries.iter().find(|entry| entry.server == offer.server)
+    }
+
+    pub fn supply(&self, write: Write) -> Supply {
+        if let Some(Observed::Foreign(_)) = self.observed {
+            return if self.plan().is_ok() {
+                Supply::Adoptable
+            } else {
+                Supply::Foreign
+            };
+        }
+        let assumed = |offer: &Offer| matches!(write, Write::Assumed) && offer.credential.is_some();
+        let works = |offer: &Offer| {
+            assumed(offer)
+                || self
+                    .entry_for(offer)
+                    .is_some_and(|entry| entry.lifetime.expires_at > self.now)
+        };
+        let Some(offer) = self.offers.iter().find(|offer| !works(offer)) else {
+            return Supply::Usable;
+        };
+        let why = match (&offer.credential, &offer.problem, write) {
+            (Some(_), _, Write::Failed(why)) => why.into(),
+            (Some(_), ..) => "It is being written.".into(),
+            (None, Some(problem), _) => format!("No token for {}. {problem}", offer.server),
+            (None, None, _) => format!("No token for {} has arrived yet.", offer.server),
+        };
+        if self.observed.is_some() || self.offers.iter().any(assumed) {
+            Supply::Incomplete(why)
+        } else {
+            Supply::Absent(why)
+        }
+    }
+}

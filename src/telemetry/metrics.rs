@@ -1,0 +1,164 @@
+//! Every metric. Label values come from fixed sets or the configuration, never from the cluster.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use prometheus::{
+    Gauge, GaugeVec, HistogramOpts, HistogramVec, IntCounterVec, IntGauge, Opts, Registry,
+    TextEncoder, core::Collector,
+};
+
+const LATENCY_BUCKETS: [f64; 12] = [
+    0.0001, 0.00025, 0.001, 0.0025, 0.01, 0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0,
+];
+
+pub struct Metrics {
+    registry: Registry,
+    admissions: IntCounterVec,
+    admission_duration: HistogramVec,
+    rejected_requests: IntCounterVec,
+    token_requests: IntCounterVec,
+    secret_writes: IntCounterVec,
+    live_reads: IntCounterVec,
+    secrets: GaugeVec,
+    earliest_expiry: Gauge,
+    pub certificate_expiry: IntGauge,
+    pub leader: IntGauge,
+    pub self_test: IntGauge,
+}
+
+/// The state of every Secret that should exist, counted at the moment of a scrape.
+#[derive(Debug, Default)]
+pub struct Census {
+    pub fresh: u32,
+    pub stale: u32,
+    pub missing: u32,
+    pub blocked: u32,
+    pub earliest_expiry: Option<Timestamp>,
+}
+
+impl Metrics {
+    pub fn new() -> prometheus::Result<Self> {
+        let registry = Registry::new_custom(Some("pullkey".into()), None)?;
+        let counter = |name: &str, help: &str, labels: &[&str]| {
+            register(
+                &registry,
+                IntCounterVec::new(Opts::new(name, help), labels)?,
+            )
+        };
+        let gauge = |name: &str, help: &str| register(&registry, IntGauge::new(name, help)?);
+
+        let build = Opts::new("build_info", "The running version.")
+            .const_label("version", env!("CARGO_PKG_VERSION"));
+        register(&registry, IntGauge::with_opts(build)?)?.set(1);
+        let duration = HistogramOpts::new(
+            "admission_duration_seconds",
+            "Time taken to answer a review.",
+        )
+        .buckets(LATENCY_BUCKETS.into());
+        let secrets = Opts::new("secrets", "Secrets that should exist, by state.");
+        let earliest = Opts::new(
+            "earliest_secret_expiry_seconds",
+            "Time until the first Secret expires.",
+        );
+
+        Ok(Self {
+            admissions: counter(
+                "admissions_total",
+                "Reviews answered.",
+                &["kind", "outcome", "reason"],
+            )?,
+            admission_duration: register(&registry, HistogramVec::new(duration, &["kind"])?)?,
+            rejected_requests: counter(
+                "rejected_requests_total",
+                "Requests answered with an HTTP error.",
+                &["reason"],
+            )?,
+            token_requests: counter(
+                "token_requests_total",
+                "Attempts to get a registry token.",
+                &["registry", "result"],
+            )?,
+            secret_writes: counter(
+                "secret_writes_total",
+                "Attempts to write a Secret.",
+                &["writer", "result"],
+            )?,
+            live_reads: counter(
+                "live_reads_total",
+                "Reads that the cache could not serve.",
+                &["resource"],
+            )?,
+            secrets: register(&registry, GaugeVec::new(secrets, &["state"])?)?,
+            earliest_expiry: register(&registry, Gauge::with_opts(earliest)?)?,
+            certificate_expiry: gauge(
+                "certificate_expiry_timestamp_seconds",
+                "When the serving certificate expires.",
+            )?,
+            leader: gauge("leader", "1 on the replica that runs the controller.")?,
+            self_test: gauge(
+                "self_test_success",
+                "1 if the API server reached the webhook in the last self-test.",
+            )?,
+            registry,
+        })
+    }
+
+    pub fn admission(
+        &self,
+        kind: &'static str,
+        outcome: &'static str,
+        reason: &'static str,
+        took: Duration,
+    ) {
+        self.admissions
+            .with_label_values(&[kind, outcome, reason])
+            .inc();
+        self.admission_duration
+            .with_label_values(&[kind])
+            .observe(took.as_secs_f64());
+    }
+
+    pub fn rejected_request(&self, reason: &'static str) {
+        self.rejected_requests.with_label_values(&[reason]).inc();
+    }
+
+    pub fn token_request(&self, registry: &str, result: &'static str) {
+        self.token_requests
+            .with_label_values(&[registry, result])
+            .inc();
+    }
+
+    pub fn secret_write(&self, writer: &'static str, result: &'static str) {
+        self.secret_writes
+            .with_label_values(&[writer, result])
+            .inc();
+    }
+
+    pub fn live_read(&self, resource: &'static str) {
+        self.live_reads.with_label_values(&[resource]).inc();
+    }
+
+    pub fn render(&self, census: &Census) -> prometheus::Result<String> {
+        for (state, count) in [
+            ("fresh", census.fresh),
+            ("stale", census.stale),
+            ("missing", census.missing),
+            ("blocked", census.blocked),
+        ] {
+            self.secrets.with_label_values(&[state]).set(count.into());
+        }
+        let left = |expiry: Timestamp| expiry.duration_since(Timestamp::now()).as_secs_f64();
+        self.earliest_expiry
+            .set(census.earliest_expiry.map_or(f64::INFINITY, left));
+        TextEncoder::new().encode_to_string(&self.registry.gather())
+    }
+}
+
+fn register<M: Collector + Clone + 'static>(
+    registry: &Registry,
+    metric: M,
+) -> prometheus::Result<M> {
+    registry.register(Box::new(metric.clone()))?;
+    Ok(metric)
+}

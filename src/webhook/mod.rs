@@ -1,0 +1,27 @@
+//! `POST /mutate`: read a review, look the facts up, let the rules decide, and answer.
+
+mod body;
+mod handler;
+#[cfg(test)]
+mod properties;
+mod review;
+pub mod server;
+mod shapes;
+
+use std::sync::Arc;
+
+use axum::{Router, routing::post};
+
+use self::handler::Webhook;
+use crate::{cluster::Cluster, telemetry::Metrics};
+
+pub fn router(cluster: Arc<Cluster>, metrics: Arc<Metrics>) -> Router {
+    let webhook = Webhook {
+        cluster,
+        metrics,
+        budget: body::Budget::default(),
+    };
+    Router::new()
+        .route("/mutate", post(handler::mutate))
+        .with_state(Arc::new(webhook))
+}

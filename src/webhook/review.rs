@@ -1,0 +1,340 @@
+//! The few fields of an `AdmissionReview` that pullkey reads, and its answer.
+//!
+//! Everything else is skipped unparsed, so a field from a later Kubernetes cannot be harmed.
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde::{Deserialize, Serialize, de::IgnoredAny};
+
+use super::shapes::{List, Map};
+use crate::{
+    config::syntax,
+    rules::{
+        account::Exclusion,
+        admission::{AccountChange, Pod, Reason, Verdict},
+        image,
+        patch::{IN_ACCOUNT, IN_POD, Location, PullSecrets},
+    },
+};
+
+const V1: &str = "admission.k8s.io/v1";
+const V1BETA1: &str = "admission.k8s.io/v1beta1";
+const KIND: &str = "AdmissionReview";
+/// Hosts only feed warnings, so the rest need not be looked at.
+const MAX_HOSTS: usize = 32;
+
+#[derive(Debug)]
+pub struct Review {
+    uid: String,
+    api_version: &'static str,
+    pub request: Result<Request, Reason>,
+}
+
+#[derive(Debug)]
+pub struct Request {
+    pub namespace: String,
+    pub dry_run: bool,
+    pub subject: Subject,
+}
+
+#[derive(Debug)]
+pub enum Subject {
+    Pod(Pod),
+    Account(AccountChange),
+}
+
+impl Review {
+    /// `None` if there is no `uid` to answer to.
+    pub fn parse(body: &[u8]) -> Option<Self> {
+        let Ok(Map(Envelope {
+            api_version,
+            kind,
+            request: Map(mut request),
+        })) = serde_json::from_slice(body)
+        else {
+            let BareEnvelope {
+                request: BareRequest { uid },
+            } = serde_json::from_slice(body).ok()?;
+            return Some(Self {
+                uid,
+                api_version: V1,
+                request: Err(Reason::Malformed),
+            });
+        };
+        let is_known = api_version == V1 && kind == KIND;
+        Some(Self {
+            uid: std::mem::take(&mut request.uid),
+            api_version: if api_version == V1BETA1 { V1BETA1 } else { V1 },
+            request: if is_known {
+                request.understand()
+            } else {
+                Err(Reason::Unsupported)
+            },
+        })
+    }
+
+    pub fn kind(&self) -> &'static str {
+        match self.request.as_ref().map(|request| &request.subject) {
+            Ok(Subject::Pod(_)) => "pod",
+            Ok(Subject::Account(_)) => "serviceaccount",
+            Err(_) => "other",
+        }
+    }
+
+    pub fn answer(&self, verdict: &Verdict) -> Vec<u8> {
+        let operations = verdict
+            .patch
+            .as_ref()
+            .filter(|operations| !operations.is_empty());
+        let patch = operations.and_then(|operations| serde_json::to_vec(operations).ok());
+        let answer = Answer {
+            api_version: self.api_version,
+            kind: KIND,
+            response: Response {
+                uid: &self.uid,
+                allowed: true,
+                patch_type: patch.is_some().then_some("JSONPatch"),
+                patch: patch.map(|patch| BASE64_STANDARD.encode(patch)),
+                warnings: &verdict.warnings,
+            },
+        };
+        // Strings and booleans always serialise.
+        serde_json::to_vec(&answer).unwrap_or_default()
+    }
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Answer<'a> {
+    api_version: &'static str,
+    kind: &'static str,
+    response: Response<'a>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Response<'a> {
+    uid: &'a str,
+    allowed: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    patch_type: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    patch: Option<String>,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    warnings: &'a [String],
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Envelope {
+    api_version: String,
+    kind: String,
+    request: Map<RawRequest>,
+}
+
+/// The least that can be answered.
+#[derive(Deserialize)]
+struct BareEnvelope {
+    request: BareRequest,
+}
+
+#[derive(Deserialize)]
+struct BareRequest {
+    uid: String,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct RawRequest {
+    uid: String,
+    kind: GroupVersionKind,
+    operation: String,
+    sub_resource: Option<String>,
+    namespace: Option<String>,
+    dry_run: Option<bool>,
+    options: Option<Options>,
+    object: Option<Map<Object>>,
+    old_object: Option<OldObject>,
+}
+
+#[derive(Deserialize)]
+struct GroupVersionKind {
+    #[serde(default)]
+    group: String,
+    version: String,
+    kind: String,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Options {
+    field_manager: Option<String>,
+}
+
+/// A pod or an account.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Object {
+    metadata: Option<Metadata>,
+    spec: Option<Map<PodSpec>>,
+    image_pull_secrets: Option<List<Reference>>,
+}
+
+#[derive(Deserialize)]
+struct OldObject {
+    metadata: Option<Metadata>,
+}
+
+#[derive(Default, Deserialize)]
+struct Metadata {
+    labels: Option<Marks>,
+    annotations: Option<Marks>,
+}
+
+#[derive(Default, Deserialize)]
+struct Marks {
+    #[serde(rename = "pullkey/inject")]
+    inject: Option<String>,
+    #[serde(rename = "azure.workload.identity/client-id")]
+    client_id: Option<IgnoredAny>,
+    #[serde(rename = "kubernetes.io/config.mirror")]
+    mirror: Option<IgnoredAny>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct PodSpec {
+    service_account_name: Option<String>,
+    image_pull_secrets: Option<List<Reference>>,
+    containers: Option<List<Container>>,
+    init_containers: Option<List<Container>>,
+    volumes: Option<List<Volume>>,
+}
+
+#[derive(Deserialize)]
+struct Reference {
+    name: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Container {
+    image: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Volume {
+    image: Option<ImageVolume>,
+}
+
+#[derive(Deserialize)]
+struct ImageVolume {
+    reference: Option<String>,
+}
+
+impl RawRequest {
+    fn understand(self) -> Result<Request, Reason> {
+        let GroupVersionKind {
+            group,
+            version,
+            kind,
+        } = &self.kind;
+        let is_core = group.is_empty()
+            && version == "v1"
+            && self.sub_resource.is_none_or(|name| name.is_empty());
+        let is_pod = match (kind.as_str(), self.operation.as_str()) {
+            // A pod's list cannot change later, and a patch on UPDATE would block every update.
+            ("Pod", "CREATE") if is_core => true,
+            ("ServiceAccount", "CREATE" | "UPDATE") if is_core => false,
+            _ => return Err(Reason::Unsupported),
+        };
+        // Names end up in the paths of live reads.
+        let namespace = self
+            .namespace
+            .filter(|name| syntax::is_dns_label(name))
+            .ok_or(Reason::Malformed)?;
+        let Map(object) = self.object.ok_or(Reason::Malformed)?;
+        let metadata = object.metadata.unwrap_or_default();
+        let subject = if is_pod {
+            Subject::Pod(
+                object
+                    .spec
+                    .ok_or(Reason::Malformed)?
+                    .0
+                    .into_pod(&metadata)?,
+            )
+        } else {
+            let before = self
+                .old_object
+                .map(|old| old.metadata.unwrap_or_default().exclusion());
+            let exclusion = metadata.exclusion();
+            Subject::Account(AccountChange {
+                pull_secrets: pull_secrets(IN_ACCOUNT, object.image_pull_secrets),
+                exclusion,
+                newly_excluded: exclusion.is_some() && before == Some(None),
+                field_manager: self.options.and_then(|options| options.field_manager),
+            })
+        };
+        Ok(Request {
+            namespace,
+            dry_run: self.dry_run.unwrap_or(false),
+            subject,
+        })
+    }
+}
+
+impl Metadata {
+    fn exclusion(&self) -> Option<Exclusion> {
+        let (labels, annotations) = (self.labels.as_ref(), self.annotations.as_ref());
+        Exclusion::of(
+            labels.and_then(|labels| labels.inject.as_deref()),
+            annotations.and_then(|annotations| annotations.inject.as_deref()),
+            annotations.is_some_and(|annotations| annotations.client_id.is_some()),
+        )
+    }
+}
+
+impl PodSpec {
+    fn into_pod(self, metadata: &Metadata) -> Result<Pod, Reason> {
+        let account = self
+            .service_account_name
+            .filter(|name| !name.is_empty())
+            .unwrap_or("default".into());
+        if !syntax::is_object_name(&account) {
+            return Err(Reason::Malformed);
+        }
+        let containers = items(self.containers).chain(items(self.init_containers));
+        let volumes = items(self.volumes).map(|volume| volume.image?.reference);
+        let mut hosts: Vec<String> = Vec::new();
+        for image in containers
+            .map(|container| container.image)
+            .chain(volumes)
+            .flatten()
+        {
+            let is_new =
+                |host: &&str| hosts.len() < MAX_HOSTS && hosts.iter().all(|known| known != host);
+            if let Some(host) = image::registry(&image).filter(is_new) {
+                hosts.push(host.into());
+            }
+        }
+        Ok(Pod {
+            pull_secrets: pull_secrets(IN_POD, self.image_pull_secrets),
+            account,
+            is_mirror: metadata
+                .annotations
+                .as_ref()
+                .is_some_and(|marks| marks.mirror.is_some()),
+            opted_out: metadata.exclusion() == Some(Exclusion::OptedOut),
+            hosts,
+        })
+    }
+}
+
+fn pull_secrets(location: Location, list: Option<List<Reference>>) -> PullSecrets {
+    PullSecrets {
+        location,
+        names: items(list).map(|reference| reference.name).collect(),
+    }
+}
+
+fn items<T>(list: Option<List<T>>) -> impl Iterator<Item = T> {
+    list.into_iter().flat_map(|List(items)| items)
+}
