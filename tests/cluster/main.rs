@@ -4,4 +4,8 @@
 // Tells clippy that the helpers here are test code too.
 #![cfg(test)]
 
+mod chart;
+mod examples;
+mod fence;
 mod lab;
+mod observability;

@@ -1,0 +1,225 @@
+//! What `helm template` gives, and what it refuses.
+
+use std::fs;
+
+use anyhow::{Context, Result};
+use lab::{CHART, Command};
+use serde_json::{Value, json};
+
+use super::{object, objects, project};
+
+const HOST: &str = "contoso.azurecr.io";
+
+/// Renders one of the chart's `ci/` values files, with `values` on top.
+fn template(helm: &str, base: &str, values: &Value) -> Command {
+    Command::new(
+        helm,
+        &[
+            "template",
+            "pullkey",
+            CHART,
+            "--kube-version=1.30.0",
+            "--values",
+        ],
+    )
+    .arg(project(&format!("charts/pullkey/ci/{base}-values.yaml")))
+    .arg("--values=-")
+    .stdin(values.to_string())
+}
+
+async fn render(values: Value) -> Result<Vec<Value>> {
+    objects(&template("helm", "minimal", &values).run().await?)
+}
+
+fn config(objects: &[Value]) -> Result<Value> {
+    let text = object(objects, "ConfigMap")?["data"]["config.yaml"].as_str();
+    Ok(serde_saphyr::from_str(
+        text.context("there is no config.yaml")?,
+    )?)
+}
+
+async fn refuses(cases: impl IntoIterator<Item = (Value, &str)>) -> Result<()> {
+    for (values, expected) in cases {
+        let failure = template("helm", "minimal", &values).failure().await?;
+        assert!(failure.contains(expected), "{values}: {failure}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn renders_are_identical_on_both_helms_and_hold_no_certificate() -> Result<()> {
+    for base in ["minimal", "identities", "options", "operators"] {
+        let render = |helm| template(helm, base, &json!({})).run();
+        let first = render("helm").await?;
+        assert_eq!(render("helm").await?, first, "{base}");
+        let (mut objects, mut by_helm_3) = (objects(&first)?, objects(&render("helm3").await?)?);
+        // The two order custom resources differently.
+        objects.sort_by_cached_key(Value::to_string);
+        by_helm_3.sort_by_cached_key(Value::to_string);
+        assert_eq!(by_helm_3, objects, "{base}");
+        assert!(object(&objects, "Secret").is_err(), "{base}");
+        assert!(
+            !object(&objects, "MutatingWebhookConfiguration")?
+                .to_string()
+                .contains("caBundle")
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn the_schema_and_the_readme_cover_every_value() -> Result<()> {
+    let read = |file| fs::read_to_string(project("charts/pullkey").join(file));
+    let values: serde_json::Map<String, Value> = serde_saphyr::from_str(&read("values.yaml")?)?;
+    let (schema, readme): (Value, _) = (
+        serde_json::from_str(&read("values.schema.json")?)?,
+        read("README.md")?,
+    );
+
+    for key in schema["properties"]
+        .as_object()
+        .context("no properties")?
+        .keys()
+    {
+        let for_parent_charts = key == "global" || key == "enabled";
+        assert_eq!(values.contains_key(key), !for_parent_charts, "{key}");
+        assert!(
+            for_parent_charts || readme.contains(&format!("`{key}`")),
+            "{key}"
+        );
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_schema_refuses_unknown_keys_and_bad_values() -> Result<()> {
+    render(json!({"global": {"anything": 1}})).await?;
+    refuses([
+        (json!({"replicas": 3}), "replicas"),
+        (json!({"tls": {"sorce": "secret"}}), "sorce"),
+        (
+            json!({"registries": [{"server": HOST, "repos": ["a"]}]}),
+            "repos",
+        ),
+        (
+            json!({"identities": {"default": {"clientSecret": "inline"}}}),
+            "clientSecret",
+        ),
+        (json!({"failurePolicy": "Retry"}), "failurePolicy"),
+        (json!({"secretName": "Not A Name"}), "secretName"),
+        (
+            json!({"namespaceSelector": {"matchLabels": {"a": "\") || true || (\""}}}),
+            "namespaceSelector",
+        ),
+    ])
+    .await
+}
+
+#[tokio::test]
+async fn a_contradictory_configuration_fails_with_a_sentence() -> Result<()> {
+    let registry = |mut entry: Value| {
+        entry["server"] = HOST.into();
+        json!({"registries": [entry]})
+    };
+    let identity = |identity| json!({"identities": {"other": identity}});
+    let reference = json!({"name": "azure", "key": "sp.json"});
+    refuses([
+        (json!({"registries": []}), "registries is empty"),
+        (json!({"registries": [{"server": "contoso.azurecr.io/shop"}]}), "not a login server"),
+        (registry(json!({"identity": "nobody"})), "\"nobody\", which is not defined"),
+        (registry(json!({"repositories": ["shop/*"]})), "list each repository"),
+        (registry(json!({"repositories": ["a"], "allowPush": true})), "both repositories and allowPush"),
+        (registry(json!({"namespaces": ["a"], "namespaceSelector": {}})), "both namespaces and namespaceSelector"),
+        (
+            json!({"registries": [{"server": "https://Contoso.azurecr.io/"}, {"server": HOST, "namespaces": ["a"]}]}),
+            "registries[1] can never match",
+        ),
+        (identity(json!({"type": "azureCli"})), "only on a workstation"),
+        (identity(json!({"type": "namespace"})), "identities.other.tenantId is required"),
+        (identity(json!({"type": "servicePrincipal"})), "needs exactly one of"),
+        (identity(json!({"type": "servicePrincipal", "credentialsRef": reference, "clientId": "a"})), "both credentialsRef and clientId"),
+        (identity(json!({"type": "managedIdentity", "tenantId": "a"})), "does not apply to type"),
+        (identity(json!({"type": "managedIdentity", "clientId": "a", "objectId": "b"})), "more than once"),
+        (json!({"argocd": {"registries": [{"server": HOST}, {"server": HOST}]}}), "merge the entries"),
+        (
+            json!({
+                "identities": {"teams": {"type": "namespace", "tenantId": "a"}},
+                "argocd": {"registries": [{"server": HOST, "identity": "teams"}]},
+            }),
+            "every Argo CD project",
+        ),
+        (json!({"namespaceSelector": {"matchExpressions": [{"key": "a", "operator": "In"}]}}), "need values"),
+        (json!({"cloud": {"registrySuffix": "azurecr.example"}}), "cloud needs both"),
+        (json!({"secretMetadata": {"labels": {"app.kubernetes.io/managed-by": "me"}}}), "decides itself"),
+    ])
+    .await
+}
+
+#[tokio::test]
+async fn contradictory_options_fail_with_a_sentence() -> Result<()> {
+    refuses([
+        (json!({"image": {"repository": ""}}), "./dev image"),
+        (
+            json!({"imagePullSecrets": [{"name": "acr-pull"}]}),
+            "which pullkey itself writes",
+        ),
+        (json!({"secretName": "pullkey-tls"}), "rename one"),
+        (json!({"tls": {"source": "secret"}}), "set both or neither"),
+        (
+            json!({"tls": {"issuerRef": {"name": "ca"}}}),
+            "only with tls.source=certManager",
+        ),
+        (json!({"ports": {"admin": 9443}}), "its own port"),
+        (
+            json!({"hostNetwork": true, "networkPolicy": {"enabled": true}}),
+            "has no effect",
+        ),
+        (json!({"extraCaBundle": "/etc/ca.pem"}), "--set-file"),
+        (
+            json!({"prometheusRule": {"enabled": true}}),
+            "find pullkey's series",
+        ),
+    ])
+    .await
+}
+
+#[tokio::test]
+async fn a_selector_replaces_the_default_and_may_be_empty() -> Result<()> {
+    for selector in [json!({}), json!({"matchLabels": {"team": "shop"}})] {
+        let objects = render(json!({"namespaceSelector": selector})).await?;
+        assert_eq!(config(&objects)?["namespaceSelector"], selector);
+        let registration = object(&objects, "MutatingWebhookConfiguration")?;
+        assert!(
+            !registration.to_string().contains("enabled"),
+            "{registration}"
+        );
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_users_text_stays_text() -> Result<()> {
+    let text = "\"quoted\" 'single' \\ {{ .Values }} $(POD_NAME) # é\n---\nkind: Secret";
+    let metadata =
+        json!({"labels": {"on": "true", "number": "1e3"}, "annotations": {"note": text}});
+    let objects = render(json!({
+        "secretMetadata": metadata,
+        "podAnnotations": {"note": text},
+        "proxy": {"httpsProxy": text},
+        "identities": {"default": {"audience": text}},
+    }))
+    .await?;
+
+    assert_eq!(config(&objects)?["secretMetadata"], metadata);
+    let pod = &object(&objects, "Deployment")?["spec"]["template"];
+    assert_eq!(pod["metadata"]["annotations"]["note"], text);
+    assert_eq!(
+        pod["spec"]["containers"][0]["env"][1]["value"],
+        text.replace('$', "$$")
+    );
+    assert_eq!(
+        pod["spec"]["volumes"][1]["projected"]["sources"][0]["serviceAccountToken"]["audience"],
+        text
+    );
+    Ok(())
+}
