@@ -323,9 +323,9 @@ mod tests {
             (|s| _ = s.annotations_mut().remove(EXPIRES_AT), 2, false),
             (
                 |s| {
-                    s.annotations_mut();
+                    s.annotations_mut()
                         .values_mut()
-                        .for_each(|v| *v = v.replace("T03:10", "T09:10"))
+                        .for_each(|v| *v = v.replace("T03:10", "T09:10"));
                 },
                 1,
                 false,
