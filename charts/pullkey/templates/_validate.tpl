@@ -71,15 +71,21 @@
 {{- end -}}
 {{- end -}}
 
-{{/* What entries of registries and argocd.registries share. Takes (list PATH ENTRY IDENTITIES). */}}
+{{/* What entries of registries and argocd.registries share. Takes (list PATH ENTRY VALUES). */}}
 {{- define "pullkey.validate.entry" -}}
 {{- $path := first . -}}
 {{- $entry := index . 1 -}}
-{{- if not (regexMatch "^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)+(:[0-9]+)?$" (include "pullkey.host" $entry.server)) -}}
+{{- $values := last . -}}
+{{- $host := include "pullkey.host" $entry.server -}}
+{{- if not (regexMatch "^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)+$" $host) -}}
   {{- fail (printf "%s.server is %q, which is not a login server: give the host alone, such as contoso.azurecr.io." $path $entry.server) -}}
 {{- end -}}
+{{- $custom := ($values.cloud).registrySuffix | default "azurecr.io" | trim | lower | trimPrefix "." -}}
+{{- if not (regexMatch (printf "[.](azurecr[.](io|us|cn)|%s)$" (regexQuoteMeta $custom)) $host) -}}
+  {{- fail (printf "%s.server is %s, but an ACR login server ends in .azurecr.io, .azurecr.us or .azurecr.cn: correct it, or set cloud." $path $host) -}}
+{{- end -}}
 {{- $identity := $entry.identity | default "default" -}}
-{{- if not (hasKey (last .) $identity) -}}
+{{- if not (hasKey $values.identities $identity) -}}
   {{- fail (printf "%s uses the identity %q, which is not defined: add it under identities." $path $identity) -}}
 {{- end -}}
 {{- if and $entry.repositories $entry.allowPush -}}
@@ -88,6 +94,8 @@
 {{- range $entry.repositories -}}
   {{- if regexMatch "[*?]" . -}}
     {{- fail (printf "%s.repositories has the wildcard %q, but ACR scopes a token to exact names: list each repository." $path .) -}}
+  {{- else if regexMatch "[A-Z:@]|[.]azurecr[.]" . -}}
+    {{- fail (printf "%s.repositories has %q: give a name such as shop/api, in lower case, with no registry or tag." $path .) -}}
   {{- end -}}
 {{- end -}}
 {{- end -}}
@@ -97,7 +105,7 @@
 {{- range $index, $entry := .Values.registries -}}
   {{- $path := printf "registries[%d]" $index -}}
   {{- $host := include "pullkey.host" .server -}}
-  {{- include "pullkey.validate.entry" (list $path . $.Values.identities) -}}
+  {{- include "pullkey.validate.entry" (list $path . $.Values) -}}
   {{- include "pullkey.validate.selector" (list (print $path ".namespaceSelector") .namespaceSelector) -}}
   {{- if and .namespaces (kindIs "map" .namespaceSelector) -}}
     {{- fail (printf "%s has both namespaces and namespaceSelector: keep one, or list the server twice." $path) -}}
@@ -117,7 +125,7 @@
 {{- range $index, $entry := .Values.argocd.registries -}}
   {{- $path := printf "argocd.registries[%d]" $index -}}
   {{- $host := include "pullkey.host" .server -}}
-  {{- include "pullkey.validate.entry" (list $path . $.Values.identities) -}}
+  {{- include "pullkey.validate.entry" (list $path . $.Values) -}}
   {{- if eq (dig (.identity | default "default") "type" "" $.Values.identities) "namespace" -}}
     {{- fail (printf "%s uses an identity of type namespace, but every Argo CD project shares these credentials: use another type." $path) -}}
   {{- end -}}

@@ -125,6 +125,8 @@ async fn a_contradictory_configuration_fails_with_a_sentence() -> Result<()> {
     let reference = json!({"name": "azure", "key": "sp.json"});
     refuses([
         (json!({"registries": []}), "registries is empty"),
+(json!({"registries": [{"server": "contoso.azurecr.io.example"}]}), "or set cloud"),
+(registry(json!({"repositories": ["shop/api:1"]})), "no registry or tag"),
         (json!({"registries": [{"server": "contoso.azurecr.io/shop"}]}), "not a login server"),
         (registry(json!({"identity": "nobody"})), "\"nobody\", which is not defined"),
         (registry(json!({"repositories": ["shop/*"]})), "list each repository"),
