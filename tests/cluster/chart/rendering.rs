@@ -3,7 +3,7 @@
 use std::fs;
 
 use anyhow::{Context, Result};
-use lab::{CHART, Command};
+use lab::{CHART, Command, pullkey};
 use serde_json::{Value, json};
 
 use super::{object, objects, project};
@@ -31,11 +31,15 @@ async fn render(values: Value) -> Result<Vec<Value>> {
     objects(&template("helm", "minimal", &values).run().await?)
 }
 
+fn config_text(objects: &[Value]) -> Result<&str> {
+    let text = objects
+        .iter()
+        .find_map(|object| object["data"]["config.yaml"].as_str());
+    text.context("there is no config.yaml")
+}
+
 fn config(objects: &[Value]) -> Result<Value> {
-    let text = object(objects, "ConfigMap")?["data"]["config.yaml"].as_str();
-    Ok(serde_saphyr::from_str(
-        text.context("there is no config.yaml")?,
-    )?)
+    Ok(serde_saphyr::from_str(config_text(objects)?)?)
 }
 
 async fn refuses(cases: impl IntoIterator<Item = (Value, &str)>) -> Result<()> {
@@ -63,6 +67,20 @@ async fn renders_are_identical_on_both_helms_and_hold_no_certificate() -> Result
                 .to_string()
                 .contains("caBundle")
         );
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn pullkey_accepts_the_configuration_that_the_chart_renders() -> Result<()> {
+    for base in ["minimal", "identities", "options"] {
+        let objects = objects(&template("helm", base, &json!({})).run().await?)?;
+        let file = tempfile::NamedTempFile::new()?;
+        fs::write(&file, config_text(&objects)?)?;
+        // The kubeconfig is read only after the configuration has passed.
+        let serve = pullkey(&["serve", "--kubeconfig=/absent/kubeconfig", "--config"]);
+        let failure = serve.arg(file.path()).failure().await?;
+        assert!(failure.contains("/absent/kubeconfig"), "{base}: {failure}");
     }
     Ok(())
 }
