@@ -1,0 +1,43 @@
+//! pullkey's own server, with a handler that reads the body and returns a constant.
+
+use std::{env, net::SocketAddr, path::Path, sync::Arc};
+
+use anyhow::Result;
+use axum::{
+    Router, body::Bytes, extract::DefaultBodyLimit, http::header::CONTENT_TYPE, routing::post,
+};
+use rustls::{
+    ServerConfig,
+    crypto::aws_lc_rs,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+};
+use tokio::net::TcpListener;
+
+use crate::server::{Server, Shutdown};
+
+/// A name that the lab's certificate bears.
+pub const HOST: &str = "localhost";
+const ANSWER: &str = r#"{"apiVersion":"admission.k8s.io/v1","kind":"AdmissionReview","response":{"uid":"705ab4f5-6393-11e8-b7cc-42010a800002","allowed":true,"patchType":"JSONPatch","patch":"W3sib3AiOiJhZGQiLCJwYXRoIjoiL3NwZWMvaW1hZ2VQdWxsU2VjcmV0cy8tIiwidmFsdWUiOnsibmFtZSI6ImFjci1wdWxsIn19XQ=="}}"#;
+
+pub async fn serve(address: SocketAddr) -> Result<()> {
+    let pki = Path::new(&env::var("LAB_DIR")?).join("pki");
+    let config = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into())
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_single_cert(
+            vec![CertificateDer::from_pem_file(pki.join("lab.crt"))?],
+            PrivateKeyDer::from_pem_file(pki.join("lab.key"))?,
+        )?;
+    let handler = async |_body: Bytes| ([(CONTENT_TYPE, "application/json")], ANSWER);
+    let server = Server {
+        router: Router::new()
+            .route("/mutate", post(handler))
+            .layer(DefaultBodyLimit::disable())
+            .with_state(()),
+        tls: Some(Arc::new(config).into()),
+        max_connections: 1024,
+        shutdown: Shutdown::default(),
+    };
+    server.run(TcpListener::bind(address).await?).await;
+    Ok(())
+}

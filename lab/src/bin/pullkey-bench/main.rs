@@ -1,0 +1,84 @@
+//! The benchmark behind `./dev bench`. `docs/performance.md` describes its method.
+//!
+//! Each part runs in a cluster of its own and adds its samples to one file, which `report` reads.
+
+mod chart;
+mod constant;
+mod first_pod;
+mod fleet;
+mod identities;
+mod pods;
+mod process;
+mod report;
+mod results;
+mod reviews;
+#[path = "../../../../src/webhook/server.rs"]
+mod server;
+mod sweep;
+
+use std::{net::SocketAddr, path::PathBuf};
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+use lab::Lab;
+
+use crate::results::Results;
+
+#[derive(Parser)]
+struct Args {
+    /// Where the samples, the table and the chart go
+    directory: PathBuf,
+    /// Fewer rounds, and a tenth of the namespaces
+    #[arg(long)]
+    quick: bool,
+    #[command(subcommand)]
+    part: Part,
+}
+
+#[derive(Subcommand)]
+enum Part {
+    /// Pod creation, single reviews, and a new namespace's first pod
+    Admission,
+    /// Installing into 10 namespaces, to count the calls to Azure
+    Tiny,
+    /// Installing into 1,000 namespaces
+    Small,
+    /// Installing into 10,000 namespaces
+    Large,
+    /// 2,000 namespaces with an identity each
+    Identities,
+    /// Print the table and draw the chart
+    Report,
+    /// The baseline for the cost of a review
+    #[command(hide = true)]
+    Constant { address: SocketAddr },
+}
+
+// As many threads as pullkey has, since the baseline server runs in this program too.
+#[tokio::main(worker_threads = 2)]
+async fn main() -> Result<()> {
+    let Args {
+        directory,
+        quick,
+        part,
+    } = Args::parse();
+    let mut results = Results::open(&directory)?;
+    let size = |full: u32| if quick { full / 10 } else { full };
+    let rounds = |full: u32| if quick { full.div_ceil(3) } else { full };
+    match part {
+        Part::Report => return report::write(&results, &directory),
+        Part::Constant { address } => return constant::serve(address).await,
+        Part::Admission => {
+            let lab = Lab::exclusive().await?;
+            let setup = lab.shared().await?;
+            pods::run(&lab, &setup, rounds(9), &mut results).await?;
+            reviews::run(&setup, &directory, rounds(9), &mut results).await?;
+            Box::pin(first_pod::run(&lab, &setup, rounds(5), &mut results)).await?;
+        }
+        Part::Tiny => sweep::run("tiny", 10, 1, &mut results).await?,
+        Part::Small => sweep::run("small", size(1000), rounds(3), &mut results).await?,
+        Part::Large => sweep::run("large", size(10_000), rounds(3), &mut results).await?,
+        Part::Identities => identities::run(size(2000), &mut results).await?,
+    }
+    results.save(&directory)
+}

@@ -1,0 +1,71 @@
+//! What the kernel knows of a process.
+
+use std::fs;
+
+use anyhow::{Context, Result};
+use lab::{Installation, Replica};
+
+#[derive(Clone, Copy)]
+pub struct Process(pub u32);
+
+impl Process {
+    /// Containers share the lab's PID namespace as children, so their processes show in `/proc`.
+    pub fn of(replica: &Replica) -> Result<Self> {
+        let marker = format!("POD_NAME={}\0", replica.name);
+        let pids = fs::read_dir("/proc")?
+            .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+        pids.map(Self)
+            .find(|process| {
+                process
+                    .read("environ")
+                    .is_ok_and(|environ| environ.contains(&marker))
+            })
+            .with_context(|| format!("found no process of {}", replica.name))
+    }
+
+    pub async fn all(pullkey: &Installation) -> Result<Vec<Self>> {
+        pullkey.replicas().await?.iter().map(Self::of).collect()
+    }
+
+    /// Time on a CPU, in the kernel too, over all threads.
+    pub fn cpu_seconds(self) -> Result<f64> {
+        let mut nanoseconds = 0.0;
+        for task in fs::read_dir(format!("/proc/{}/task", self.0))? {
+            // A thread of the blocking pool may end between the listing and the read.
+            let stat = fs::read_to_string(task?.path().join("schedstat")).unwrap_or_default();
+            nanoseconds += first_number(&stat).unwrap_or_default();
+        }
+        Ok(nanoseconds / 1e9)
+    }
+
+    /// The most that has ever been resident, the program's own pages included.
+    pub fn peak_mib(self) -> Result<f64> {
+        Ok(self.number_after("status", "VmHWM:")? / 1024.0)
+    }
+
+    pub fn received_bytes(self) -> Result<f64> {
+        self.number_after("net/dev", "eth0:")
+    }
+
+    fn number_after(self, file: &str, label: &str) -> Result<f64> {
+        let text = self.read(file)?;
+        let number = text
+            .split_once(label)
+            .and_then(|(_, rest)| first_number(rest));
+        number.with_context(|| format!("{file} has no {label}"))
+    }
+
+    fn read(self, file: &str) -> Result<String> {
+        Ok(fs::read_to_string(format!("/proc/{}/{file}", self.0))?)
+    }
+}
+
+/// The highest peak among the replicas.
+pub async fn peak_mib(pullkey: &Installation) -> Result<f64> {
+    let mut processes = Process::all(pullkey).await?.into_iter();
+    processes.try_fold(0.0, |peak, process| Ok(process.peak_mib()?.max(peak)))
+}
+
+fn first_number(text: &str) -> Option<f64> {
+    text.split_whitespace().next()?.parse().ok()
+}
