@@ -37,6 +37,8 @@ use crate::{
 const WEBHOOK_CONNECTIONS: usize = 1024;
 const ADMIN_CONNECTIONS: usize = 256;
 const BACKLOG: i32 = 4096;
+/// Longer than a watch lasts. It ends a list whose API server has vanished, which kube would not.
+const SILENCE: Duration = Duration::from_secs(320);
 const FINISH_REQUESTS: Duration = Duration::from_secs(10);
 
 pub struct Service {
@@ -149,6 +151,7 @@ fn clients(
 ) -> anyhow::Result<(Client, Client)> {
     // Retries belong to the callers, which know their deadlines.
     config.default_retry = false;
+    config.read_timeout = Some(SILENCE);
     if let Some(roots) = config
         .root_cert
         .as_mut()

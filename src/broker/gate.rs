@@ -1,4 +1,4 @@
-//! Keeps thousands of namespace identities inside ACR's request limits.
+//! Keeps thousands of namespace identities inside a registry's request limits.
 
 use std::time::Duration;
 
@@ -15,6 +15,7 @@ const SPACING: Duration = Duration::from_millis(40);
 pub struct Gate {
     running: Semaphore,
     next_start: Mutex<Instant>,
+    last_success: parking_lot::Mutex<Option<Instant>>,
 }
 
 impl Default for Gate {
@@ -22,6 +23,7 @@ impl Default for Gate {
         Self {
             running: Semaphore::new(CONCURRENCY),
             next_start: Mutex::new(Instant::now()),
+            last_success: None.into(),
         }
     }
 }
@@ -34,6 +36,16 @@ impl Gate {
         sleep_until(*next_start).await;
         *next_start = Instant::now() + SPACING;
         permit
+    }
+
+    pub fn record_success(&self) {
+        *self.last_success.lock() = Some(Instant::now());
+    }
+
+    pub fn succeeded_within(&self, time: Duration) -> bool {
+        self.last_success
+            .lock()
+            .is_some_and(|at| at.elapsed() < time)
     }
 }
 

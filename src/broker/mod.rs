@@ -32,7 +32,7 @@ use crate::{
 };
 
 /// How long a first answer from Azure is worth waiting for.
-pub const PATIENCE: Duration = Duration::from_secs(5);
+const PATIENCE: Duration = Duration::from_secs(5);
 
 /// Gets a token of a namespace's `acr-pull` account, given the namespace and the audience.
 pub type AccountTokens =
@@ -54,7 +54,8 @@ pub struct Broker {
     renew_every: Duration,
     metrics: Arc<Metrics>,
     account_tokens: AccountTokens,
-    gate: Gate,
+    /// By [`Access::id`]. Those of one registry share a gate, and hold up no other registry.
+    gates: Vec<Arc<Gate>>,
     changes: broadcast::Sender<Change>,
     /// By [`Access::id`]. For a `namespace` identity, the grant of a namespace with no binding.
     grants: Vec<Digest>,
@@ -103,12 +104,16 @@ impl Broker {
                 why,
             )),
         };
+        let mut gates = HashMap::new();
+        let mut gate = |access: &Arc<Access>| {
+            Arc::clone(gates.entry(access.server.token_issuer()).or_default())
+        };
         let broker = Arc::new(Self {
             http,
             renew_every: settings.renew_every,
             metrics,
             account_tokens,
-            gate: Gate::default(),
+            gates: settings.accesses.iter().map(&mut gate).collect(),
             changes: broadcast::Sender::new(1024),
             grants: settings
                 .accesses
@@ -157,8 +162,14 @@ impl Broker {
             credential,
             problem,
         } = slot.state.lock().clone();
+        // A place in a queue that is moving is as good as a request that has just been sent.
+        let queued = key.owner.is_some() && self.gates[access.id].succeeded_within(PATIENCE);
+        let expected = queued || slot.started.elapsed() < PATIENCE;
         Offer {
-            pending: credential.is_none() && problem.is_none() && slot.started.elapsed() < PATIENCE,
+            grant: credential
+                .as_ref()
+                .map_or(offer.grant, |held| held.entry.grant),
+            pending: credential.is_none() && problem.is_none() && expected,
             credential: credential.filter(|held| held.entry.lifetime.expires_at > now),
             problem,
             ..offer

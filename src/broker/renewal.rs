@@ -11,10 +11,13 @@ use tracing::{debug, info, warn};
 
 use super::{Broker, Key, Slot, State};
 use crate::{
-    azure::acr::{self, Password, Token},
+    azure::{
+        acr::{self, Password, Token},
+        entra,
+    },
     config::{Access, Identity, Proof, Rights},
     rules::{
-        credential::{Credential, Entry, Lifetime, until},
+        credential::{Credential, Digest, Entry, Lifetime, until},
         problem::Problem,
     },
 };
@@ -64,8 +67,9 @@ impl Renewal {
             // Whoever asked during the attempt is about to be answered.
             self.slot.wanted.notified().now_or_never();
             sleep(self.publish(outcome)).await;
+            // Its Secret falls due within a period and a quarter, and may need our refresh token.
             if self.key.owner.is_some()
-                && timeout(self.period, self.slot.wanted.notified())
+                && timeout(self.period * 2, self.slot.wanted.notified())
                     .await
                     .is_err()
             {
@@ -78,7 +82,7 @@ impl Renewal {
     async fn attempt(&mut self) -> Outcome {
         let broker = self.broker.clone();
         let _turn = match self.key.owner {
-            Some(_) => broker.gate.pass().await,
+            Some(_) => broker.gates[self.access.id].pass().await,
             None => None,
         };
         let (refresh, failure) = match self.sign_in().await {
@@ -154,11 +158,12 @@ impl Renewal {
         };
         let mut rest = Duration::ZERO;
         if let Some(Password { token, assessment }) = password {
+            self.broker.gates[self.access.id].record_success();
             self.period = token.lifetime.period(self.broker.renew_every);
             rest = until(self.renewal_of(token.lifetime), Timestamp::now()).max(FIRST_RETRY);
             let entry = Entry {
                 server: self.access.server.clone(),
-                grant: self.broker.grant(&self.key),
+                grant: self.grant(),
                 lifetime: token.lifetime,
             };
             state.credential = Some(Arc::new(Credential {
@@ -178,6 +183,16 @@ impl Renewal {
         *self.slot.state.lock() = state;
         self.announce();
         rest
+    }
+
+    /// A credentials file may have come to name another application since start-up.
+    fn grant(&self) -> Digest {
+        if let Identity::CredentialsFile { .. } = self.access.identity
+            && let Ok(principal) = entra::describe(&self.access.identity)
+        {
+            return Digest::of_grant(&self.access, &principal);
+        }
+        self.broker.grant(&self.key)
     }
 
     fn renewal_of(&self, lifetime: Lifetime) -> Timestamp {

@@ -49,7 +49,7 @@ pub fn run() -> ExitCode {
 impl Command {
     async fn run(self) -> anyhow::Result<ExitCode> {
         match self {
-            Self::Serve(args) => args.run().await,
+            Self::Serve(args) => Box::pin(args.run()).await,
             Self::Check(args) => args.run().await,
         }
     }

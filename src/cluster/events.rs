@@ -31,6 +31,7 @@ use crate::rules::MANAGER;
 /// How long Kubernetes keeps an event by default, so that a lasting problem always has one.
 const REPEAT_AFTER: Duration = Duration::from_hours(1);
 const SPACING: Duration = Duration::from_millis(200);
+const QUEUE: usize = 2048;
 const MAX_NOTE_BYTES: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -78,7 +79,7 @@ pub struct Events {
 
 impl Events {
     pub fn start(client: Client, replica: String) -> Self {
-        let (queue, mut queued) = mpsc::channel(128);
+        let (queue, mut queued) = mpsc::channel(QUEUE);
         tokio::spawn(async move {
             while let Some((object, reason, note)) = queued.recv().await {
                 if let Err(error) = publish(&client, &replica, object, reason, note).await {

@@ -5,13 +5,14 @@
 
 use std::{sync::Arc, time::Duration};
 
-use kube::Client;
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::{Api, Client};
 use kube_lease_manager::{LeaseManager, LeaseManagerBuilder, LeaseManagerError};
 use tokio::time::{sleep, timeout};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tracing::{info, warn};
 
-use super::{Cluster, controller};
+use super::{Cluster, api, controller};
 
 const DURATION_SECONDS: u64 = 15;
 /// How long before its end the Lease is renewed.
@@ -31,51 +32,63 @@ pub async fn campaign(cluster: Arc<Cluster>, client: Client, stop: CancellationT
             .with_identity(&own.replica)
             .with_duration(DURATION_SECONDS)
             .with_grace(GRACE_SECONDS);
-        let error = match builder.build().await {
+        let ended = match builder.build().await {
             Ok(lease) => {
                 let ended = stop
                     .run_until_cancelled(hold(&cluster, &lease, &mut reported))
                     .await;
                 cluster.metrics.leader.set(0);
-                let Some(error) = ended else {
+                let Some(ended) = ended else {
                     return release(&lease).await;
                 };
-                error
+                ended
             }
-            Err(error) => error,
+            Err(error) => Err(error),
         };
-        if !std::mem::replace(&mut reported, true) {
-            warn!(
-                "cannot use Lease {}/{}, and will keep trying: {error}",
-                own.namespace, own.name
-            );
+        if let Err(error) = ended {
+            if !std::mem::replace(&mut reported, true) {
+                warn!(
+                    "cannot use Lease {}/{}, and will keep trying: {error}",
+                    own.namespace, own.name
+                );
+            }
+            stop.run_until_cancelled(sleep(RETRY)).await;
         }
-        stop.run_until_cancelled(sleep(RETRY)).await;
     }
 }
 
+/// Leads whenever the Lease is ours. Returns `Ok` when another replica has given it up.
 async fn hold(
     cluster: &Arc<Cluster>,
     lease: &LeaseManager,
     reported: &mut bool,
-) -> LeaseManagerError {
-    let mut _controller = None;
+) -> Result<(), LeaseManagerError> {
+    let mut controller = None;
     loop {
-        let leads = match lease.changed().await {
-            Ok(leads) => leads,
-            Err(error) => return error,
+        let leads = tokio::select! {
+            leads = lease.changed() => leads?,
+            () = vacated(cluster), if controller.is_none() => return Ok(()),
         };
         *reported = false;
         info!(
-            "{}",
-            if leads {
-                "this replica now leads"
-            } else {
-                "another replica now leads"
-            }
+            "{} replica now leads",
+            if leads { "this" } else { "another" }
         );
         cluster.metrics.leader.set(leads.into());
-        _controller = leads.then(|| AbortOnDropHandle::new(tokio::spawn(lead(cluster.clone()))));
+        controller = leads.then(|| AbortOnDropHandle::new(tokio::spawn(lead(cluster.clone()))));
+    }
+}
+
+/// The library sleeps until the expiry that it last read, and would not notice a release.
+async fn vacated(cluster: &Cluster) {
+    let own = &cluster.installation;
+    let leases = Api::<Lease>::namespaced(cluster.client.clone(), &own.namespace);
+    loop {
+        sleep(RETRY).await;
+        let lease = api::call(leases.get(&own.name)).await;
+        if lease.is_ok_and(|lease| lease.spec.and_then(|spec| spec.holder_identity).is_none()) {
+            return;
+        }
     }
 }
 

@@ -269,7 +269,7 @@ pub fn screen_namespace(standing: &Standing) -> Result<(), Verdict> {
 
 fn foreign(secret: &str) -> Verdict {
     Verdict::skip(Reason::ForeignSecret).warn(&format!(
-        "{secret} not added: a Secret of that name exists and is not pullkey's; see the namespace's events"
+        "{secret} not added: a Secret of that name exists and is not pullkey's; delete it, or see adoptExisting"
     ))
 }
 

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use jiff::Timestamp;
 use kube::core::SelectorExt;
 
-use super::credential::Entry;
+use super::secret::Contents;
 use crate::config::{Access, INJECT, Recipients, Settings};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -50,15 +50,20 @@ impl Standing {
         }
     }
 
-    /// When to remove a Secret that holds `entries`, or `None` while it is to be kept.
-    pub fn clean_up_at(&self, entries: &[Entry]) -> Option<Timestamp> {
+    /// When to remove our Secret, or `None` while it is to be kept.
+    pub fn clean_up_at(&self, secret: &Contents) -> Option<Timestamp> {
         match self {
             Self::Selected(grants) if !grants.is_empty() => None,
             Self::Selected(_) | Self::Disabled => Some(Timestamp::MIN),
             // A label that merely vanished is often an accident, so what still works may stay.
             Self::Unselected => {
-                let last_expiry = entries.iter().map(|entry| entry.lifetime.expires_at).max();
-                Some(last_expiry.unwrap_or(Timestamp::MIN))
+                let last_expiry = secret
+                    .entries
+                    .iter()
+                    .map(|entry| entry.lifetime.expires_at)
+                    .max();
+                // With nothing of ours left in it, it is empty, or somebody has taken it back.
+                last_expiry.or(secret.tidy.then_some(Timestamp::MIN))
             }
         }
     }
@@ -117,16 +122,18 @@ namespaceSelector: {matchExpressions: [{key: tier, operator: NotIn, values: [sys
             credential("a.io", "g", 0).entry,
             credential("b.io", "g", 20).entry,
         ];
+        let secret = Contents {
+            entries: entries.into(),
+            tidy: true,
+            frozen: false,
+        };
+        assert_eq!(Standing::Unselected.clean_up_at(&secret), Some(minute(200)));
         assert_eq!(
-            Standing::Unselected.clean_up_at(&entries),
-            Some(minute(200))
-        );
-        assert_eq!(
-            Standing::Disabled.clean_up_at(&entries),
+            Standing::Disabled.clean_up_at(&secret),
             Some(Timestamp::MIN)
         );
         assert_eq!(
-            Standing::Selected([].into()).clean_up_at(&entries),
+            Standing::Selected([].into()).clean_up_at(&secret),
             Some(Timestamp::MIN)
         );
         let granted = standing(
@@ -134,6 +141,20 @@ namespaceSelector: {matchExpressions: [{key: tier, operator: NotIn, values: [sys
             "x",
             &[(INJECT, "enabled")],
         );
-        assert_eq!(granted.clean_up_at(&entries), None);
+        assert_eq!(granted.clean_up_at(&secret), None);
+    }
+
+    #[test]
+    fn a_secret_that_somebody_refilled_by_hand_outlives_the_label() {
+        let secret = |tidy| Contents {
+            entries: [].into(),
+            tidy,
+            frozen: false,
+        };
+        assert_eq!(Standing::Unselected.clean_up_at(&secret(false)), None);
+        assert_eq!(
+            Standing::Unselected.clean_up_at(&secret(true)),
+            Some(Timestamp::MIN)
+        );
     }
 }

@@ -155,6 +155,8 @@ impl Rotation {
         match api::call(api.patch(&self.registration, &params, &Patch::Strategic(patch))).await {
             Ok(_) => {
                 info!("put the CA in the webhook registration");
+                // Time for the watch to show it, and a brake on a fight with another writer.
+                sleep(RECHECK / 8).await;
                 Err("something keeps removing it".into())
             }
             Err(error) => Err(error.to_string()),

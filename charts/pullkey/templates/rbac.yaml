@@ -92,7 +92,8 @@ rules:
     resources: [secrets]
     resourceNames:
       {{- keys . | sortAlpha | toYaml | nindent 6 }}
-    verbs: [get, list, watch, create, patch]
+    # delete: one that was made immutable can only be replaced.
+    verbs: [get, list, watch, create, patch, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -33,7 +33,16 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(10);
 enum Priority {
     /// A Secret that is good until then.
     Secret(Timestamp),
+    /// The same, after a failure. Writes that hang must not keep healthy Secrets waiting.
+    Retry(Timestamp),
+    CleanUp,
     Accounts,
+}
+
+impl Priority {
+    fn patches_accounts(self) -> bool {
+        matches!(self, Self::CleanUp | Self::Accounts)
+    }
 }
 
 struct Controller {
@@ -115,7 +124,7 @@ impl Controller {
             self.schedule(&subject);
         }
         while let Some((subject, priority)) = self.waiting.first() {
-            let for_accounts = priority == Priority::Accounts;
+            let for_accounts = priority.patches_accounts();
             if self.running.len() >= CONCURRENCY
                 || (for_accounts && self.accounts_running >= ACCOUNT_CONCURRENCY)
             {
@@ -139,7 +148,7 @@ impl Controller {
 
     fn finish(&mut self, (subject, priority, task, outcome): (Subject, Priority, Task, Outcome)) {
         self.busy.remove(&subject);
-        self.accounts_running -= usize::from(priority == Priority::Accounts);
+        self.accounts_running -= usize::from(priority.patches_accounts());
         self.pacing
             .record(&subject, task, outcome, Timestamp::now());
         self.schedule(&subject);

@@ -41,9 +41,18 @@ impl Pacing {
                 || needed.iter().any(|(_, task)| *task == attempt.task)
         });
         let paused = || attempts.iter().filter(|attempt| attempt.not_before > now);
+        let failed = |task: &Task| {
+            attempts
+                .iter()
+                .any(|attempt| attempt.task == *task && !attempt.succeeded)
+        };
         let task = needed
             .into_iter()
-            .find(|(_, task)| paused().all(|attempt| attempt.task != *task));
+            .find(|(_, task)| paused().all(|attempt| attempt.task != *task))
+            .map(|(priority, task)| match priority {
+                Priority::Secret(expiry) if failed(&task) => (Priority::Retry(expiry), task),
+                priority => (priority, task),
+            });
         let next = paused().map(|attempt| attempt.not_before).min();
         if attempts.is_empty() {
             self.0.remove(subject);
@@ -70,9 +79,15 @@ impl Pacing {
             .min(slowest);
         history.runs = history.runs.saturating_add(1);
         let succeeded = matches!(outcome, Outcome::Done);
-        if let Outcome::Stuck { accounts, denied } = outcome {
-            history.stuck = Some(accounts);
-            pause = if denied { slowest } else { pause };
+        match outcome {
+            Outcome::Done if task == Task::CleanUp => {
+                (history, pause) = (History::default(), FIRST_PAUSE);
+            }
+            Outcome::Done | Outcome::Failed => {}
+            Outcome::Stuck { accounts, denied } => {
+                history.stuck = Some(accounts);
+                pause = if denied { slowest } else { pause };
+            }
         }
         let attempts = self.0.entry(subject.clone()).or_default();
         attempts.retain(|attempt| attempt.task != task);
@@ -123,6 +138,27 @@ mod tests {
             |now| pacing.choose(&SUBJECT, vec![reference("a"), reference("b")], minute(now));
         assert_eq!(choose(4), (Some(reference("b")), Some(minute(5))));
         assert_eq!(choose(5), (Some(reference("a")), None));
+    }
+
+    #[test]
+    fn a_write_that_failed_goes_behind_those_that_have_not() {
+        let mut pacing = Pacing::default();
+        pacing.record(&SUBJECT, Task::Write, Outcome::Failed, minute(0));
+        let needed = vec![(Priority::Secret(Timestamp::MIN), Task::Write)];
+        let (priority, _) = pacing.choose(&SUBJECT, needed, minute(1)).0.unwrap();
+        assert!(priority > Priority::Secret(Timestamp::MAX));
+    }
+
+    #[test]
+    fn a_finished_clean_up_does_not_limit_the_next_one() {
+        let mut pacing = Pacing::default();
+        let stuck = Outcome::Stuck {
+            accounts: vec!["a".into()],
+            denied: true,
+        };
+        pacing.record(&SUBJECT, Task::CleanUp, stuck, minute(0));
+        pacing.record(&SUBJECT, Task::CleanUp, Outcome::Done, minute(5));
+        assert_eq!(pacing.history(&SUBJECT, &Task::CleanUp).stuck, None);
     }
 
     #[test]

@@ -159,10 +159,10 @@ impl Cluster {
             .get(name)
             .filter(|namespace| !namespace.terminating)?;
         let observed = self.pull_secrets.store.get(name)?;
-        let at = namespace.standing.clean_up_at(&observed.ours()?.entries)?;
+        let at = namespace.standing.clean_up_at(observed.ours()?)?;
         if at <= Timestamp::now() {
             return Some(Needs {
-                tasks: vec![(Priority::Secret(at), Task::CleanUp)],
+                tasks: vec![(Priority::CleanUp, Task::CleanUp)],
                 next: None,
             });
         }

@@ -83,9 +83,14 @@ impl Cluster {
             return Outcome::Done;
         };
         if denied || history.runs >= QUIET_RUNS {
+            let fix = if denied {
+                "Its pods are patched all the same. Let pullkey's account patch it, or set \
+                 injectServiceAccounts: false."
+            } else {
+                "`pullkey doctor` shows whether the webhook is being reached."
+            };
             let note = format!(
-                "{} could not be added to this account: {why}. Its pods are patched all the same. \
-                 Let pullkey's account patch it, or set injectServiceAccounts: false.",
+                "{} could not be added to this account: {why}. {fix}",
                 self.settings.secret_name
             );
             self.events.raise(
@@ -212,7 +217,7 @@ impl Cluster {
         let due = || {
             let (version, observed) = self.pull_secrets.store.versioned(name)?;
             let contents = observed.ours()?;
-            let at = namespace?.standing.clean_up_at(&contents.entries)?;
+            let at = namespace?.standing.clean_up_at(contents)?;
             (at <= Timestamp::now()).then(|| (version, contents.clone()))
         };
         Ok(due())
