@@ -182,9 +182,15 @@ impl Secrets {
             uid: None,
         };
         let params = DeleteParams::default().preconditions(unchanged);
-        match api::call(self.api(namespace).delete(&self.template.name, &params)).await {
-            Err(error) if !error.is_not_found() => return Err(error),
-            _ => self.store.forget(namespace, version),
+        let reply = api::call(self.api(namespace).delete(&self.template.name, &params)).await;
+        let remains = match reply {
+            Ok(secret_or_status) => secret_or_status.left(),
+            Err(error) if error.is_not_found() => None,
+            Err(error) => return Err(error),
+        };
+        match remains.filter(|secret| !secret.finalizers().is_empty()) {
+            Some(secret) => _ = self.learn(namespace, &secret),
+            None => self.store.forget(namespace, version),
         }
         Ok(())
     }

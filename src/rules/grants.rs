@@ -53,6 +53,8 @@ impl Standing {
     /// When to remove our Secret, or `None` while it is to be kept.
     pub fn clean_up_at(&self, secret: &Contents) -> Option<Timestamp> {
         match self {
+            // Clean-up is over, and an entry that an account has from now on is its owner's.
+            _ if secret.deleted => None,
             Self::Selected(grants) if !grants.is_empty() => None,
             Self::Selected(_) | Self::Disabled => Some(Timestamp::MIN),
             // A label that merely vanished is often an accident, so what still works may stay.
@@ -126,6 +128,7 @@ namespaceSelector: {matchExpressions: [{key: tier, operator: NotIn, values: [sys
             entries: entries.into(),
             tidy: true,
             frozen: false,
+            deleted: false,
         };
         assert_eq!(Standing::Unselected.clean_up_at(&secret), Some(minute(200)));
         assert_eq!(
@@ -150,6 +153,7 @@ namespaceSelector: {matchExpressions: [{key: tier, operator: NotIn, values: [sys
             entries: [].into(),
             tidy,
             frozen: false,
+            deleted: false,
         };
         assert_eq!(Standing::Unselected.clean_up_at(&secret(false)), None);
         assert_eq!(

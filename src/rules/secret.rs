@@ -53,6 +53,8 @@ pub struct Contents {
     pub tidy: bool,
     /// Whether it can be mended only by replacing it: it is immutable or of another type.
     pub frozen: bool,
+    /// Whether it has been deleted, and only a finalizer keeps it.
+    pub deleted: bool,
 }
 
 impl Observed {
@@ -203,6 +205,7 @@ impl Template {
                     wanted.metadata.annotations,
                 ),
             frozen,
+            deleted: secret.metadata.deletion_timestamp.is_some(),
         })
     }
 
@@ -299,6 +302,7 @@ mod tests {
             entries: [credential.entry].into(),
             tidy: true,
             frozen: false,
+            deleted: false,
         };
         assert_eq!(template.observe(&stored), Observed::Ours(contents));
     }

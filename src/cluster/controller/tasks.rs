@@ -208,14 +208,20 @@ impl Cluster {
         })
     }
 
-    /// Our Secret, if the namespace as it is right now is no longer to have it.
+    /// Our Secret, if the namespace is no longer to have it. Both are read live: a reference
+    /// that is removed by mistake does not come back.
     async fn due_for_clean_up(
         &self,
         name: &str,
     ) -> Result<Option<(Version, Contents)>, api::Error> {
         let namespace = self.read_namespace(name).await?;
+        let store = &self.pull_secrets.store;
+        if let Some((known, _)) = store.versioned(name) {
+            self.metrics.live_read("secret");
+            self.pull_secrets.read(name, known).await?;
+        }
         let due = || {
-            let (version, observed) = self.pull_secrets.store.versioned(name)?;
+            let (version, observed) = store.versioned(name)?;
             let contents = observed.ours()?;
             let at = namespace?.standing.clean_up_at(contents)?;
             (at <= Timestamp::now()).then(|| (version, contents.clone()))

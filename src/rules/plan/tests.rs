@@ -31,6 +31,7 @@ fn holding(entries: &[(&str, &str, i64)], tidy: bool) -> Observed {
         entries: entries.collect(),
         tidy,
         frozen: false,
+        deleted: false,
     })
 }
 
