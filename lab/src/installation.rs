@@ -197,11 +197,16 @@ impl Installation {
         }
     }
 
+    /// A new namespace whose name starts with `prefix`, opted in from the start: for a `namespaces` glob.
+    pub async fn opted_in_namespace_like(&self, prefix: &str) -> Result<Namespace> {
+        self.lab
+            .namespace_named(&unique(prefix), self.opt_in_labels())
+            .await
+    }
+
     /// A new namespace that is opted in from the start.
     pub async fn opted_in_namespace(&self) -> Result<Namespace> {
-        self.lab
-            .namespace_named(&unique("test"), self.opt_in_labels())
-            .await
+        self.opted_in_namespace_like("test").await
     }
 
     /// Waits until the namespace's Secret has an entry for `host`.

@@ -124,6 +124,17 @@ impl Namespace {
 
     /// Creates the pod as soon as Kubernetes accepts one, which is when its account exists.
     pub async fn create_pod(&self, manifest: &Value) -> Result<Pod> {
+        let reply = self.create("pods", manifest).await?;
+        Ok(serde_json::from_value(reply.body)?)
+    }
+
+    /// What admission makes of the pod. Nothing is stored.
+    pub async fn try_pod(&self, manifest: &Value) -> Result<Reply> {
+        self.create("pods?dryRun=All", manifest).await
+    }
+
+    /// [`Self::post`], but it waits for a pod's account, and a refusal is an error.
+    pub async fn create(&self, resource: &str, manifest: &Value) -> Result<Reply> {
         let lacks_account = |reply: &Reply| {
             reply.body["message"]
                 .as_str()
@@ -131,16 +142,16 @@ impl Namespace {
         };
         let reply = until(
             "the pod's account exists",
-            || self.post("pods", manifest),
+            || self.post(resource, manifest),
             |reply| !lacks_account(reply),
         )
         .await?;
         ensure!(
             reply.status == 201,
-            "the pod was refused: {}",
+            "it was refused: {}",
             reply.body["message"]
         );
-        Ok(serde_json::from_value(reply.body)?)
+        Ok(reply)
     }
 
     /// Creates a pod of `image`, and waits until it runs.

@@ -141,6 +141,26 @@ impl Setup {
         self.pullkey.opted_in_namespace().await
     }
 
+    /// [`Self::namespace`], once it has the Secret and its `default` account lists it.
+    pub async fn served_namespace(&self) -> Result<Namespace> {
+        let namespace = self.namespace().await?;
+        let secret = self.pullkey.secret_name();
+        namespace.account_lists("default", &[&secret]).await?;
+        Ok(namespace)
+    }
+
+    /// Opts an existing namespace in.
+    pub async fn opt_in(&self, namespace: &Namespace) -> Result<()> {
+        namespace.label(self.pullkey.opt_in_labels()).await
+    }
+
+    /// One more empty registry that the identity may pull from. It is not in the values yet.
+    pub fn another_registry(&self) -> Registry {
+        let registry = self.tenant.registry();
+        registry.grant(&self.identity, Role::AcrPull);
+        registry
+    }
+
     /// Waits until the namespace's Secret has an entry for the registry.
     pub async fn secret(&self, namespace: &Namespace) -> Result<PullSecret> {
         self.pullkey

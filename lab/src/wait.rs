@@ -6,6 +6,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
+use jiff::Timestamp;
 use tokio::time::{sleep, timeout};
 
 /// Only a failing test waits this long, so it allows for a very busy machine.
@@ -57,6 +58,13 @@ pub async fn until<T: Debug, F: Future<Output = Result<T>>>(
         }
     })
     .await
+}
+
+/// Waits until the wall clock is past `time`, such as a token's expiry.
+pub async fn clock_passes(time: Timestamp) -> Result<()> {
+    let now = || async { Ok(Timestamp::now()) };
+    until(&format!("it is {time}"), now, |now| *now > time).await?;
+    Ok(())
 }
 
 /// Requires `probe` to succeed again and again for `period`: for what must not happen.
