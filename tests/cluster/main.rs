@@ -4,8 +4,23 @@
 // Tells clippy that the helpers here are test code too.
 #![cfg(test)]
 
+mod accounts;
+mod adoption;
+mod argocd;
 mod chart;
+mod cold_start;
+mod controller;
+mod drift;
 mod examples;
 mod fence;
+mod first_pod;
+mod flux;
 mod lab;
+mod leaks;
+mod namespaces;
 mod observability;
+mod opt_out;
+mod pods;
+mod renewal;
+mod reviews;
+mod writers;

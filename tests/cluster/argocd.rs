@@ -1,0 +1,83 @@
+//! The credential Secrets in Argo CD's namespace. Argo CD itself is not run.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, ensure};
+use k8s_openapi::api::core::v1::Secret;
+use kube::{ResourceExt, api::DeleteParams};
+use lab::{Lab, azure::TOKEN_USER, crane, docker_config, eventually};
+use serde_json::json;
+
+use crate::flux::{pull_chart, push_chart};
+
+fn fields(secret: &Secret) -> BTreeMap<&str, &str> {
+    let data = secret.data.iter().flatten();
+    data.map(|(key, value)| (&**key, str::from_utf8(&value.0).unwrap()))
+        .collect()
+}
+
+#[tokio::test]
+async fn argo_cd_gets_a_renewed_credential_for_each_way_that_it_spells_a_registry() -> Result<()> {
+    let lab = Lab::join().await?;
+    let (setup, argocd) = (lab.prepare().await?, lab.namespace().await?);
+    let host = &setup.registry.host;
+    let registries = json!([{"server": host, "repositories": ["charts/shop"]}]);
+    let values = json!({
+        "registries": null,
+        "argocd": {"namespace": argocd.name, "registries": registries},
+        "renewEvery": "3s",
+    });
+    tokio::try_join!(setup.pullkey.install(values), push_chart(&setup.registry))?;
+    let secrets = argocd.api::<Secret>();
+    let written = async |name: &str, old: Option<&Secret>| {
+        eventually(&format!("{name} has a new password"), || async {
+            let new = secrets.get(name).await?;
+            ensure!(old.is_none_or(|old| old.data != new.data), "it has not");
+            Ok(new)
+        })
+        .await
+    };
+
+    // A prefix ends in a slash, or it would match a look-alike host.
+    for (suffix, secret_type, mut expected) in [
+        (
+            "helm",
+            "repo-creds",
+            json!({"type": "helm", "enableOCI": "true", "url": format!("{host}/")}),
+        ),
+        (
+            "helm-root",
+            "repository",
+            json!({"type": "helm", "enableOCI": "true", "url": host, "name": host}),
+        ),
+        (
+            "oci",
+            "repo-creds",
+            json!({"type": "oci", "url": format!("oci://{host}/")}),
+        ),
+    ] {
+        let name = format!("{}-{host}-{suffix}", setup.pullkey.name);
+        let first = written(&name, None).await?;
+        let renewed = written(&name, Some(&first)).await?;
+        assert_eq!(renewed.uid(), first.uid());
+        let labels = json!({
+            "app.kubernetes.io/managed-by": "pullkey",
+            "argocd.argoproj.io/secret-type": secret_type,
+        });
+        assert_eq!(json!(renewed.labels()), labels);
+
+        let password = fields(&renewed)["password"];
+        expected["username"] = TOKEN_USER.into();
+        expected["password"] = password.into();
+        assert_eq!(json!(fields(&renewed)), expected);
+        let config = docker_config(host, TOKEN_USER, password);
+        pull_chart(&setup.registry, &config).await?;
+        let fetch = crane(&["manifest", &setup.image]).docker_config(&config);
+        assert!(fetch.failure().await?.contains("UNAUTHORIZED"));
+
+        secrets.delete(&name, &DeleteParams::default()).await?;
+        written(&name, None).await?;
+    }
+    assert!(!argocd.has_secret(&setup.pullkey.secret_name()).await?);
+    Ok(())
+}

@@ -1,0 +1,142 @@
+//! Leaving: the references go first, and the Secret last.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{Secret, ServiceAccount};
+use kube::ResourceExt;
+use lab::{Lab, Setup, account, clock_passes, pull_secrets, references, until};
+use serde_json::json;
+
+fn version(object: &impl ResourceExt) -> u64 {
+    object.resource_version().unwrap().parse().unwrap()
+}
+
+#[tokio::test]
+async fn disabled_removes_the_references_and_then_the_secret_at_once_and_only_once() -> Result<()> {
+    let lab = Lab::join().await?;
+    let setup = lab.shared().await?;
+    let namespace = setup.served_namespace().await?;
+    let manifest = account("app", &["z", "acr-pull", "a"]);
+    namespace.create("serviceaccounts", &manifest).await?;
+    let before = namespace.account("app").await?;
+    // A finalizer keeps the version at which the Secret was deleted.
+    let finalizers = |list| json!({"metadata": {"finalizers": list}});
+    let held = finalizers(json!(["example.test/hold"]));
+    namespace.merge::<Secret>("acr-pull", held).await?;
+
+    namespace
+        .label(json!({"pullkey/inject": "disabled"}))
+        .await?;
+    let deleted = until(
+        "the Secret is being deleted",
+        || namespace.pull_secret("acr-pull"),
+        |secret| secret.object.metadata.deletion_timestamp.is_some(),
+    )
+    .await?;
+    for (name, list) in [("default", &[][..]), ("app", &["z", "a"])] {
+        let account = namespace.account(name).await?;
+        assert_eq!(pull_secrets(&account), list);
+        assert!(version(&account) < version(&deleted.object));
+    }
+    let after = namespace.account("app").await?;
+    assert_eq!(after.managed_fields(), before.managed_fields());
+
+    // From now on, an entry of that name is its owner's.
+    let declared = json!({"imagePullSecrets": references(&["acr-pull"])});
+    let declared: ServiceAccount = namespace.merge("app", declared).await?;
+    namespace.account_stays(&declared).await?;
+
+    // The namespace may come back even before the Secret has gone.
+    setup.opt_in(&namespace).await?;
+    namespace.secret_stays(&deleted).await?;
+    let released = finalizers(json!(null));
+    namespace.merge::<Secret>("acr-pull", released).await?;
+    assert_ne!(setup.secret(&namespace).await?.uid(), deleted.uid());
+    namespace.account_lists("default", &["acr-pull"]).await?;
+    assert_eq!(namespace.events("SecretWriteFailed").await?, []);
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_entry_is_never_removed_where_pullkey_has_no_secret() -> Result<()> {
+    let lab = Lab::join().await?;
+    let (_setup, namespace) = (lab.shared().await?, lab.namespace().await?);
+    namespace.create_foreign_secret("acr-pull").await?;
+    let manifest = account("app", &["acr-pull"]);
+    namespace.create("serviceaccounts", &manifest).await?;
+    let declared = namespace.account("app").await?;
+
+    namespace
+        .label(json!({"pullkey/inject": "disabled"}))
+        .await?;
+    namespace.account_stays(&declared).await
+}
+
+#[tokio::test]
+async fn a_vanished_label_waits_for_expiry_and_a_blocked_clean_up_resumes() -> Result<()> {
+    let lab = Lab::join().await?;
+    let setup = lab.prepare().await?;
+    setup.registry.set_token_lifetime(Duration::from_secs(30));
+    setup.pullkey.install(json!({"renewEvery": "3s"})).await?;
+    tokio::try_join!(
+        the_secret_goes_when_it_expires(&setup),
+        a_label_that_returns_cancels_that(&setup),
+    )?;
+    a_reference_that_stays_keeps_an_empty_secret_even_over_a_restart(&setup).await
+}
+
+async fn the_secret_goes_when_it_expires(setup: &Setup) -> Result<()> {
+    let namespace = setup.served_namespace().await?;
+    namespace.label(json!({&setup.pullkey.name: null})).await?;
+    let event = namespace.event("OptInLost").await?;
+    assert!(event.contains("Restore the label"), "{event}");
+    let last = setup.secret(&namespace).await?;
+
+    namespace.secret_goes(&setup.pullkey.secret_name()).await?;
+    assert!(Timestamp::now() >= last.expires_at()?);
+    assert_eq!(pull_secrets(&namespace.account("default").await?), [""; 0]);
+    Ok(())
+}
+
+async fn a_label_that_returns_cancels_that(setup: &Setup) -> Result<()> {
+    let namespace = setup.served_namespace().await?;
+    let default = namespace.account("default").await?;
+    namespace.label(json!({&setup.pullkey.name: null})).await?;
+    namespace.event("OptInLost").await?;
+    let last = setup.secret(&namespace).await?;
+
+    setup.opt_in(&namespace).await?;
+    clock_passes(last.expires_at()?).await?;
+    namespace.account_stays(&default).await?;
+    assert_eq!(setup.renewal(&namespace, &last).await?.uid(), last.uid());
+    Ok(())
+}
+
+async fn a_reference_that_stays_keeps_an_empty_secret_even_over_a_restart(
+    setup: &Setup,
+) -> Result<()> {
+    let (namespace, name) = (setup.served_namespace().await?, setup.pullkey.secret_name());
+    let manifest = account("audited", &["own", &name]);
+    namespace.create("serviceaccounts", &manifest).await?;
+    let policy = namespace.freeze_account("audited").await?;
+
+    namespace
+        .label(json!({"pullkey/inject": "disabled"}))
+        .await?;
+    let event = namespace.event("CleanupBlocked").await?;
+    assert!(event.contains("account audited"), "{event}");
+    assert_eq!(
+        namespace.pull_secret(&name).await?.config,
+        json!({"auths": {}})
+    );
+    namespace.account_lists("default", &[]).await?;
+
+    setup.pullkey.scale(0).await?;
+    policy.remove().await?;
+    setup.pullkey.scale(1).await?;
+    namespace.secret_goes(&name).await?;
+    assert_eq!(pull_secrets(&namespace.account("audited").await?), ["own"]);
+    Ok(())
+}
