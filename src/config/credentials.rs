@@ -2,10 +2,17 @@
 //!
 //! No message here repeats a file's contents.
 
-use std::path::{Path, PathBuf};
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+};
 
 use secrecy::SecretString;
-use serde_json::{Map, Value};
+use serde::{
+    Deserialize, Deserializer,
+    de::{MapAccess, Visitor},
+};
+use serde_json::Value;
 
 use super::{Principal, Proof, cloud, syntax, text};
 
@@ -64,18 +71,46 @@ impl CredentialsFile {
 /// A file that holds one secret or token and nothing else.
 pub fn read_secret(path: &Path) -> Result<SecretString, String> {
     let text = text::read(path).map_err(|error| error.to_string())?;
-    let problem = match text.trim() {
-        "" => "is empty",
-        json if json.starts_with('{') && json.ends_with('}') => {
-            "holds JSON; give a file from `az` as `credentialsFile`"
-        }
-        lines if lines.contains('\n') => "has several lines; it must hold the secret alone",
-        secret => return Ok(secret.into()),
-    };
-    Err(format!("{} {problem}", path.display()))
+    secret_in(&text).map_err(|problem| format!("{} {problem}", path.display()))
 }
 
-struct Fields(Map<String, Value>);
+/// Without `-o tsv`, `az` prints a secret in quotes, and a shell may capture its warnings too.
+fn secret_in(text: &str) -> Result<SecretString, &'static str> {
+    let is_content = |line: &&str| !line.is_empty() && !line.starts_with("WARNING:");
+    let lines: Vec<_> = text.lines().map(str::trim).filter(is_content).collect();
+    match lines[..] {
+        [] | [r#""""#] => Err("is empty"),
+        [first, ..] if first.starts_with('{') && lines.iter().any(|line| line.ends_with('}')) => {
+            Err("holds JSON; give a file from `az` as `credentialsFile`")
+        }
+        [line] => Ok(serde_json::from_str(line).unwrap_or_else(|_| line.into())),
+        _ => Err("has several lines; it must hold the secret alone"),
+    }
+}
+
+/// An object's fields, with any repeats: a map would silently keep the last of two passwords.
+struct Fields(Vec<(String, Value)>);
+
+impl<'de> Deserialize<'de> for Fields {
+    fn deserialize<D: Deserializer<'de>>(object: D) -> Result<Self, D::Error> {
+        object.deserialize_map(Self(Vec::new()))
+    }
+}
+
+impl<'de> Visitor<'de> for Fields {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut object: A) -> Result<Self, A::Error> {
+        while let Some(field) = object.next_entry()? {
+            self.0.push(field);
+        }
+        Ok(self)
+    }
+}
 
 impl Fields {
     /// Skips what a shell captured around the object, such as `az`'s WARNING lines.
@@ -100,7 +135,7 @@ impl Fields {
         if json[objects.byte_offset()..].lines().any(opens_object) {
             return Err("holds more than one JSON object; keep only the current one".into());
         }
-        Ok(Self(fields))
+        Ok(fields)
     }
 
     /// The value under any of `names`, in any case. Null and empty values count as absent.
@@ -123,7 +158,9 @@ impl Fields {
     }
 
     fn is_true(&self, name: &str) -> bool {
-        self.0.get(name) == Some(&Value::Bool(true))
+        self.0
+            .iter()
+            .any(|(key, value)| key == name && value == true)
     }
 }
 

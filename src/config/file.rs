@@ -1,8 +1,9 @@
-//! The configuration file as it is written. `null` means the same as a missing key, as in Helm.
+//! The configuration file as it is written. `null` means the same as a missing key, as in Helm,
+//! except where that would lift a limit or choose another identity.
 
 use std::{collections::BTreeMap, path::PathBuf};
 
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer, de};
 use serde_json::Value;
 
 use super::{Error, SecretMetadata};
@@ -34,9 +35,13 @@ pub struct File {
 )]
 pub struct Registry {
     pub server: String,
+    #[serde(default, deserialize_with = "filled")]
     pub identity: Option<String>,
+    #[serde(default, deserialize_with = "filled")]
     pub namespaces: Option<Vec<String>>,
+    #[serde(default, deserialize_with = "filled")]
     pub namespace_selector: Option<Selector>,
+    #[serde(default, deserialize_with = "filled")]
     pub repositories: Option<Vec<String>>,
     pub allow_push: Option<bool>,
 }
@@ -51,8 +56,11 @@ pub struct Registry {
 pub struct Identity {
     pub r#type: Option<IdentityType>,
     pub tenant_id: Option<String>,
+    #[serde(default, deserialize_with = "filled")]
     pub client_id: Option<String>,
+    #[serde(default, deserialize_with = "filled")]
     pub object_id: Option<String>,
+    #[serde(default, deserialize_with = "filled")]
     pub resource_id: Option<String>,
     pub audience: Option<String>,
     pub authority_host: Option<String>,
@@ -104,6 +112,7 @@ pub struct ArgoCd {
     expecting = "a map with `matchLabels` or `matchExpressions`"
 )]
 pub struct Selector {
+    #[serde(default, deserialize_with = "filled")]
     pub match_labels: Option<BTreeMap<String, String>>,
     pub match_expressions: Option<Vec<Requirement>>,
 }
@@ -125,6 +134,12 @@ pub enum Operator {
     NotIn,
     Exists,
     DoesNotExist,
+}
+
+/// An unset variable in a template leaves `null`, and so does commenting out a list's last item.
+fn filled<'de, D: Deserializer<'de>, T: Deserialize<'de>>(value: D) -> Result<Option<T>, D::Error> {
+    let empty = || de::Error::custom("is empty; fill it in, or remove the key");
+    Option::deserialize(value)?.map(Some).ok_or_else(empty)
 }
 
 pub fn parse(yaml: &str) -> Result<File, Error> {
