@@ -161,6 +161,8 @@ pub fn registry(reply: &Reply, sentence: Option<String>) -> Problem {
             address.map_or("this machine's address".into(), |address| address.to_string())
         )
     });
+    // A web page is a proxy's refusal, and no role would help with that.
+    let sentence = sentence.filter(|_| !reply.body.trim_ascii_start().starts_with(b"<"));
     let mut problem = with_status(reply, firewall.or(sentence));
     let is_code =
         |code: &&str| code.len() <= 32 && code.chars().all(|c| c.is_ascii_uppercase() || c == '_');

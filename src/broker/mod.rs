@@ -85,6 +85,8 @@ struct Slot {
 
 #[derive(Clone, Default)]
 struct State {
+    /// That of the last credential, even if it has since been withheld.
+    grant: Option<Digest>,
     credential: Option<Arc<Credential>>,
     problem: Option<Arc<Problem>>,
 }
@@ -159,6 +161,7 @@ impl Broker {
             };
         };
         let State {
+            grant,
             credential,
             problem,
         } = slot.state.lock().clone();
@@ -166,9 +169,7 @@ impl Broker {
         let queued = key.owner.is_some() && self.gates[access.id].succeeded_within(PATIENCE);
         let expected = queued || slot.started.elapsed() < PATIENCE;
         Offer {
-            grant: credential
-                .as_ref()
-                .map_or(offer.grant, |held| held.entry.grant),
+            grant: grant.unwrap_or(offer.grant),
             pending: credential.is_none() && problem.is_none() && expected,
             credential: credential.filter(|held| held.entry.lifetime.expires_at > now),
             problem,

@@ -18,7 +18,7 @@ use crate::{
     config::{Access, Identity, Proof, Rights},
     rules::{
         credential::{Credential, Digest, Entry, Lifetime, until},
-        problem::Problem,
+        problem::{Kind, Problem},
     },
 };
 
@@ -153,6 +153,7 @@ impl Renewal {
 
         let before = self.slot.state.lock().clone();
         let mut state = State {
+            grant: before.grant,
             credential: before.credential,
             problem: None,
         };
@@ -166,6 +167,7 @@ impl Renewal {
                 grant: self.grant(),
                 lifetime: token.lifetime,
             };
+            state.grant = Some(entry.grant);
             state.credential = Some(Arc::new(Credential {
                 entry,
                 password: token.secret,
@@ -174,6 +176,10 @@ impl Renewal {
         }
         match failure {
             Some(failure) => {
+                // An ABAC registry reads the roles at each use, so the token in hand can push too.
+                if failure.kind == Kind::Withheld {
+                    state.credential = None;
+                }
                 rest = self.retry_delay(&failure);
                 state.problem = Some(failure.into());
             }

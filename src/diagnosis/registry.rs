@@ -126,6 +126,10 @@ impl Report {
         // A role that is limited to some repositories looks like none, until an image is tried.
         let vindicated = self.repositories.is_none() && image.is_some() && !any_failed(&tried);
         self.findings.push(match assessment.doubt {
+            None if self.rights.is_empty() => Status::Warning.on(
+                "rights",
+                "The registry's tokens do not say what they can do. `--image` tries one.",
+            ),
             None => {
                 let scope = self.repositories.as_ref().map_or("the registry".into(), |names| names.join(", "));
                 Status::Ok.on("rights", format!("{} on {scope}.", self.rights.join(", ")))
