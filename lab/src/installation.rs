@@ -288,6 +288,13 @@ impl Installation {
         Ok(logs)
     }
 
+    /// Waits until a replica has logged `text`.
+    pub async fn logged(&self, text: &str) -> Result<()> {
+        let what = format!("the log says {text:?}");
+        until(&what, || self.logs(), |logs| logs.contains(text)).await?;
+        Ok(())
+    }
+
     /// The series of every replica together.
     pub async fn metrics(&self) -> Result<Metrics> {
         let mut all = Metrics::default();

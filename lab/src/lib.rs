@@ -6,13 +6,17 @@ mod cluster;
 mod command;
 mod images;
 mod installation;
+mod local;
 mod metrics;
 mod names;
 mod namespace;
 mod objects;
+mod proxy;
 mod replica;
+mod scratch;
 mod secret;
 mod setup;
+mod traffic;
 mod wait;
 
 pub use self::{
@@ -21,12 +25,16 @@ pub use self::{
     command::{Command, Output, crane, flux, helm, helm3, kubectl, pullkey},
     images::docker_config,
     installation::{CHART, Installation},
+    local::LocalServer,
     metrics::Metrics,
     names::unique,
     namespace::{Namespace, idle_pod, pod, pull_secrets},
     objects::{A_WHILE, account, references},
+    proxy::Proxy,
     replica::Replica,
+    scratch::{Scratch, from_powershell},
     secret::PullSecret,
     setup::Setup,
+    traffic::{Tally, Traffic},
     wait::{clock_passes, eventually, eventually_within, throughout, until},
 };

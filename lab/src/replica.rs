@@ -83,11 +83,20 @@ impl Replica {
         let address = self.address("webhook")?;
         let client = reqwest::Client::builder()
             .tls_certs_only(reqwest::Certificate::from_pem_bundle(&self.ca_bundle)?)
+            .tls_info(true)
             .resolve(&self.server_name, address)
             .timeout(PATIENCE)
             .build()?;
         let url = format!("https://{}:{}/mutate", self.server_name, address.port());
         Ok(client.post(url).header("content-type", "application/json"))
+    }
+
+    /// The certificate, in DER, that a new connection gets. An error unless the `caBundle` vouches for it.
+    pub async fn certificate(&self) -> Result<Vec<u8>> {
+        let reply = self.mutate()?.body("{}").send().await?;
+        let tls = reply.extensions().get::<reqwest::tls::TlsInfo>();
+        let certificate = tls.and_then(|tls| tls.peer_certificate());
+        Ok(certificate.context("it showed no certificate")?.to_vec())
     }
 
     /// Sends a whole `AdmissionReview`, and returns the one that comes back.

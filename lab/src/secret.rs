@@ -8,6 +8,8 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 use serde_json::Value;
 
+use crate::azure::claims_of;
+
 /// A docker-config Secret as it was read. `Debug` leaves the tokens out.
 #[derive(Clone)]
 pub struct PullSecret {
@@ -41,6 +43,12 @@ impl PullSecret {
         self.config["auths"][host]["password"]
             .as_str()
             .with_context(|| format!("no entry for {host} in {self:?}"))
+    }
+
+    /// The client id of the identity whose token the entry for `host` is.
+    pub fn client_id(&self, host: &str) -> Option<String> {
+        let claims = claims_of(self.password(host).ok()?).ok()?;
+        Some(claims["appid"].as_str()?.to_owned())
     }
 
     pub fn uid(&self) -> &str {

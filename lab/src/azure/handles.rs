@@ -3,6 +3,7 @@
 use std::{collections::HashMap, time::Duration};
 
 use anyhow::Result;
+use serde_json::{Value, json};
 
 use super::{
     Azure, Call, Cloud, Condition, Endpoint, Fault, FederatedCredential, Mode, PrincipalKind,
@@ -201,6 +202,19 @@ impl Principal {
         self.azure.0.journal.note_secret(&secret);
         self.change(|principal| principal.secrets.push(secret.clone()));
         secret
+    }
+
+    /// What `az ad sp create-for-rbac` prints, with a new secret.
+    pub fn add_credentials(&self) -> Value {
+        json!({"appId": self.client_id, "displayName": self.name, "password": self.add_secret(), "tenant": self.tenant_id})
+    }
+
+    /// An entry for `identities`, with these ids and the keys of `rest`.
+    pub fn identity(&self, r#type: &str, mut rest: Value) -> Value {
+        rest["type"] = r#type.into();
+        rest["tenantId"] = self.tenant_id.as_str().into();
+        rest["clientId"] = self.client_id.as_str().into();
+        rest
     }
 
     pub fn expire_secret(&self, secret: &str) {
