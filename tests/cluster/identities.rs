@@ -5,7 +5,7 @@ use futures::future::try_join_all;
 use lab::{
     Lab, Namespace, Setup,
     azure::{Endpoint, Fault, Mode, Principal, Role},
-    from_powershell, unique, until,
+    from_powershell, until,
 };
 use serde_json::json;
 
@@ -69,8 +69,7 @@ async fn each_type_ends_in_a_real_pull_and_rotated_files_need_no_restart() -> Re
     pullkey.install(values).await?;
 
     let pulls = holders.map(async |(name, identity)| {
-        let labels = pullkey.opt_in_labels();
-        let namespace = lab.namespace_named(&unique(name), labels).await?;
+        let namespace = pullkey.opted_in_namespace_like(name).await?;
         holds_token_of(&setup, &namespace, identity).await?;
         namespace.run(&setup.image).await?;
         anyhow::Ok(namespace)

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use lab::{
-    Lab, Namespace, Setup,
+    A_WHILE, Lab, Namespace, Setup,
     azure::{Principal, Role},
-    idle_pod, kubectl, pull_secrets, throughout, unique, until,
+    idle_pod, kubectl, pull_secrets, throughout, until,
 };
 use serde_json::{Value, json};
 
@@ -59,7 +59,7 @@ impl Teams {
     }
 
     async fn gets_no_token(&self, namespace: &Namespace) -> Result<()> {
-        throughout(Duration::from_secs(3), "it has no token", || async {
+        throughout(A_WHILE, "it has no token", || async {
             namespace.create_pod(&idle_pod(&self.setup.image)).await?;
             ensure!(self.holder(namespace).await?.is_none(), "it has one");
             Ok(())
@@ -152,8 +152,7 @@ async fn a_namespace_gets_the_token_of_the_identity_that_trusts_it_and_no_other(
 
     let another_tenants_token_is_renewed = async {
         let (lab, pullkey, host) = (&teams.lab, &teams.setup.pullkey, &other_registry.host);
-        let labels = pullkey.opt_in_labels();
-        let team = lab.namespace_named(&unique("guest"), labels).await?;
+        let team = pullkey.opted_in_namespace_like("guest").await?;
         guest.add_federated_credential(&lab.issuer, &subject(&team), AUDIENCE);
         let binding = json!({CLIENT_ID: guest.client_id, TENANT_ID: other_tenant.id});
         annotate(&team, binding).await?;

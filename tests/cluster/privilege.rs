@@ -4,7 +4,7 @@ use anyhow::Result;
 use lab::{
     Command, Lab, PullSecret,
     azure::{Endpoint, Fault, Mode, Role},
-    crane, unique,
+    crane,
 };
 use serde_json::json;
 
@@ -29,10 +29,7 @@ async fn an_identity_that_can_push_is_scoped_or_withheld_unless_that_is_allowed(
     ]);
     let values = json!({"registries": registries, "renewEvery": "5s"});
     pullkey.install(values).await?;
-    let namespace = async |prefix| {
-        lab.namespace_named(&unique(prefix), pullkey.opt_in_labels())
-            .await
-    };
+    let namespace = |prefix| pullkey.opted_in_namespace_like(prefix);
     let new_image = format!("{host}/shop/api:2");
 
     let shop = namespace("shop").await?;
@@ -137,7 +134,7 @@ async fn a_token_that_has_come_to_push_is_handed_to_no_more_namespaces() -> Resu
     server.logged("withheld").await?;
     let late = server.namespace(json!({})).await?;
     assert_says(&late.event("CredentialUnavailable").await?, &["withheld"]);
-    assert!(late.pull_secret(&server.name).await.is_err());
+    late.secret_stays_away(&server.name).await?;
     assert!(has_token(&early.pull_secret(&server.name).await?));
     Ok(())
 }

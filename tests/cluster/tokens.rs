@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use lab::{
-    Lab, PullSecret,
+    A_WHILE, Lab, PullSecret,
     azure::{Call, Endpoint, FEDERATION_AUDIENCE, Fault, Role},
     throughout, until,
 };
@@ -98,7 +98,7 @@ async fn the_token_file_is_read_for_each_request_and_a_late_federation_heals() -
     // A file that goes missing costs renewals, and nothing else.
     std::fs::remove_file(&file)?;
     server.logged("cannot read").await?;
-    throughout(Duration::from_secs(3), "the token stays", || async {
+    throughout(A_WHILE, "the token stays", || async {
         ensure!(has_token(&namespace.pull_secret(&server.name).await?));
         Ok(())
     })

@@ -1,0 +1,269 @@
+//! The fault suite: pods are created throughout each fault, and each prints its row of the table
+//! in `docs/reliability.md`.
+
+use std::{
+    slice::from_ref,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, ensure};
+use k8s_openapi::api::{coordination::v1::Lease, core::v1::Secret};
+use kube::api::DeleteParams;
+use lab::{
+    Lab, Namespace, Replica, Setup, Traffic,
+    azure::{Call, Endpoint, Fault, Mode, Role, Tenant},
+    idle_pod, pull_secrets, until,
+};
+use serde_json::json;
+use tokio::time::sleep;
+
+use crate::check::assert_says;
+
+const TOKEN_LIFE: Duration = Duration::from_mins(2);
+const RENEW_EVERY: Duration = Duration::from_secs(5);
+
+/// Two replicas that renew often.
+async fn two_replicas(lab: &Lab) -> Result<(Setup, Traffic)> {
+    let setup = lab.prepare().await?;
+    setup.registry.set_token_lifetime(TOKEN_LIFE);
+    let values = json!({"replicaCount": 2, "renewEvery": format!("{RENEW_EVERY:?}")});
+    setup.pullkey.install(values).await?;
+    let traffic = setup.pullkey.traffic(from_ref(&setup.registry)).await?;
+    Ok((setup, traffic))
+}
+
+async fn is_renewed(setup: &Setup, namespace: &Namespace) -> Result<()> {
+    let old = setup.secret(namespace).await?;
+    setup.renewal(namespace, &old).await?;
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_restart_of_the_api_server_harms_nothing() -> Result<()> {
+    let lab = Lab::exclusive().await?;
+    let (setup, traffic) = two_replicas(&lab).await?;
+    let restart = async {
+        lab.restart_api_server().await?;
+        is_renewed(&setup, &traffic.namespace).await
+    };
+    let tally = traffic.during("API server restart", restart).await?;
+    tally.nothing_broke()?;
+    assert_eq!(tally.unpatched, 0);
+    assert!(!tally.not_accepted.is_empty(), "it was never down");
+
+    // The watches are back: no pod comes to make the webhook repair this.
+    let secrets = traffic.namespace.api::<Secret>();
+    let name = setup.pullkey.secret_name();
+    secrets.delete(&name, &DeleteParams::default()).await?;
+    setup.secret(&traffic.namespace).await?;
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_upgrade_with_a_changed_configuration_and_its_rollback_harm_nothing() -> Result<()> {
+    let lab = Lab::join().await?;
+    let (setup, traffic) = two_replicas(&lab).await?;
+    let (pullkey, host) = (&setup.pullkey, &setup.registry.host);
+    let (successor, added) = (setup.tenant.managed_identity(), setup.tenant.registry());
+    setup.registry.grant(&successor, Role::AcrPull);
+    added.grant(&successor, Role::AcrPull);
+    let comes_to = async |client_id: &String, hosts| {
+        let secret = || setup.secret(&traffic.namespace);
+        until("the Secret follows the configuration", secret, |secret| {
+            secret.client_id(host).as_ref() == Some(client_id) && secret.hosts().len() == hosts
+        })
+        .await
+        .map(drop)
+    };
+
+    let upgrade = async {
+        let values = json!({
+            "identities": {"default": pullkey.workload_identity(&successor)},
+            "registries": [{"server": host, "repositories": ["shop/api"]}, {"server": added.host}],
+        });
+        pullkey.upgrade(values).await?;
+        comes_to(&successor.client_id, 2).await
+    };
+    let tally = traffic.during("Rolling upgrade", upgrade).await?;
+    tally.unharmed()?;
+
+    let rollback = async {
+        let rollback = pullkey.helm(&["rollback", &pullkey.name, "--wait"]);
+        rollback.run().await?;
+        pullkey.settled().await?;
+        comes_to(&setup.identity.client_id, 1).await
+    };
+    traffic.during("Rollback", rollback).await?.unharmed()
+}
+
+/// Each fault, at Entra and at ACR, strikes a tenant of its own. All eight share one Secret.
+#[tokio::test]
+async fn azure_failing_for_two_thirds_of_a_tokens_life_harms_nothing() -> Result<()> {
+    let lab = Lab::join().await?;
+    let pullkey = lab.installation().await?;
+    let outage = TOKEN_LIFE * 2 / 3;
+    let faults = [
+        Fault::Throttled(outage),
+        Fault::Unavailable,
+        Fault::Html(200),
+        Fault::Hang,
+    ];
+    let tenants = [(); 8].map(|()| lab.azure.tenant());
+    let registries = tenants.each_ref().map(Tenant::registry);
+    let (mut identities, mut entries) = (json!({}), Vec::new());
+    for (tenant, registry) in tenants.iter().zip(&registries) {
+        let identity = tenant.managed_identity();
+        registry.grant(&identity, Role::AcrPull);
+        registry.set_token_lifetime(TOKEN_LIFE);
+        identities[&registry.name] = pullkey.workload_identity(&identity);
+        entries.push(json!({"server": registry.host, "identity": registry.name}));
+    }
+    let values = json!({
+        "replicaCount": 2,
+        "renewEvery": format!("{:?}", TOKEN_LIFE / 6),
+        "identities": identities,
+        "registries": entries,
+    });
+    pullkey.install(values).await?;
+    let traffic = pullkey.traffic(&registries).await?;
+    let namespace = &traffic.namespace;
+
+    let azure = async {
+        for (index, fault) in faults.iter().enumerate() {
+            tenants[index].fail(fault);
+            registries[index + faults.len()].fail(fault);
+        }
+        // The length of the outage is the point, so this waits on the clock.
+        sleep(outage).await;
+        let (stale, end) = (
+            namespace.pull_secret(&pullkey.secret_name()).await,
+            Instant::now(),
+        );
+        for (tenant, registry) in tenants.iter().zip(&registries) {
+            tenant.recover();
+            registry.recover();
+        }
+        anyhow::Ok((stale?, end))
+    };
+    let restart = async {
+        sleep(outage / 3).await;
+        pullkey.restart().await
+    };
+    let fault = async {
+        let ((stale, end), ()) = tokio::try_join!(azure, restart)?;
+        let restarted = pullkey.replicas().await?;
+        let is_restarted = |call: &Call| restarted.iter().any(|replica| replica.ip == call.peer);
+        let at_entra = tenants[..4].iter().map(Tenant::calls);
+        let at_acr = registries[4..].iter();
+        for calls in at_entra.chain(at_acr.map(|acr| acr.calls(Endpoint::Exchange))) {
+            let met_it = calls.iter().any(|call| call.at < end && is_restarted(call));
+            ensure!(met_it, "no restarted replica met this fault");
+        }
+        for registry in &registries {
+            pullkey.renewal(namespace, &registry.host, &stale).await?;
+        }
+        Ok(())
+    };
+    let name = "Entra and ACR answer 429, 503, HTML or nothing, with a restart";
+    traffic.during(name, fault).await?.unharmed()
+}
+
+/// How many times the replica has written the Secret, and has asked for a token.
+async fn writes_and_tokens(replica: &Replica) -> Result<(u64, u64)> {
+    let metrics = replica.metrics().await?;
+    let count = |name| metrics.count(name, &[]);
+    Ok((
+        count("pullkey_secret_writes_total"),
+        count("pullkey_token_requests_total"),
+    ))
+}
+
+async fn writes_once_a_renewal(setup: &Setup, namespace: &Namespace) -> Result<()> {
+    // The first token may have been the other replica's.
+    is_renewed(setup, namespace).await?;
+    let leader = setup.pullkey.leader().await?;
+    let mut replicas = setup.pullkey.replicas().await?;
+    replicas.retain(|replica| replica.name != leader.name);
+    let count =
+        || async { tokio::try_join!(writes_and_tokens(&leader), writes_and_tokens(&replicas[0])) };
+
+    let ((writes_before, tokens_before), (others_before, _)) = count().await?;
+    let mut secret = setup.secret(namespace).await?;
+    for _ in 0..3 {
+        let next = setup.renewal(namespace, &secret).await?;
+        assert!(next.expires_at()? >= secret.expires_at()? + RENEW_EVERY);
+        secret = next;
+    }
+    let ((writes, tokens), (others, _)) = count().await?;
+    assert_eq!(others, others_before, "only the leader renews");
+    // One token may have been fetched before the count began, and written after.
+    assert!(writes - writes_before <= tokens - tokens_before + 1);
+    Ok(())
+}
+
+#[tokio::test]
+async fn two_replicas_write_once_a_renewal_and_survive_the_leaders_death() -> Result<()> {
+    let lab = Lab::join().await?;
+    let (setup, traffic) = two_replicas(&lab).await?;
+    let namespace = &traffic.namespace;
+    let steady = writes_once_a_renewal(&setup, namespace);
+    traffic.during("None", steady).await?.unharmed()?;
+
+    let kill = async {
+        let leader = setup.pullkey.leader().await?;
+        leader.signal("SIGKILL").await?;
+        let restarts = || async {
+            let replicas = setup.pullkey.replicas().await?.into_iter();
+            let statuses = replicas.filter_map(|replica| replica.pod.status?.container_statuses);
+            Ok(statuses.flatten().collect::<Vec<_>>())
+        };
+        until("the killed replica is ready again", restarts, |all| {
+            all.iter().any(|one| one.restart_count > 0 && one.ready)
+        })
+        .await?;
+        is_renewed(&setup, namespace).await
+    };
+    let tally = traffic.during("Leader killed by SIGKILL", kill).await?;
+    tally.nothing_broke()?;
+    assert!(tally.not_accepted.is_empty(), "{tally:?}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn with_every_replica_down_the_lease_is_free_and_the_account_is_the_net() -> Result<()> {
+    let lab = Lab::join().await?;
+    let setup = lab.setup(json!({})).await?;
+    let pullkey = &setup.pullkey;
+    let traffic = pullkey.traffic(from_ref(&setup.registry)).await?;
+    let namespace = &traffic.namespace;
+    let ours = [pullkey.secret_name()];
+    namespace.account_lists("default", &[&ours[0]]).await?;
+    pullkey.leader().await?;
+
+    pullkey.scale(0).await?;
+    let lease = pullkey.namespace.api::<Lease>().get(&pullkey.name).await?;
+    let holder = lease.spec.and_then(|spec| spec.holder_identity);
+    assert_eq!(holder.unwrap_or_default(), "");
+
+    assert_eq!(pull_secrets(&namespace.run(&setup.image).await?), ours);
+
+    // The net misses pods with a list of their own. This also shows that each harm gets counted.
+    setup.registry.switch_to(Mode::Abac);
+    let delete = async {
+        let delete = namespace.kubectl(&["delete", "secret", &ours[0]]);
+        delete.run().await?;
+        namespace.secret_stays_away(&ours[0]).await
+    };
+    let name = "Control: no replica, a revoked token, a deleted Secret";
+    let tally = traffic.during(name, delete).await?;
+    assert_eq!(tally.unpatched, tally.pods);
+    assert!(tally.lost > 0 && tally.expired > 0, "{tally:?}");
+
+    pullkey
+        .upgrade(json!({"failurePolicy": "Fail", "replicaCount": 0}))
+        .await?;
+    let dry_run = || async { namespace.post("pods?dryRun=All", &idle_pod("a")).await };
+    let refusal = until("`Fail` refuses a pod", dry_run, |reply| reply.status != 201).await?;
+    assert_says(&refusal.body.to_string(), &["failed calling webhook"]);
+    Ok(())
+}
