@@ -183,6 +183,50 @@ async fn an_expired_entry_is_replaced_for_a_pod(setup: &Setup, brief: &Registry)
     Ok(())
 }
 
+/// A replica that may list these resources but not watch them hears of no change after its start.
+async fn install_unable_to_watch(lab: &Lab, setup: &Setup, resources: &[&str]) -> Result<()> {
+    let pullkey = &setup.pullkey;
+    pullkey.install(json!({"replicaCount": 0})).await?;
+    let roles = Api::<ClusterRole>::all(lab.client.clone());
+    let mut role = roles.get(&pullkey.name).await?;
+    for rule in role.rules.iter_mut().flatten() {
+        if rule
+            .resources
+            .iter()
+            .flatten()
+            .any(|name| resources.contains(&name.as_str()))
+        {
+            rule.verbs.retain(|verb| verb != "watch");
+        }
+    }
+    roles
+        .replace(&pullkey.name, &PostParams::default(), &role)
+        .await?;
+    pullkey.scale(1).await
+}
+
+#[tokio::test]
+async fn a_namespace_or_an_account_that_the_cache_lacks_is_read_live() -> Result<()> {
+    let lab = Lab::join().await?;
+    let setup = lab.prepare().await?;
+    install_unable_to_watch(&lab, &setup, &["namespaces", "serviceaccounts"]).await?;
+    let (namespace, mut pod) = (setup.namespace().await?, idle_pod(&setup.image));
+
+    let patched = namespace.create_pod(&pod).await?;
+    assert_eq!(pull_secrets(&patched), [setup.pullkey.secret_name()]);
+    let opted_out = json!({"metadata": {"name": "own", "labels": {"pullkey/inject": "disabled"}}});
+    namespace.create("serviceaccounts", &opted_out).await?;
+    pod["metadata"]["name"] = "second".into();
+    pod["spec"]["serviceAccountName"] = "own".into();
+    assert_eq!(pull_secrets(&namespace.create_pod(&pod).await?), [""; 0]);
+
+    let metrics = setup.pullkey.metrics().await?;
+    for resource in ["namespace", "serviceaccount"] {
+        assert!(metrics.count("pullkey_live_reads_total", &[("resource", resource)]) > 0);
+    }
+    Ok(())
+}
+
 /// Puts somebody else's Secret in the place of ours, in one write.
 async fn take_over(namespace: &Namespace, name: &str) -> Result<PullSecret> {
     let theirs = serde_json::from_value(json!({
@@ -204,24 +248,7 @@ async fn a_replica_whose_cache_is_behind_never_overwrites_or_deletes_a_newer_sec
     let lab = Lab::join().await?;
     let setup = lab.prepare().await?;
     let brief = add_brief_registry(&setup);
-    setup.pullkey.install(json!({"replicaCount": 0})).await?;
-    // A replica that may list Secrets but not watch them hears of no change after its start.
-    let roles = Api::<ClusterRole>::all(lab.client.clone());
-    let mut role = roles.get(&setup.pullkey.name).await?;
-    for rule in role.rules.iter_mut().flatten() {
-        if rule
-            .resources
-            .iter()
-            .flatten()
-            .any(|name| name == "secrets")
-        {
-            rule.verbs.retain(|verb| verb != "watch");
-        }
-    }
-    roles
-        .replace(&setup.pullkey.name, &PostParams::default(), &role)
-        .await?;
-    setup.pullkey.scale(1).await?;
+    install_unable_to_watch(&lab, &setup, &["secrets"]).await?;
     let name = setup.pullkey.secret_name();
 
     let believed_absent = async {
