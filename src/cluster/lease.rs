@@ -18,8 +18,9 @@ const DURATION_SECONDS: u64 = 15;
 /// How long before its end the Lease is renewed.
 const GRACE_SECONDS: u64 = 10;
 const RETRY: Duration = Duration::from_secs(2);
-/// The Lease library sets no deadlines, so its client needs this as a read timeout.
-pub const DEADLINE: Duration = Duration::from_secs(GRACE_SECONDS);
+/// The Lease library sets no deadlines, so its client needs this as a read timeout. That clock
+/// also runs while a connection is idle, so it has to outlast the library's longest sleep.
+pub const DEADLINE: Duration = Duration::from_secs(2 * DURATION_SECONDS);
 
 /// Campaigns until `stop`, then gives the Lease up.
 pub async fn campaign(cluster: Arc<Cluster>, client: Client, stop: CancellationToken) {

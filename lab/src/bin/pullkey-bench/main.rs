@@ -70,10 +70,12 @@ async fn main() -> Result<()> {
         Part::Constant { address } => return constant::serve(address).await,
         Part::Admission => {
             let lab = Lab::exclusive().await?;
-            let setup = lab.shared().await?;
+            let mut setup = lab.prepare_default().await?;
+            setup.pullkey.install(serde_json::json!({})).await?;
             pods::run(&lab, &setup, rounds(9), &mut results).await?;
             reviews::run(&setup, &directory, rounds(9), &mut results).await?;
             Box::pin(first_pod::run(&lab, &setup, rounds(5), &mut results)).await?;
+            setup.pullkey.keep();
         }
         Part::Tiny => sweep::run("tiny", 10, 1, &mut results).await?,
         Part::Small => sweep::run("small", size(1000), rounds(3), &mut results).await?,

@@ -95,7 +95,8 @@ impl Bench<'_> {
     async fn bare(&mut self) -> Result<()> {
         let (name, registry) = (unique("bare"), &self.setup.registry);
         let secret = Patch::Apply(json!({
-            "apiVersion": "v1", "kind": "Secret", "type": "kubernetes.io/dockerconfigjson",
+            "apiVersion": "v1", "kind": "Secret", "metadata": {"name": name},
+            "type": "kubernetes.io/dockerconfigjson",
             "stringData": {".dockerconfigjson": docker_config(&registry.host, TOKEN_USER, &registry.owner_password()?).to_string()},
         }));
         let (writes, start, params) = (
