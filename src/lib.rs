@@ -10,6 +10,7 @@ mod config;
 mod diagnosis;
 mod rules;
 mod service;
+mod setup;
 mod telemetry;
 mod tls;
 mod webhook;

@@ -201,7 +201,7 @@ pub fn azure_cli(error: &str) -> Problem {
 }
 
 /// The refusal that `sentence` explains, or else what the status alone says.
-fn with_status(reply: &Reply, sentence: Option<String>) -> Problem {
+pub fn with_status(reply: &Reply, sentence: Option<String>) -> Problem {
     let Reply { host, status, .. } = reply;
     let problem = match sentence {
         Some(sentence) => Kind::Refused.because(sentence),
@@ -240,7 +240,7 @@ fn aadsts(text: &str) -> Option<u64> {
         .ok()
 }
 
-fn guid(text: Option<&str>) -> Option<String> {
+pub fn guid(text: Option<&str>) -> Option<String> {
     text.filter(|text| syntax::is_guid(text)).map(Into::into)
 }
 

@@ -27,13 +27,28 @@ impl ConfigFlags {
 pub struct KubeFlags {
     /// The kubeconfig file [default: as kubectl, or the pod's own account]
     #[arg(long, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
+    pub kubeconfig: Option<PathBuf>,
     /// The kubeconfig context
     #[arg(long, value_name = "NAME")]
-    context: Option<String>,
+    pub context: Option<String>,
 }
 
 impl KubeFlags {
+    /// What the kubeconfig calls the context's cluster.
+    pub fn cluster_name(&self) -> Option<String> {
+        let file = self
+            .kubeconfig
+            .as_ref()
+            .map_or_else(Kubeconfig::read, Kubeconfig::read_from)
+            .ok()?;
+        let name = self.context.clone().or(file.current_context)?;
+        let context = file
+            .contexts
+            .into_iter()
+            .find(|context| context.name == name)?;
+        Some(context.context?.cluster)
+    }
+
     pub async fn load(&self) -> anyhow::Result<kube::Config> {
         let options = KubeConfigOptions {
             context: self.context.clone(),

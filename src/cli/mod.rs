@@ -4,6 +4,7 @@ mod check;
 mod flags;
 mod report;
 mod serve;
+mod setup;
 
 use std::process::ExitCode;
 
@@ -21,6 +22,7 @@ struct Cli {
 enum Command {
     Serve(Box<serve::Args>),
     Check(check::Args),
+    Setup(Box<setup::Args>),
 }
 
 /// Runs `pullkey` with the arguments of the process.
@@ -51,6 +53,7 @@ impl Command {
         match self {
             Self::Serve(args) => Box::pin(args.run()).await,
             Self::Check(args) => args.run().await,
+            Self::Setup(args) => args.run().await,
         }
     }
 }

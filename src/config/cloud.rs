@@ -31,7 +31,7 @@ impl Cloud {
         }
     }
 
-    pub(super) fn custom(suffix: &str, authority: String, audience: Option<String>) -> Self {
+    pub fn custom(suffix: &str, authority: String, audience: Option<String>) -> Self {
         Self {
             registry_suffix: format!(".{suffix}").into(),
             authority: authority.into(),

@@ -23,7 +23,7 @@ use wildmatch::WildMatch;
 pub use self::{
     cloud::Cloud,
     host::Host,
-    identity::{Environment, Identity, ManagedId, Principal, Proof},
+    identity::{Environment, FEDERATION_AUDIENCE, Identity, ManagedId, Principal, Proof},
 };
 
 /// The Secret's name unless `secretName` says otherwise.

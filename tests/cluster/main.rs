@@ -29,5 +29,6 @@ mod pods;
 mod privilege;
 mod renewal;
 mod reviews;
+mod setup;
 mod tokens;
 mod writers;

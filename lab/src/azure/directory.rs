@@ -4,7 +4,7 @@ use std::{collections::HashMap, time::Instant};
 
 use super::{
     Cloud, Mode, REGION, RegistrySwitches, RoleAssignment, TenantSwitches, acr::AcrToken,
-    jwt::PublicKey, now,
+    arm::Subscription, jwt::PublicKey, now,
 };
 use crate::names::guid;
 
@@ -18,6 +18,8 @@ pub struct Directory {
     pub registries: HashMap<String, RegistryRecord>,
     /// The key sets of the OIDC issuers that Entra can reach, by URL.
     pub(super) issuers: HashMap<String, serde_json::Value>,
+    /// What only ARM knows, by tenant id.
+    pub(super) subscriptions: HashMap<String, Subscription>,
     pub(super) entra_tokens: HashMap<String, EntraToken>,
 }
 

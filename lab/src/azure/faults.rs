@@ -120,6 +120,10 @@ fn throttled(endpoint: Endpoint, left: Duration) -> Response {
             status,
             &json!({"error": "temporarily_unavailable", "error_description": message}),
         ),
+        Endpoint::Management => json_reply(
+            status,
+            &json!({"error": {"code": "TooManyRequests", "message": message}}),
+        ),
         _ => acr::error(status, "TOOMANYREQUESTS", message),
     };
     (

@@ -25,6 +25,8 @@ pub enum Endpoint {
     Login,
     /// ACR's `/v2/`.
     Content,
+    /// Azure Resource Manager.
+    Management,
     Other,
 }
 

@@ -1,9 +1,11 @@
-//! A strict stand-in for Entra, ACR and the instance metadata service.
+//! A strict stand-in for Entra, ACR, ARM and the instance metadata service.
 //!
 //! One [`Azure`] serves every test at once. Each test makes its own [`Tenant`], and every switch,
 //! fault and record belongs to one tenant, [`Registry`] or [`Machine`].
 
 mod acr;
+mod arm;
+mod cli;
 mod cloud;
 mod directory;
 mod distribution;
@@ -29,6 +31,8 @@ use tokio::runtime::Handle;
 
 pub use self::{
     acr::TOKEN_USER,
+    arm::{ArmRole, ArmSwitches},
+    cli::AzureCli,
     cloud::{Cloud, FEDERATION_AUDIENCE, LOOK_ALIKE_SUFFIX, REGION, UNRESOLVABLE_REGISTRY},
     directory::{
         Directory, EntraToken, FederatedCredential, PrincipalKind, PrincipalRecord, RegistryRecord,

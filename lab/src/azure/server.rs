@@ -65,6 +65,10 @@ impl Azure {
                 .attend(&tenant, Endpoint::SignIn, &request, service)
                 .await;
         }
+        let mut clouds = Cloud::ALL.into_iter();
+        if let Some(cloud) = clouds.find(|cloud| cloud.management_host() == request.host) {
+            return self.manage(cloud, &request).await;
+        }
         let registry = self
             .directory()
             .registry(&request.host)

@@ -1,0 +1,92 @@
+//! ARM's refusals as sentences. Only the code and the correlation id are taken from a reply.
+
+use reqwest::{Method, StatusCode};
+
+use super::Call;
+use crate::{
+    azure::{
+        explain::{guid, with_status},
+        http::Reply,
+    },
+    rules::problem::{Kind, Problem},
+};
+
+pub const TOKEN_EXPIRED: &str = "ExpiredAuthenticationToken";
+const CONFLICT: &str = "Conflict";
+const REPLICATING: [&str; 2] = ["PrincipalNotFound", "ParentResourceNotFound"];
+
+pub fn refusal(call: &Call, reply: &Reply) -> Problem {
+    let body = reply.json();
+    let is_code = |code: &&str| code.len() <= 80 && code.chars().all(|c| c.is_ascii_alphanumeric());
+    let code = match body["error"]["code"].as_str().filter(is_code) {
+        // A concurrent write to one identity has been seen with several codes.
+        _ if reply.status == StatusCode::CONFLICT
+            && call.url.path().contains("/federatedIdentityCredentials/") =>
+        {
+            Some(CONFLICT)
+        }
+        code => code,
+    };
+    let sentence = code
+        .filter(|_| reply.status.is_client_error() && reply.status != StatusCode::TOO_MANY_REQUESTS)
+        .map(|code| format!("Cannot {}: {}.", call.purpose, cause(call, code)));
+    let problem = with_status(reply, sentence);
+    Problem {
+        code: code.map(Into::into).or(problem.code),
+        correlation_id: guid(reply.header("x-ms-correlation-request-id")),
+        ..problem
+    }
+}
+
+fn cause(call: &Call, code: &str) -> &'static str {
+    match code {
+        "AuthorizationFailed" if call.method == Method::GET => {
+            "you may not read it. Ask for the Reader role"
+        }
+        "AuthorizationFailed" => {
+            "you lack the right. Making an identity takes Managed Identity Contributor, and \
+             assigning a role takes Role Based Access Control Administrator or Owner. `--emit az` \
+             and `--emit terraform` print the plan for somebody who has them"
+        }
+        "InvalidAuthenticationTokenTenant" => {
+            "the subscription is in another tenant. Pass --tenant"
+        }
+        "InvalidAuthenticationToken" | TOKEN_EXPIRED => {
+            "the token from `az` is not valid. Run `az login`"
+        }
+        "SubscriptionNotFound" => "there is no such subscription. `az account list` shows yours",
+        "ResourceGroupNotFound" => "there is no such resource group. Check the name, or create it",
+        "ResourceNotFound" => "it does not exist. Check the name",
+        "MissingSubscriptionRegistration" => {
+            "the subscription has not registered the provider. Run `az provider register \
+             --namespace Microsoft.ManagedIdentity`"
+        }
+        "RequestDisallowedByPolicy" => {
+            "an Azure policy forbids it. Make an identity that complies, and pass its \
+             --identity-name and --resource-group"
+        }
+        "ScopeLocked" => "a resource lock forbids it",
+        CONFLICT => "another change is under way",
+        _ if REPLICATING.contains(&code) => "Azure is still replicating the identity",
+        _ => "ARM refused. The subscription's activity log has the reason",
+    }
+}
+
+/// A success that cannot be used.
+pub fn odd(call: &Call, fault: &str) -> Problem {
+    Kind::Unavailable.because(format!(
+        "Cannot {}: the reply {fault}. Check for a proxy that answers in ARM's place.",
+        call.purpose
+    ))
+}
+
+pub fn is(problem: &Problem, code: &str) -> bool {
+    problem.code.as_deref() == Some(code)
+}
+
+/// Whether the same call could succeed later.
+pub fn may_pass(problem: &Problem) -> bool {
+    let mut passing = REPLICATING.iter().chain(&[CONFLICT, TOKEN_EXPIRED]);
+    matches!(problem.kind, Kind::Throttled | Kind::Unavailable)
+        || passing.any(|code| is(problem, code))
+}

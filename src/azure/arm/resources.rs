@@ -1,0 +1,211 @@
+//! Subscriptions, registries, AKS clusters and managed identities.
+
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+
+use super::{Arm, CLUSTERS, ResourceId, explain, id::Type};
+use crate::{config::Host, rules::problem::Problem};
+
+/// Older versions leave out `roleAssignmentMode`.
+const REGISTRY_API: &str = "2025-03-01-preview";
+const IDENTITY_API: &str = "2023-01-31";
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Subscription {
+    #[serde(rename = "subscriptionId")]
+    pub id: String,
+    pub display_name: String,
+    pub tenant_id: String,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Registry {
+    pub id: ResourceId,
+    pub location: String,
+    pub login_server: Host,
+    pub permission_mode: Mode,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Mode {
+    #[serde(rename(serialize = "legacy", deserialize = "LegacyRegistryPermissions"))]
+    Legacy,
+    #[serde(rename(serialize = "abac", deserialize = "AbacRepositoryPermissions"))]
+    Abac,
+}
+
+/// An identity signs in with its client id, and is given roles by its object id.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Ids {
+    pub client_id: String,
+    #[serde(alias = "principalId")]
+    pub object_id: String,
+}
+
+#[derive(Debug)]
+pub struct Cluster {
+    pub id: ResourceId,
+    /// The names of its API server.
+    pub hosts: Vec<String>,
+    /// `None` if the cluster uses a service principal.
+    pub kubelet: Option<(ResourceId, Ids)>,
+}
+
+/// A federated identity credential.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Credential {
+    #[serde(default)]
+    pub name: String,
+    pub issuer: String,
+    /// `None` if it matches by an expression.
+    pub subject: Option<String>,
+    pub audiences: Vec<String>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Resource<P> {
+    pub name: String,
+    #[serde(default)]
+    location: String,
+    pub properties: P,
+}
+
+impl Arm<'_> {
+    pub async fn subscriptions(&self) -> Result<Vec<Subscription>, Problem> {
+        self.list(self.get(
+            "/subscriptions",
+            "2022-12-01",
+            "list your subscriptions".into(),
+        ))
+        .await
+    }
+
+    /// The resources of one type that the user can see.
+    pub async fn resources(
+        &self,
+        subscription: &str,
+        kind: Type,
+    ) -> Result<Vec<ResourceId>, Problem> {
+        let path = format!("/subscriptions/{subscription}/resources");
+        let call = self.get(
+            &path,
+            "2022-09-01",
+            format!("list the resources of subscription {subscription}"),
+        );
+        let found: Vec<Value> = self
+            .list(call.filter(&format!("resourceType eq '{kind}'")))
+            .await?;
+        Ok(found
+            .iter()
+            .filter_map(|resource| field(&resource["id"]))
+            .collect())
+    }
+
+    pub async fn registry(&self, id: &ResourceId) -> Result<Registry, Problem> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Properties {
+            login_server: Host,
+            role_assignment_mode: Mode,
+        }
+        let call = self.get(
+            &id.to_string(),
+            REGISTRY_API,
+            format!("read the registry {id}"),
+        );
+        let found: Resource<Properties> = self.send(&call).await?;
+        Ok(Registry {
+            id: id.clone(),
+            location: found.location,
+            login_server: found.properties.login_server,
+            permission_mode: found.properties.role_assignment_mode,
+        })
+    }
+
+    pub async fn clusters(&self, subscription: &str) -> Result<Vec<Cluster>, Problem> {
+        let path = format!("/subscriptions/{subscription}/providers/{CLUSTERS}");
+        let call = self.get(
+            &path,
+            "2024-09-01",
+            format!("list the AKS clusters of subscription {subscription}"),
+        );
+        let cluster = |found: &Value| {
+            let properties = &found["properties"];
+            let kubelet = &properties["identityProfile"]["kubeletidentity"];
+            let hosts = ["fqdn", "privateFQDN", "azurePortalFQDN"].iter();
+            Some(Cluster {
+                id: field(&found["id"])?,
+                hosts: hosts.filter_map(|key| field(&properties[key])).collect(),
+                kubelet: field(&kubelet["resourceId"]).zip(field(kubelet)),
+            })
+        };
+        Ok(self.list(call).await?.iter().filter_map(cluster).collect())
+    }
+
+    /// `None` if the resource group has no such identity.
+    pub async fn identity(&self, id: &ResourceId) -> Result<Option<Ids>, Problem> {
+        let call = self.get(
+            &id.to_string(),
+            IDENTITY_API,
+            format!("read the identity {id}"),
+        );
+        match self.send::<Resource<Ids>>(&call).await {
+            Ok(found) => Ok(Some(found.properties)),
+            Err(problem) if explain::is(&problem, "ResourceNotFound") => Ok(None),
+            Err(problem) => Err(problem),
+        }
+    }
+
+    pub async fn create_identity(&self, id: &ResourceId, location: &str) -> Result<Ids, Problem> {
+        let call = self.get(
+            &id.to_string(),
+            IDENTITY_API,
+            format!("create the identity {}", id.name),
+        );
+        let created: Resource<Ids> = self
+            .send(&call.put(json!({ "location": location })))
+            .await?;
+        Ok(created.properties)
+    }
+
+    pub async fn credentials(&self, identity: &ResourceId) -> Result<Vec<Credential>, Problem> {
+        let path = format!("{identity}/federatedIdentityCredentials");
+        let purpose = format!("list the federated credentials of {}", identity.name);
+        let found = self.list(self.get(&path, IDENTITY_API, purpose)).await?;
+        let named = |found: Resource<Credential>| Credential {
+            name: found.name,
+            ..found.properties
+        };
+        Ok(found.into_iter().map(named).collect())
+    }
+
+    pub async fn federate(
+        &self,
+        identity: &ResourceId,
+        credential: &Credential,
+    ) -> Result<(), Problem> {
+        let Credential {
+            name,
+            issuer,
+            subject,
+            audiences,
+        } = credential;
+        let path = format!("{identity}/federatedIdentityCredentials/{name}");
+        let call = self.get(
+            &path,
+            IDENTITY_API,
+            format!("federate the identity {}", identity.name),
+        );
+        let properties = json!({ "issuer": issuer, "subject": subject, "audiences": audiences });
+        self.send::<Value>(&call.put(json!({ "properties": properties })))
+            .await
+            .map(drop)
+    }
+}
+
+fn field<T: DeserializeOwned>(value: &Value) -> Option<T> {
+    T::deserialize(value).ok()
+}

@@ -1,0 +1,244 @@
+use std::path::Path;
+
+use super::{
+    plan::{Action, Found, Identity, Observed},
+    *,
+};
+use crate::{
+    azure::arm::{Assignment, Credential, IDENTITIES, Ids, Mode, Registry, Role},
+    config::cloud,
+    rules::problem::Problem,
+};
+
+const GUID: &str = "11111111-2222-3333-4444-555555555555";
+const ISSUER: &str = "https://oidc.example/";
+
+fn registry_id() -> ResourceId {
+    ResourceId {
+        subscription: GUID.into(),
+        group: "g".into(),
+        kind: REGISTRIES,
+        name: "contoso".into(),
+    }
+}
+
+/// An identity that exists, and whatever else a test adds.
+#[derive(Default)]
+struct Case {
+    team: Option<&'static str>,
+    repositories: &'static [&'static str],
+    legacy: bool,
+    values: String,
+    credentials: Vec<Credential>,
+    assignments: Vec<Assignment>,
+}
+
+impl Case {
+    fn plan(self) -> Result<Plan, Problem> {
+        let request = Request {
+            registry: RegistryName::Id(registry_id()),
+            subscription: None,
+            route: Route::Federated(Federation {
+                team: self.team.map(Into::into),
+                ..Federation::default()
+            }),
+            repositories: self.repositories.iter().map(ToString::to_string).collect(),
+            release: Release {
+                name: "x".into(),
+                namespace: "system".into(),
+                ..Release::default()
+            },
+        };
+        let observed = Observed {
+            cloud: cloud::KNOWN[0].clone(),
+            tenant: GUID.into(),
+            registry: Registry {
+                id: registry_id(),
+                location: "westeurope".into(),
+                login_server: "contoso.azurecr.io".parse().unwrap(),
+                permission_mode: if self.legacy {
+                    Mode::Legacy
+                } else {
+                    Mode::Abac
+                },
+            },
+            found: Found::Managed {
+                id: ResourceId {
+                    kind: IDENTITIES,
+                    ..registry_id()
+                },
+                ids: Some(Ids {
+                    client_id: GUID.into(),
+                    object_id: GUID.into(),
+                }),
+                issuer: ISSUER.into(),
+                credentials: self.credentials,
+            },
+            assignments: self.assignments,
+        };
+        Plan::new(
+            &request,
+            observed,
+            &ValuesFile::parse(Path::new("v"), Some(self.values)).unwrap(),
+        )
+    }
+
+    fn credential(self) -> Credential {
+        match self.plan().unwrap().identity {
+            Identity::Federated(identity) => identity.credential,
+            other => panic!("{other:?}"),
+        }
+    }
+}
+
+fn reader(scope: &str, condition: Option<&str>) -> Vec<Assignment> {
+    vec![Assignment {
+        name: GUID.into(),
+        scope: scope.to_uppercase(),
+        role_definition_id: Role::puller(Mode::Abac).definition(GUID),
+        condition: condition.map(Into::into),
+    }]
+}
+
+#[test]
+fn the_subject_follows_the_charts_naming_rule() {
+    let subject = |values: &str| {
+        Case {
+            values: values.into(),
+            ..Case::default()
+        }
+        .credential()
+        .subject
+        .unwrap()
+    };
+    assert_eq!(subject(""), "system:serviceaccount:system:x-pullkey");
+    assert_eq!(
+        subject("fullnameOverride: own"),
+        "system:serviceaccount:system:own"
+    );
+    assert_eq!(names::installation("my-pullkey-2", None), "my-pullkey-2");
+    assert_eq!(
+        names::installation("x", Some(&format!("{}-b", "a".repeat(62)))),
+        "a".repeat(62)
+    );
+}
+
+#[test]
+fn an_identitys_name_fits_azure_and_tells_clusters_apart() {
+    let name = names::identity("arn:aws:eks:eu-west-1:1/Prod é", ISSUER, None);
+    assert!(
+        name.starts_with("pullkey-arn-aws-eks-eu-west-1-1-prod-"),
+        "{name}"
+    );
+    assert_ne!(
+        names::identity("default", ISSUER, None),
+        names::identity("default", "https://b.example/", None)
+    );
+    assert!(names::identity(&"a".repeat(300), ISSUER, Some(&"t".repeat(63))).len() <= 128);
+}
+
+#[test]
+fn the_credential_has_the_audience_that_the_values_give_the_identity() {
+    let values = format!(
+        "identities: {{a: {{type: workloadIdentity, tenantId: {GUID}, clientId: {GUID}, audience: own}}}}"
+    );
+    let own = Case {
+        values,
+        ..Case::default()
+    }
+    .credential();
+    assert_eq!(own.audiences, ["own"]);
+    let clash = Case {
+        credentials: vec![own],
+        ..Case::default()
+    }
+    .plan();
+    assert!(clash.unwrap_err().message.contains("audience \"own\""));
+}
+
+#[test]
+fn a_limited_role_is_never_widened_by_leaving_the_limit_out() {
+    let assignments = reader(&registry_id().to_string(), Some("limit"));
+    let grant = Case {
+        team: Some("shop"),
+        assignments,
+        ..Case::default()
+    }
+    .plan()
+    .unwrap()
+    .role;
+    assert_eq!(
+        (grant.action, grant.condition.as_deref()),
+        (Action::Keep, Some("limit"))
+    );
+}
+
+#[test]
+fn a_limit_that_would_not_hold_is_refused_or_pointed_out() {
+    let limited = || Case {
+        team: Some("shop"),
+        repositories: &["shop/api"],
+        ..Case::default()
+    };
+    assert!(
+        Case {
+            legacy: true,
+            ..limited()
+        }
+        .plan()
+        .unwrap_err()
+        .message
+        .contains("ABAC")
+    );
+    let plan = Case {
+        assignments: reader("/subscriptions/s", None),
+        ..limited()
+    }
+    .plan()
+    .unwrap();
+    assert_eq!(plan.role.action, Action::Create);
+    assert!(
+        plan.warnings
+            .concat()
+            .contains("still pull every repository")
+    );
+}
+
+#[test]
+fn the_shared_identitys_role_is_not_limited_by_one_entrys_repositories() {
+    let plan = Case {
+        repositories: &["shop/api"],
+        ..Case::default()
+    }
+    .plan()
+    .unwrap();
+    assert_eq!(plan.role.condition, None);
+    assert_eq!(plan.values.edit.repositories, ["shop/api"]);
+}
+
+#[test]
+fn an_inherited_role_is_enough() {
+    let plan = Case {
+        assignments: reader("/subscriptions/s", None),
+        ..Case::default()
+    }
+    .plan();
+    assert_eq!(plan.unwrap().role.action, Action::Keep);
+}
+
+#[test]
+fn moving_an_entry_to_another_identity_is_pointed_out() {
+    let values = "{registries: [{server: contoso.azurecr.io}], identities: {default: {type: managedIdentity}}}".into();
+    let warnings = Case {
+        values,
+        ..Case::default()
+    }
+    .plan()
+    .unwrap()
+    .warnings;
+    assert!(
+        warnings
+            .concat()
+            .contains("no longer use the identity \"default\"")
+    );
+}

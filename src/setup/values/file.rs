@@ -1,0 +1,109 @@
+//! The values file on disk. It is replaced whole or not at all.
+
+use std::{
+    fs,
+    io::{self, Write},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use tempfile::NamedTempFile;
+
+use super::{Values, yaml};
+use crate::config::text;
+
+#[derive(Debug)]
+pub struct ValuesFile {
+    pub path: PathBuf,
+    pub values: Values,
+    /// `None` if there is no file yet.
+    text: Option<String>,
+}
+
+impl ValuesFile {
+    pub fn read(path: &Path) -> Result<Self> {
+        let text = match text::read(path) {
+            Err(text::Error::Unreadable(_, error)) if error.kind() == io::ErrorKind::NotFound => {
+                None
+            }
+            text => Some(text?),
+        };
+        let directory = directory(path);
+        ensure!(
+            directory.is_dir(),
+            "the directory {} does not exist",
+            directory.display()
+        );
+        Self::parse(path, text)
+    }
+
+    pub fn parse(path: &Path, text: Option<String>) -> Result<Self> {
+        let shown = path.display();
+        let tree = yaml::parse(text.as_deref().unwrap_or_default())
+            .with_context(|| format!("{shown} is not valid YAML"))?;
+        let values = Values::new(tree).map_err(|why| anyhow!("{shown} {why}"))?;
+        Ok(Self {
+            path: path.into(),
+            values,
+            text,
+        })
+    }
+
+    pub fn exists(&self) -> bool {
+        self.text.is_some()
+    }
+
+    /// Returns where the old file was kept, if it had to be.
+    pub fn write(&self, values: &Values) -> Result<Option<PathBuf>> {
+        if *values == self.values {
+            return Ok(None);
+        }
+        let old = self.text.as_deref().unwrap_or_default();
+        let new = yaml::rewrite(old, &self.values.0, &values.0)?;
+        self.replace(&new)
+            .with_context(|| format!("cannot write {}", self.path.display()))
+    }
+
+    fn replace(&self, new: &yaml::Rewritten) -> io::Result<Option<PathBuf>> {
+        // Renaming over a symbolic link would replace the link.
+        let target = if self.exists() {
+            self.path.canonicalize()?
+        } else {
+            self.path.clone()
+        };
+        let mut file = NamedTempFile::new_in(directory(&target))?;
+        let mut text = new.text.clone();
+        if self.exists() {
+            file.as_file()
+                .set_permissions(fs::metadata(&target)?.permissions())?;
+            if fs::read(&target)?.ends_with(b"\r\n") {
+                text = text.replace('\n', "\r\n");
+            }
+        }
+        file.write_all(text.as_bytes())?;
+        file.as_file().sync_all()?;
+        let backup = (new.lossy && self.exists())
+            .then(|| self.keep_copy())
+            .transpose()?;
+        file.persist(target)?;
+        Ok(backup)
+    }
+
+    /// An earlier copy may be the only one with the comments, so none is overwritten.
+    fn keep_copy(&self) -> io::Result<PathBuf> {
+        let (mut copy, mut number) = (self.path.with_added_extension("bak"), 1);
+        while copy.symlink_metadata().is_ok() {
+            number += 1;
+            copy = self.path.with_added_extension(format!("{number}.bak"));
+        }
+        fs::copy(&self.path, &copy)?;
+        Ok(copy)
+    }
+}
+
+fn directory(path: &Path) -> &Path {
+    let parent = path
+        .parent()
+        .filter(|parent| !parent.as_os_str().is_empty());
+    parent.unwrap_or(Path::new("."))
+}

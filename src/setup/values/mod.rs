@@ -1,0 +1,266 @@
+//! Merges a registry and its identity into Helm values, and leaves the rest as it is.
+
+mod file;
+#[cfg(test)]
+mod tests;
+mod yaml;
+
+use std::str::FromStr;
+
+use serde::Serialize;
+use serde_json::{Value, json};
+use wildmatch::WildMatch;
+
+pub use self::{file::ValuesFile, yaml::to_yaml};
+use crate::config::{Host, INJECT, syntax};
+
+const DEFAULT_IDENTITY: &str = "default";
+
+/// A map in which the keys that an [`Edit`] touches have the right types.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Values(Value);
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Edit {
+    pub server: Host,
+    pub identity: Value,
+    /// The one namespace that the entry is for. With none, it is for all.
+    pub namespace: Option<String>,
+    /// With none, an existing entry keeps its own.
+    pub repositories: Vec<String>,
+    pub image: Option<ImageName>,
+    /// Used unless the values describe a cloud already.
+    pub cloud: Option<Value>,
+}
+
+/// pullkey's own image.
+#[derive(Clone, Debug, Serialize)]
+pub struct ImageName {
+    pub repository: String,
+    tag: Option<String>,
+    digest: Option<String>,
+}
+
+impl Edit {
+    fn shares_server_with(&self, entry: &Value) -> bool {
+        let server = entry["server"].as_str().unwrap_or_default();
+        server
+            .parse()
+            .is_ok_and(|server: Host| server == self.server)
+    }
+
+    fn is_for(&self, entry: &Value) -> bool {
+        self.shares_server_with(entry)
+            && match &self.namespace {
+                Some(team) => entry["namespaces"] == json!([team]),
+                None => is_catch_all(entry),
+            }
+    }
+}
+
+impl Values {
+    fn new(tree: Value) -> Result<Self, String> {
+        let tree = if tree.is_null() { json!({}) } else { tree };
+        if !tree.is_object() {
+            return Err("is not a map of Helm values".into());
+        }
+        let mut maps = ["identities", "image"].into_iter();
+        if let Some(key) = maps.find(|key| !(tree[key].is_object() || tree[key].is_null())) {
+            return Err(format!("has `{key}`, but not as a map"));
+        }
+        match &tree["registries"] {
+            Value::Null => Ok(Self(tree)),
+            Value::Array(entries) if entries.iter().all(|entry| entry["server"].is_string()) => {
+                Ok(Self(tree))
+            }
+            _ => Err("has `registries`, but not as a list of entries with a `server`".into()),
+        }
+    }
+
+    /// The text at a JSON pointer, unless it is empty.
+    pub fn text(&self, pointer: &str) -> Option<&str> {
+        self.0
+            .pointer(pointer)?
+            .as_str()
+            .filter(|text| !text.is_empty())
+    }
+
+    pub fn audience_of(&self, identity: &Value) -> Option<&str> {
+        self.0["identities"][self.name_of(identity)?]["audience"].as_str()
+    }
+
+    /// The labels that opt a namespace in, as `KEY=VALUE`.
+    pub fn opt_in_labels(&self) -> Vec<String> {
+        let selector = &self.0["namespaceSelector"];
+        if selector.is_null() {
+            return vec![format!("{INJECT}=enabled")];
+        }
+        let labels = selector["matchLabels"].as_object().into_iter().flatten();
+        labels
+            .filter_map(|(key, value)| Some(format!("{key}={}", value.as_str()?)))
+            .collect()
+    }
+
+    /// The identity that the edited entry uses now, if the edit gives it another.
+    pub fn displaced_by(&self, edit: &Edit) -> Option<&str> {
+        let mut entries = self.0["registries"].as_array()?.iter();
+        let old = identity_of(entries.find(|entry| edit.is_for(entry))?);
+        let is_kept = self.name_of(&edit.identity).is_some_and(|name| name == old);
+        (!is_kept && self.0["identities"].get(old).is_some()).then_some(old)
+    }
+
+    pub fn with(&self, edit: &Edit) -> Self {
+        let mut tree = self.0.clone();
+        let name = self.name_of(&edit.identity).cloned().unwrap_or_else(|| {
+            let name = self.free_name(edit);
+            tree["identities"][&name] = edit.identity.clone();
+            name
+        });
+
+        let mut entries = tree["registries"].as_array().cloned().unwrap_or_default();
+        let entry = entry_for(&mut entries, edit);
+        if identity_of(entry) != name {
+            entry["identity"] = name.into();
+        }
+        if !edit.repositories.is_empty() {
+            entry["repositories"] = json!(edit.repositories);
+            remove(entry, "allowPush");
+        }
+        tree["registries"] = entries.into();
+
+        if let Some(ImageName {
+            repository,
+            tag,
+            digest,
+        }) = &edit.image
+        {
+            let image = &mut tree["image"];
+            image["repository"] = json!(repository);
+            for (key, value) in [("tag", tag), ("digest", digest)] {
+                match value {
+                    Some(value) => image[key] = json!(value),
+                    None => remove(image, key),
+                }
+            }
+        }
+        if let Some(cloud) = &edit.cloud
+            && self.text("/cloud/registrySuffix").is_none()
+        {
+            tree["cloud"] = cloud.clone();
+        }
+        Self(tree)
+    }
+
+    /// An identity that says all that `wanted` does. It may say more, such as an `audience`.
+    fn name_of(&self, wanted: &Value) -> Option<&String> {
+        let wanted = wanted.as_object()?;
+        let mut identities = self.0["identities"].as_object()?.iter();
+        let found = identities.find(|(_, identity)| {
+            wanted
+                .iter()
+                .all(|(key, value)| identity.get(key) == Some(value))
+        });
+        found.map(|(name, _)| name)
+    }
+
+    /// Other entries may depend on an identity, so none is ever replaced.
+    fn free_name(&self, edit: &Edit) -> String {
+        let is_free = |name: &str| self.0["identities"].get(name).is_none();
+        let stem = match edit.namespace {
+            Some(_) => "teams",
+            None if is_free(DEFAULT_IDENTITY) => DEFAULT_IDENTITY,
+            None => edit.server.split(['-', '.']).next().unwrap_or_default(),
+        };
+        let (mut name, mut number) = (stem.to_owned(), 1);
+        while !is_free(&name) {
+            number += 1;
+            name = format!("{stem}-{number}");
+        }
+        name
+    }
+}
+
+/// Finds or adds the entry. The first that matches a namespace decides, so a team's goes above
+/// any other that could match, and the one for everybody goes last.
+fn entry_for<'a>(entries: &'a mut Vec<Value>, edit: &Edit) -> &'a mut Value {
+    let is_wanted = |entry: &Value| edit.is_for(entry);
+    let comes_first = |entry: &Value| match &edit.namespace {
+        Some(team) => {
+            edit.shares_server_with(entry)
+                && globs(entry)
+                    .is_none_or(|mut globs| globs.any(|glob| WildMatch::new(glob).matches(team)))
+        }
+        None => is_wanted(entry),
+    };
+    let place = entries
+        .iter()
+        .position(comes_first)
+        .unwrap_or(entries.len());
+    let entry = match (entries.iter().position(is_wanted), &edit.namespace) {
+        (Some(index), _) => entries.remove(index),
+        (None, Some(team)) => json!({ "server": edit.server, "namespaces": [team] }),
+        (None, None) => json!({ "server": edit.server }),
+    };
+    entries.insert(place, entry);
+    &mut entries[place]
+}
+
+fn identity_of(entry: &Value) -> &str {
+    entry["identity"].as_str().unwrap_or(DEFAULT_IDENTITY)
+}
+
+fn globs(entry: &Value) -> Option<impl Iterator<Item = &str>> {
+    Some(
+        entry["namespaces"]
+            .as_array()?
+            .iter()
+            .filter_map(Value::as_str),
+    )
+}
+
+fn is_catch_all(entry: &Value) -> bool {
+    let selector = &entry["namespaceSelector"];
+    globs(entry).is_none_or(|mut globs| globs.any(|glob| glob.trim_matches('*').is_empty()))
+        && selector["matchLabels"]
+            .as_object()
+            .is_none_or(serde_json::Map::is_empty)
+        && selector["matchExpressions"]
+            .as_array()
+            .is_none_or(Vec::is_empty)
+}
+
+fn remove(map: &mut Value, key: &str) {
+    if let Some(map) = map.as_object_mut() {
+        map.remove(key);
+    }
+}
+
+impl FromStr for ImageName {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (name, digest) = text
+            .split_once('@')
+            .map_or((text, None), |(name, digest)| (name, Some(digest)));
+        let (repository, tag) = match name.rsplit_once(':') {
+            Some((repository, tag)) if !tag.contains('/') => (repository, Some(tag)),
+            _ => (name, None),
+        };
+        let is_word = |word: &str| {
+            !word.is_empty()
+                && word
+                    .chars()
+                    .all(|c| c.is_ascii_alphanumeric() || "_.-:".contains(c))
+        };
+        let is_valid = syntax::is_repository(&repository.replacen(':', "-", 1))
+            && [tag, digest].into_iter().flatten().all(is_word);
+        let image = Self {
+            repository: repository.into(),
+            tag: tag.map(Into::into),
+            digest: digest.map(Into::into),
+        };
+        is_valid
+            .then_some(image)
+            .ok_or("is not a reference such as registry.example/pullkey:0.1.0")
+    }
+}

@@ -1,0 +1,187 @@
+use std::{fs, path::Path};
+
+use super::*;
+
+const SERVER: &str = "contoso.azurecr.io";
+
+fn edit(team: Option<&str>) -> Edit {
+    Edit {
+        server: SERVER.parse().unwrap(),
+        identity: json!({ "type": if team.is_some() { "namespace" } else { "managedIdentity" } }),
+        namespace: team.map(Into::into),
+        repositories: Vec::new(),
+        image: None,
+        cloud: None,
+    }
+}
+
+/// Also checks that merging again changes nothing.
+fn merged(text: &str, edit: &Edit) -> Value {
+    let once = Values::new(yaml::parse(text).unwrap()).unwrap().with(edit);
+    assert_eq!(once.with(edit), once);
+    once.0
+}
+
+/// The file's text afterwards, and the copy's.
+fn saved(path: &Path, edit: &Edit) -> (String, Option<String>) {
+    let file = ValuesFile::read(path).unwrap();
+    let values = file.values.with(edit);
+    let backup = file.write(&values).unwrap();
+    assert_eq!(ValuesFile::read(path).unwrap().values, values);
+    let read = |path: &Path| fs::read_to_string(path).unwrap();
+    (read(path), backup.as_deref().map(read))
+}
+
+fn saved_over(text: &str) -> (String, Option<String>) {
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("values.yaml");
+    fs::write(&path, text).unwrap();
+    saved(&path, &edit(None))
+}
+
+#[test]
+fn a_team_goes_above_every_entry_that_could_match_it() {
+    let order = |entries: &str| {
+        let text = format!(
+            "registries: [{}]",
+            entries
+                .replace('S', &format!("server: {SERVER}"))
+                .replace("selector", "namespaceSelector")
+        );
+        let tree = merged(&text, &edit(Some("shop")));
+        let entries = tree["registries"].as_array().unwrap();
+        (
+            entries
+                .iter()
+                .position(|entry| entry["identity"] == "teams")
+                .unwrap(),
+            entries.len(),
+        )
+    };
+    assert_eq!(order("{S, namespaces: [bank]}, {S}"), (1, 3));
+    assert_eq!(order("{S, namespaces: ['sh*']}"), (0, 2));
+    assert_eq!(
+        order("{S, selector: {matchLabels: {a: b}}}, {S, namespaces: [shop]}"),
+        (0, 2)
+    );
+    assert_eq!(order("{server: other.azurecr.io}"), (1, 2));
+}
+
+#[test]
+fn a_catch_all_is_updated_however_it_is_written_and_no_identity_is_replaced() {
+    let text = "
+registries:
+  - {server: contoso.azurecr.io, namespaces: [shop]}
+  - {server: 'https://Contoso.azurecr.io/', namespaces: ['*'], repositories: [a]}
+identities: {default: {type: servicePrincipal}, contoso: {type: namespace}}";
+    let mut expected = yaml::parse(text).unwrap();
+    expected["registries"][1]["identity"] = "contoso-2".into();
+    expected["identities"]["contoso-2"] = edit(None).identity;
+    assert_eq!(merged(text, &edit(None)), expected);
+}
+
+#[test]
+fn an_identity_that_says_more_is_used_as_it_is() {
+    let tree = merged(
+        "identities: {node: {type: managedIdentity, endpoint: x}}",
+        &edit(None),
+    );
+    assert_eq!(
+        tree["identities"],
+        json!({ "node": { "type": "managedIdentity", "endpoint": "x" } })
+    );
+    assert_eq!(
+        tree["registries"],
+        json!([{ "server": SERVER, "identity": "node" }])
+    );
+}
+
+#[test]
+fn a_new_image_drops_the_old_digest() {
+    let edit = Edit {
+        image: "localhost:5000/pullkey:1.10".parse().ok(),
+        ..edit(None)
+    };
+    let image = &merged("image: {digest: 'sha256:0', pullPolicy: Never}", &edit)["image"];
+    assert_eq!(
+        *image,
+        json!({ "repository": "localhost:5000/pullkey", "tag": "1.10", "pullPolicy": "Never" })
+    );
+    assert!("a b".parse::<ImageName>().is_err());
+}
+
+#[test]
+fn text_that_looks_like_something_else_is_quoted() {
+    for word in [
+        "no", "on", "y", "1.10", "1e3", "012", "0x1f", "1_000", "null",
+    ] {
+        let text = to_yaml(&json!({ "a": word })).unwrap();
+        assert!(text.contains(['"', '\'']), "{text}");
+    }
+}
+
+#[test]
+fn everything_outside_the_changed_keys_is_kept_to_the_byte() {
+    let (before, after) = (
+        "---\n# Ours.\nreplicaCount:   3 # why\n",
+        "\n# Next.\nlog: {level: 'info'}\n",
+    );
+    let (text, backup) = saved_over(&format!(
+        "{before}registries:\n- server: a.azurecr.io\n{after}"
+    ));
+    let registries = "registries:\n  - server: a.azurecr.io\n  - server: contoso.azurecr.io\n";
+    let identities = "identities:\n  default:\n    type: managedIdentity\n";
+    assert_eq!(text, format!("{before}{registries}{after}{identities}"));
+    assert_eq!(backup, None);
+    assert!(
+        saved_over("a: 1\r\n")
+            .0
+            .starts_with("a: 1\r\nregistries:\r\n")
+    );
+}
+
+#[test]
+fn the_old_file_is_kept_when_comments_or_layout_are_lost() {
+    for old in [
+        "registries:\n  # Why.\n  - server: a.azurecr.io\n",
+        "{\"replicaCount\": 3}",
+        "registries: &all [{server: a.azurecr.io}]\nargocd: {registries: *all}\n",
+    ] {
+        assert_eq!(saved_over(old).1.as_deref(), Some(old));
+    }
+}
+
+#[test]
+#[cfg(unix)]
+fn a_link_its_mode_and_an_earlier_copy_survive() {
+    use std::os::unix::fs::{PermissionsExt, symlink};
+    let directory = tempfile::tempdir().unwrap();
+    let [real, link, earlier] =
+        ["real", "values.yaml", "values.yaml.bak"].map(|name| directory.path().join(name));
+    fs::write(&real, "registries: [] # None yet.\n").unwrap();
+    fs::set_permissions(&real, fs::Permissions::from_mode(0o640)).unwrap();
+    fs::write(&earlier, "earlier").unwrap();
+    symlink(&real, &link).unwrap();
+    assert!(saved(&link, &edit(None)).1.is_some());
+    assert!(link.is_symlink());
+    assert_eq!(real.metadata().unwrap().permissions().mode() & 0o777, 0o640);
+    assert_eq!(fs::read_to_string(earlier).unwrap(), "earlier");
+}
+
+#[test]
+fn a_file_that_is_not_values_is_refused() {
+    for text in [
+        "a: [",
+        "- a",
+        "registries: a",
+        "registries: [a]",
+        "identities: []",
+        "image: a",
+        "a: 1\n---\nb: 2",
+    ] {
+        assert!(
+            ValuesFile::parse(Path::new("v"), Some(text.into())).is_err(),
+            "{text}"
+        );
+    }
+}
