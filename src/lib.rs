@@ -4,6 +4,7 @@
 
 mod azure;
 mod broker;
+mod cleanup;
 mod cli;
 mod cluster;
 mod config;

@@ -5,7 +5,11 @@ use std::path::PathBuf;
 use anyhow::Context;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 
-use crate::config::{self, Environment, Settings};
+use crate::{
+    cluster::api,
+    config::{self, Environment, Settings, syntax},
+    diagnosis::Status,
+};
 
 #[derive(clap::Args)]
 pub struct ConfigFlags {
@@ -49,6 +53,35 @@ impl KubeFlags {
         Some(context.context?.cluster)
     }
 
+    /// A client that has been answered once, so that no cluster is one error and not many.
+    pub async fn connect(&self) -> anyhow::Result<kube::Client> {
+        let config = self.load().await?;
+        let address = config.cluster_url.clone();
+        let client =
+            kube::Client::try_from(config).context("cannot set up the Kubernetes client")?;
+        api::call(client.list_core_api_versions())
+            .await
+            .with_context(|| format!("cannot use the cluster at {address}"))?;
+        Ok(client)
+    }
+
+    /// The start of a kubectl command that reaches the same cluster.
+    pub fn kubectl(&self) -> Vec<String> {
+        let kubeconfig = self
+            .kubeconfig
+            .iter()
+            .flat_map(|path| ["--kubeconfig".into(), path.display().to_string()]);
+        let context = self
+            .context
+            .iter()
+            .flat_map(|name| ["--context".into(), name.clone()]);
+        ["kubectl".into()]
+            .into_iter()
+            .chain(kubeconfig)
+            .chain(context)
+            .collect()
+    }
+
     pub async fn load(&self) -> anyhow::Result<kube::Config> {
         let options = KubeConfigOptions {
             context: self.context.clone(),
@@ -73,4 +106,27 @@ impl KubeFlags {
             ),
         }
     }
+}
+
+#[derive(clap::Args)]
+pub struct StrictFlag {
+    /// Exit with 1 also for a warning, or for something that was not checked
+    #[arg(long)]
+    strict: bool,
+}
+
+impl StrictFlag {
+    pub fn accepts(&self, status: Status) -> bool {
+        status == Status::Ok || (status != Status::Failed && !self.strict)
+    }
+}
+
+pub fn dns_label(text: &str) -> Result<String, &'static str> {
+    let name = Some(text.to_owned()).filter(|name| syntax::is_dns_label(name));
+    name.ok_or("use up to 63 lower-case letters, digits and `-`")
+}
+
+pub fn object_name(text: &str) -> Result<String, &'static str> {
+    let name = Some(text.to_owned()).filter(|name| syntax::is_object_name(name));
+    name.ok_or("use up to 253 lower-case letters, digits, `-` and `.`")
 }

@@ -1,10 +1,16 @@
 //! The command line: flags in, text out.
 
 mod check;
+mod cleanup;
+mod completions;
+mod doctor;
 mod flags;
+#[cfg(test)]
+mod reference;
 mod report;
 mod serve;
 mod setup;
+mod status;
 
 use std::process::ExitCode;
 
@@ -23,6 +29,10 @@ enum Command {
     Serve(Box<serve::Args>),
     Check(check::Args),
     Setup(Box<setup::Args>),
+    Doctor(doctor::Args),
+    Status(status::Args),
+    Cleanup(cleanup::Args),
+    Completions(completions::Args),
 }
 
 /// Runs `pullkey` with the arguments of the process.
@@ -54,6 +64,10 @@ impl Command {
             Self::Serve(args) => Box::pin(args.run()).await,
             Self::Check(args) => args.run().await,
             Self::Setup(args) => args.run().await,
+            Self::Doctor(args) => Box::pin(args.run()).await,
+            Self::Status(args) => Box::pin(args.run()).await,
+            Self::Cleanup(args) => Box::pin(args.run()).await,
+            Self::Completions(args) => args.run(),
         }
     }
 }

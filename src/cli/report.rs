@@ -3,12 +3,16 @@
 //! Colour appears only on a terminal, and never with `NO_COLOR`.
 
 use std::{
-    io::{self, Write},
+    io::{self, IsTerminal, Write},
     process::ExitCode,
+    time::Duration,
 };
 
+use anyhow::ensure;
 use clap::ValueEnum;
-use console::style;
+use console::{StyledObject, style};
+use dialoguer::Confirm;
+use indicatif::{ProgressBar, ProgressFinish};
 use serde::Serialize;
 
 use crate::diagnosis::{Finding, Status};
@@ -69,13 +73,46 @@ pub fn lines(findings: &[Finding]) -> String {
                     message,
                     ..
                 }: &Finding| {
-        let status = match status {
-            Status::Ok => style("ok").green(),
-            Status::Warning => style("warning").yellow(),
-            Status::Failed => style("FAILED").red().bold(),
-            Status::NotChecked => style("not checked").dim(),
-        };
+        let status = word(*status);
         format!("  {status:<11}  {link:<width$}  {message}")
     };
     findings.iter().map(line).collect::<Vec<_>>().join("\n")
+}
+
+pub fn word(status: Status) -> StyledObject<&'static str> {
+    match status {
+        Status::Ok => style("ok").green(),
+        Status::Warning => style("warning").yellow(),
+        Status::Failed => style("FAILED").red().bold(),
+        Status::NotChecked => style("not checked").dim(),
+    }
+}
+
+/// On standard error, until it is dropped. Hidden wherever colour would be.
+pub fn spinner() -> ProgressBar {
+    if !console::colors_enabled_stderr() {
+        return ProgressBar::hidden();
+    }
+    let spinner = ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear);
+    spinner.enable_steady_tick(Duration::from_millis(100));
+    spinner
+}
+
+pub async fn while_showing<T>(message: &'static str, work: impl Future<Output = T>) -> T {
+    let _spinner = spinner().with_message(message);
+    work.await
+}
+
+/// Asks whether to carry out a plan that has just been printed.
+pub fn confirm(question: &str) -> anyhow::Result<bool> {
+    ensure!(
+        io::stdin().is_terminal() && io::stderr().is_terminal(),
+        "there is no terminal to ask on, so nothing was changed; pass --yes to apply this plan"
+    );
+    let prompt = Confirm::new().with_prompt(question).default(false);
+    let agreed = prompt.wait_for_newline(true).interact()?;
+    if !agreed {
+        eprintln!("Nothing was changed.");
+    }
+    Ok(agreed)
 }

@@ -5,10 +5,10 @@ use std::{env, path::PathBuf, process::ExitCode, time::Duration};
 use anyhow::anyhow;
 use tracing::Level;
 
-use super::flags::{ConfigFlags, KubeFlags};
+use super::flags::{ConfigFlags, KubeFlags, dns_label};
 use crate::{
     cluster::Installation,
-    config::{Environment, syntax},
+    config::Environment,
     service::{Listen, Service},
     telemetry::logs,
     tls::{self, Files},
@@ -110,9 +110,4 @@ fn validity(text: &str) -> Result<Duration, &'static str> {
         .ok()
         .filter(|validity| allowed.contains(validity));
     validity.ok_or("write a duration from 30s to 10y, such as 365d")
-}
-
-fn dns_label(text: &str) -> Result<String, &'static str> {
-    let name = Some(text.to_owned()).filter(|name| syntax::is_dns_label(name));
-    name.ok_or("use up to 63 lower-case letters, digits and `-`")
 }

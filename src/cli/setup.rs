@@ -1,21 +1,16 @@
 //! `pullkey setup`
 
-use std::{
-    io::{self, IsTerminal},
-    path::PathBuf,
-    process::ExitCode,
-    time::Duration,
-};
+use std::{path::PathBuf, process::ExitCode, time::Duration};
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use clap::{ArgGroup, ValueEnum};
 use console::style;
-use indicatif::{ProgressBar, ProgressFinish};
+use indicatif::ProgressBar;
 use serde::Serialize;
 use serde_json::json;
 
 use super::{
-    flags::KubeFlags,
+    flags::{KubeFlags, dns_label},
     report::{self, OutputFlag},
 };
 use crate::{
@@ -92,7 +87,7 @@ pub struct Args {
     #[arg(long, value_name = "CLUSTER", help_heading = "Identity")]
     kubelet_identity: Option<Option<String>>,
     /// Make an identity for this namespace alone
-    #[arg(long, value_name = "NAMESPACE", value_parser = label, help_heading = "Identity")]
+    #[arg(long, value_name = "NAMESPACE", value_parser = dns_label, help_heading = "Identity")]
     team: Option<String>,
     /// The managed identity to make or use [default: named for the cluster]
     #[arg(long, value_name = "NAME", value_parser = identity_name, help_heading = "Identity")]
@@ -123,7 +118,7 @@ pub struct Args {
     #[arg(long, value_name = "NAME", default_value = "pullkey", value_parser = release, help_heading = "Helm")]
     release: String,
     /// The release's namespace
-    #[arg(short, long, value_name = "NAME", default_value = "pullkey-system", value_parser = label, help_heading = "Helm")]
+    #[arg(short, long, value_name = "NAME", default_value = "pullkey-system", value_parser = dns_label, help_heading = "Helm")]
     namespace: String,
     /// The chart, for the printed command
     #[arg(long, default_value = "./charts/pullkey", help_heading = "Helm")]
@@ -220,8 +215,7 @@ impl Args {
         eprintln!("{}\n", render::summary(&plan));
         warn(&plan);
         let changed = plan.changes_anything();
-        if changed && !self.yes && !confirm()? {
-            eprintln!("Nothing was changed.");
+        if changed && !self.yes && !report::confirm("Apply this plan?")? {
             return Ok(ExitCode::FAILURE);
         }
         let Applied { values, backup } = setup::apply(&arm, &mut plan, &|step| progress.show(step))
@@ -273,18 +267,6 @@ impl Args {
     }
 }
 
-fn confirm() -> anyhow::Result<bool> {
-    ensure!(
-        io::stdin().is_terminal() && io::stderr().is_terminal(),
-        "there is no terminal to ask on, so nothing was changed; pass --yes to apply this plan"
-    );
-    Ok(dialoguer::Confirm::new()
-        .with_prompt("Apply this plan?")
-        .default(false)
-        .wait_for_newline(true)
-        .interact()?)
-}
-
 fn warn(plan: &Plan) {
     for warning in &plan.warnings {
         eprintln!("{} {warning}", style("warning:").yellow().for_stderr());
@@ -327,14 +309,11 @@ struct Progress(parking_lot::Mutex<Option<ProgressBar>>);
 impl Progress {
     fn show(&self, message: &str) {
         let mut spinner = self.0.lock();
-        let spinner = spinner.get_or_insert_with(|| {
-            ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear)
-        });
+        let spinner = spinner.get_or_insert_with(report::spinner);
         if spinner.is_hidden() {
             eprintln!("{message}");
         } else {
             spinner.set_message(message.to_owned());
-            spinner.enable_steady_tick(Duration::from_millis(100));
         }
     }
 
@@ -345,14 +324,6 @@ impl Progress {
 
 fn checked(text: &str, is_valid: bool, rule: &'static str) -> Result<String, &'static str> {
     is_valid.then(|| text.into()).ok_or(rule)
-}
-
-fn label(text: &str) -> Result<String, &'static str> {
-    checked(
-        text,
-        syntax::is_dns_label(text),
-        "use up to 63 lower-case letters, digits and `-`",
-    )
 }
 
 fn release(text: &str) -> Result<String, &'static str> {

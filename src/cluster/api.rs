@@ -2,12 +2,14 @@
 
 use std::{error::Error as _, fmt, time::Duration};
 
-use kube::core::Status;
+use kube::{Api, api::ListParams, core::Status};
+use serde::de::DeserializeOwned;
 
 /// An apply with this resource version creates an absent object, and conflicts with any that exists.
 pub const ABSENT: u64 = 1;
 
 const DEADLINE: Duration = Duration::from_secs(15);
+const PAGE: u32 = 250;
 const MAX_MESSAGE: usize = 600;
 /// Longer than any name, and shorter than any token.
 const TOKEN_LENGTH: usize = 100;
@@ -26,6 +28,28 @@ pub async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T
             DEADLINE.as_secs()
         ))),
     }
+}
+
+/// Lists page by page, and holds only what `keep` makes of each object.
+pub async fn list<K: Clone + DeserializeOwned + fmt::Debug, T>(
+    api: &Api<K>,
+    params: ListParams,
+    mut keep: impl FnMut(K) -> Option<T>,
+) -> Result<Vec<T>, Error> {
+    let (mut params, mut kept) = (params.limit(PAGE), Vec::new());
+    loop {
+        let page = call(api.list(&params)).await?;
+        kept.extend(page.items.into_iter().filter_map(&mut keep));
+        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+        if params.continue_token.is_none() {
+            return Ok(kept);
+        }
+    }
+}
+
+/// Selects the objects of one name, which is all that a role with `resourceNames` allows.
+pub fn named(name: &str) -> ListParams {
+    ListParams::default().fields(&format!("metadata.name={name}"))
 }
 
 impl Error {
@@ -92,7 +116,7 @@ impl fmt::Display for Error {
 impl std::error::Error for Error {}
 
 /// Somebody else's admission policy may quote the Secret that it refuses.
-fn redact(message: &str) -> String {
+pub fn redact(message: &str) -> String {
     let ends_word = |c: char| !(c.is_ascii_alphanumeric() || "+/=_-.".contains(c));
     message
         .split_inclusive(ends_word)

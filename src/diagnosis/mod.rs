@@ -1,10 +1,18 @@
 //! Walks a chain one link at a time, for the commands that tell a person what is wrong.
 
+pub mod doctor;
+mod events;
+pub mod installed;
 pub mod registry;
+mod secret;
+pub mod status;
 
 use serde::Serialize;
 
-use crate::rules::problem::Problem;
+use crate::{cluster::api, rules::problem::Problem};
+
+/// What the user's own rights let them read.
+type Seen<T> = Result<T, api::Error>;
 
 /// One link of a chain. The field names are part of the JSON output.
 #[derive(Clone, Debug, Serialize)]
@@ -54,4 +62,33 @@ pub fn any_failed(findings: &[Finding]) -> bool {
     findings
         .iter()
         .any(|finding| finding.status == Status::Failed)
+}
+
+/// A link that could not be inspected.
+fn unseen(link: &'static str, error: &api::Error) -> Finding {
+    Status::NotChecked.on(
+        link,
+        format!("{}.", error.to_string().trim_end_matches('.')),
+    )
+}
+
+/// Other people's text may reach a terminal, which would obey its control characters.
+pub fn printable(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}
+
+#[cfg(test)]
+impl Finding {
+    #[track_caller]
+    fn assert(&self, status: Status, words: &str) {
+        assert!(
+            self.status == status && self.message.contains(words),
+            "expected {status:?} with {words:?}, got {self:?}"
+        );
+    }
+}
+
+#[cfg(test)]
+fn object<T: serde::de::DeserializeOwned>(yaml: &str) -> T {
+    serde_json::from_value(serde_saphyr::from_str(yaml).unwrap()).unwrap()
 }

@@ -188,7 +188,11 @@ pub async fn try_image(
 
 /// Such as `2h 59m`, or `45s` in the last minute.
 pub fn time_left(time: Timestamp) -> String {
-    let seconds = until(time, Timestamp::now()).as_secs();
+    time_between(Timestamp::now(), time)
+}
+
+pub fn time_between(start: Timestamp, end: Timestamp) -> String {
+    let seconds = until(end, start).as_secs();
     let rounded = if seconds < 60 {
         seconds
     } else {

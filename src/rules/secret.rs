@@ -18,7 +18,7 @@ use super::{
 };
 use crate::config::{ARGOCD_SECRET_TYPE, Host, MANAGED_BY, SecretMetadata};
 
-const DOCKER_CONFIG_TYPE: &str = "kubernetes.io/dockerconfigjson";
+pub const DOCKER_CONFIG_TYPE: &str = "kubernetes.io/dockerconfigjson";
 const DOCKER_CONFIG_KEY: &str = ".dockerconfigjson";
 const EXPIRES_AT: &str = "pullkey/expires-at";
 const ENTRIES: &str = "pullkey/entries";
@@ -117,6 +117,15 @@ pub fn is_ours(meta: &ObjectMeta) -> bool {
 }
 
 impl Template {
+    /// For a reader that does not care what `secretMetadata` adds.
+    pub fn plain(name: &str, layout: Layout) -> Self {
+        Self {
+            name: name.into(),
+            layout,
+            metadata: SecretMetadata::default(),
+        }
+    }
+
     /// The Secret to apply: only pullkey's own fields, so that other people's survive.
     pub fn render(&self, credentials: &[Credential]) -> Secret {
         let SecretMetadata {
@@ -267,11 +276,7 @@ mod tests {
     use crate::rules::credential::tests::credential;
 
     fn template(layout: Layout) -> Template {
-        Template {
-            name: "acr-pull".into(),
-            layout,
-            metadata: SecretMetadata::default(),
-        }
+        Template::plain("acr-pull", layout)
     }
 
     fn two_entries() -> Secret {

@@ -18,7 +18,10 @@ use tokio::sync::{SetOnce, watch};
 use tokio_rustls::TlsAcceptor;
 
 use self::rotation::{Rotation, Serving};
-pub use self::{files::Files, pair::read_certificates};
+pub use self::{
+    files::Files,
+    pair::{Pair, certificates, expiry, read_certificates},
+};
 use crate::{cluster::Installation, telemetry::Metrics};
 
 pub enum Source {

@@ -21,10 +21,7 @@ async fn dry_run(object: &Value) -> Result<String> {
         .await
 }
 
-#[tokio::test]
-async fn the_flux_examples_fit_fluxs_own_definitions() -> Result<()> {
-    let lab = Lab::join().await?;
-    let namespace = lab.namespace().await?;
+pub async fn define_flux_kinds() -> Result<()> {
     let components =
         "--components=source-controller,image-reflector-controller,image-automation-controller";
     let mut definitions = objects(&flux(&["install", "--export", components]).run().await?)?;
@@ -34,6 +31,14 @@ async fn the_flux_examples_fit_fluxs_own_definitions() -> Result<()> {
         .stdin(definitions.to_string())
         .run()
         .await?;
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_flux_examples_fit_fluxs_own_definitions() -> Result<()> {
+    let lab = Lab::join().await?;
+    let namespace = lab.namespace().await?;
+    define_flux_kinds().await?;
 
     let mut examples = objects(
         &kubectl(&["kustomize"])

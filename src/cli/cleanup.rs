@@ -1,0 +1,119 @@
+//! `pullkey cleanup`
+
+use std::process::ExitCode;
+
+use serde::Serialize;
+
+use super::{
+    flags::{KubeFlags, dns_label, object_name},
+    report::{self, OutputFlag},
+};
+use crate::{
+    cleanup::{self, Item, Kind, Outcome, Request},
+    config::{DEFAULT_SECRET_NAME, Host},
+};
+
+const CAUTION: &str = "Pods that use these Secrets will fail at their next pull.";
+
+/// Remove pullkey's Secrets and references after an uninstall
+///
+/// Works only where a Secret of pullkey's exists: first the references in that namespace's
+/// accounts, then the Secret. If a reference cannot be removed, the Secret is emptied and kept.
+/// Argo CD's Secrets and the Lease go too. It refuses while an installation manages that name.
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  pullkey cleanup --dry-run
+  pullkey cleanup --yes
+  pullkey cleanup --secret-name old-pull
+  pullkey cleanup --name edge-pullkey --registry charts.azurecr.io")]
+pub struct Args {
+    /// The Secret to remove: the last secretName, or a former one
+    #[arg(long, value_name = "NAME", default_value = DEFAULT_SECRET_NAME, value_parser = object_name)]
+    secret_name: String,
+    /// The name of the installation's Deployment, which its Lease and Argo CD Secrets bear
+    #[arg(long, default_value = "pullkey", value_parser = dns_label)]
+    name: String,
+    /// A registry that only Argo CD was given, to find its Secrets; may be repeated
+    #[arg(long = "registry", value_name = "HOST")]
+    registries: Vec<Host>,
+    /// Print what would be removed, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Do not ask first
+    #[arg(short, long)]
+    yes: bool,
+    #[command(flatten)]
+    kube: KubeFlags,
+    #[command(flatten)]
+    output: OutputFlag,
+}
+
+#[derive(Serialize)]
+struct Summary {
+    ok: bool,
+    items: Vec<Item>,
+}
+
+impl Args {
+    pub async fn run(self) -> anyhow::Result<ExitCode> {
+        let client = self.kube.connect().await?;
+        let request = Request {
+            secret_name: self.secret_name,
+            name: self.name,
+            registries: self.registries,
+        };
+        let mut items = report::while_showing("Looking", Box::pin(request.plan(&client))).await?;
+        if !self.dry_run && !items.is_empty() {
+            if !self.yes {
+                eprintln!("{}\n\n{CAUTION}", lines(&items));
+                if !report::confirm("Remove them?")? {
+                    return Ok(ExitCode::FAILURE);
+                }
+            }
+            report::while_showing("Removing", cleanup::carry_out(&client, &mut items)).await;
+        }
+        let ok = items.iter().all(|item| item.problem.is_none());
+        self.output.print(&Summary { ok, items }, |summary| {
+            text(&summary.items, &request)
+        })?;
+        Ok(report::exit_code(ok))
+    }
+}
+
+fn text(items: &[Item], request: &Request) -> String {
+    let mut text = match items {
+        [] => format!("No Secret {} of pullkey's is left.", request.secret_name),
+        _ => lines(items),
+    };
+    if items.iter().any(|item| item.problem.is_some()) {
+        text += "\n\nFix what stood in the way, and run this again.";
+    }
+    if request.registries.is_empty() {
+        text += "\n\nIf Argo CD had a registry that no namespace had, name it with --registry.";
+    }
+    text
+}
+
+fn lines(items: &[Item]) -> String {
+    let line = |item: &Item| {
+        let outcome = match item.outcome {
+            Outcome::Planned => "would remove",
+            Outcome::Removed => "removed",
+            Outcome::Emptied => "emptied and kept",
+            Outcome::Failed => "FAILED to remove",
+        };
+        let kind = match item.kind {
+            Kind::PullSecret => "Secret",
+            Kind::ArgoCdSecret => "Argo CD Secret",
+            Kind::Lease => "Lease",
+        };
+        let detail = match (&item.problem, &item.accounts[..]) {
+            (Some(problem), _) => format!(": {problem}"),
+            (None, []) => String::new(),
+            (None, accounts) => format!(", and its references in: {}", accounts.join(", ")),
+        };
+        format!("{outcome} {kind} {}/{}{detail}", item.namespace, item.name)
+    };
+    items.iter().map(line).collect::<Vec<_>>().join("\n")
+}

@@ -1,0 +1,120 @@
+//! `pullkey doctor`
+
+use std::{process::ExitCode, time::Duration};
+
+use anyhow::Context;
+use console::style;
+use serde::Serialize;
+
+use super::{
+    flags::{KubeFlags, StrictFlag, dns_label, object_name},
+    report::{self, OutputFlag},
+};
+use crate::{
+    azure::Http,
+    diagnosis::{
+        Status,
+        doctor::{Question, Report},
+        installed::Location,
+    },
+    rules::image,
+};
+
+const DEADLINE: Duration = Duration::from_secs(15);
+
+/// Find out why a namespace cannot pull
+///
+/// Walks the chain from the installation to the registry with your own rights, and gives the fix
+/// for each broken link. A link that you may not inspect is "not checked". Nothing is changed: the
+/// one pod that it creates is a dry run.
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  pullkey doctor -n shop
+  pullkey doctor -n shop --image contoso.azurecr.io/shop/api:1.0
+  pullkey doctor -n shop --pod api-7d9c5b6f4-x2x8q -o json")]
+pub struct Args {
+    /// The namespace to examine [default: the context's]
+    #[arg(short, long, value_parser = dns_label)]
+    namespace: Option<String>,
+    /// Also fetch this image's manifest and list its tags, with the Secret's credential
+    #[arg(long, value_name = "REF", value_parser = with_registry)]
+    image: Option<String>,
+    /// Examine this pod, its account and its images
+    #[arg(long, value_name = "NAME", value_parser = object_name, conflicts_with = "image")]
+    pod: Option<String>,
+    /// The installation's Deployment [default: the one that selects the namespace]
+    #[arg(long, value_name = "NAMESPACE/NAME")]
+    installation: Option<Location>,
+    /// The Secret's name, if you may not read the configuration [default: the one a new pod gets]
+    #[arg(long, value_name = "NAME", value_parser = object_name)]
+    secret_name: Option<String>,
+    #[command(flatten)]
+    strict: StrictFlag,
+    #[command(flatten)]
+    kube: KubeFlags,
+    #[command(flatten)]
+    output: OutputFlag,
+}
+
+#[derive(Serialize)]
+struct Outcome {
+    ok: bool,
+    #[serde(flatten)]
+    report: Report,
+}
+
+impl Args {
+    pub async fn run(self) -> anyhow::Result<ExitCode> {
+        let client = self.kube.connect().await?;
+        let http = Http::new(&[], DEADLINE).context("cannot load the trusted CAs")?;
+        let question = Question {
+            namespace: self
+                .namespace
+                .unwrap_or_else(|| client.default_namespace().into()),
+            image: self.image,
+            pod: self.pod,
+            installation: self.installation,
+            secret_name: self.secret_name,
+            kubectl: self.kube.kubectl(),
+        };
+        let walk = Box::pin(Report::of(&client, &http, &question));
+        let report = report::while_showing("Walking the chain", walk).await?;
+        let ok = report
+            .findings
+            .iter()
+            .all(|finding| self.strict.accepts(finding.status));
+        self.output.print(&Outcome { ok, report }, text)?;
+        Ok(report::exit_code(ok))
+    }
+}
+
+fn with_registry(text: &str) -> Result<String, &'static str> {
+    image::registry(text)
+        .map(|_| text.into())
+        .ok_or("write it with its registry, such as contoso.azurecr.io/shop/api:1.0")
+}
+
+fn text(Outcome { report, .. }: &Outcome) -> String {
+    let with = |status| {
+        report
+            .findings
+            .iter()
+            .filter(move |finding| finding.status == status)
+    };
+    let summary = match (
+        with(Status::Failed).next(),
+        with(Status::NotChecked).count(),
+    ) {
+        (Some(first), _) => format!("Start with the first broken link: {}.", first.link),
+        (None, 0) => "No link is broken.".into(),
+        (None, count) => {
+            format!("No link was seen to be broken, but {count} could not be checked.")
+        }
+    };
+    let title = style(&report.namespace).bold();
+    format!(
+        "Namespace {title}\n{}\n\n{summary}",
+        report::lines(&report.findings)
+    )
+}

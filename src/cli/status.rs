@@ -1,0 +1,106 @@
+//! `pullkey status`
+
+use std::process::ExitCode;
+
+use comfy_table::{Table, presets};
+use serde::Serialize;
+
+use super::{
+    flags::{KubeFlags, StrictFlag, dns_label},
+    report::{self, OutputFlag},
+};
+use crate::diagnosis::{
+    installed::Location,
+    registry::time_left,
+    status::{Overview, Row},
+};
+
+/// List each namespace's registries, time to expiry, and any problem
+///
+/// Shows every namespace that is opted in or still has the Secret, and Argo CD's Secrets.
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  pullkey status
+  pullkey status -n shop
+  pullkey status -o json | jq '.secrets[] | select(.status != \"ok\")'")]
+pub struct Args {
+    /// Show this namespace alone [default: all of them]
+    #[arg(short, long, value_parser = dns_label)]
+    namespace: Option<String>,
+    /// Show this installation alone, named by its Deployment [default: all of them]
+    #[arg(long, value_name = "NAMESPACE/NAME")]
+    installation: Option<Location>,
+    #[command(flatten)]
+    strict: StrictFlag,
+    #[command(flatten)]
+    kube: KubeFlags,
+    #[command(flatten)]
+    output: OutputFlag,
+}
+
+#[derive(Serialize)]
+struct Outcome {
+    ok: bool,
+    #[serde(flatten)]
+    overview: Overview,
+}
+
+impl Args {
+    pub async fn run(self) -> anyhow::Result<ExitCode> {
+        let client = self.kube.connect().await?;
+        let survey = Overview::of(
+            &client,
+            self.namespace.as_deref(),
+            self.installation.as_ref(),
+        );
+        let overview = report::while_showing("Reading the Secrets", Box::pin(survey)).await?;
+        let ok = overview
+            .findings
+            .iter()
+            .all(|finding| self.strict.accepts(finding.status))
+            && overview
+                .secrets
+                .iter()
+                .all(|row| self.strict.accepts(row.status));
+        self.output.print(&Outcome { ok, overview }, text)?;
+        Ok(report::exit_code(ok))
+    }
+}
+
+fn text(Outcome { overview, .. }: &Outcome) -> String {
+    let body = match (&overview.secrets[..], &overview.findings[..]) {
+        ([], []) => {
+            "Nothing here is opted in. `pullkey doctor -n NAMESPACE` prints the label to set."
+                .into()
+        }
+        ([], _) => String::new(),
+        (rows, _) => table(rows),
+    };
+    format!("{body}\n\n{}", report::lines(&overview.findings))
+        .trim_start_matches('\n')
+        .into()
+}
+
+fn table(rows: &[Row]) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING);
+    table.set_header(["NAMESPACE", "SECRET", "REGISTRIES", "EXPIRES IN", "STATUS"]);
+    for row in rows {
+        let registries: Vec<_> = row.registries.iter().map(|host| &**host).collect();
+        let registries = if registries.is_empty() {
+            "-".into()
+        } else {
+            registries.join(",")
+        };
+        // Last, because the table would count a colour's codes as width.
+        let mut status = report::word(row.status).to_string();
+        status.extend(row.problem.iter().flat_map(|problem| [": ", problem]));
+        let expiry = row.expires_at.map_or("-".into(), time_left);
+        table.add_row([&row.namespace, &row.name, &registries, &expiry, &status]);
+    }
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 3));
+    }
+    table.trim_fmt()
+}
