@@ -1,13 +1,9 @@
 //! Each way to sign in.
 
-use std::{
-    fs,
-    os::unix::fs::{PermissionsExt, symlink},
-    time::Duration,
-};
+use std::{os::unix::fs::symlink, time::Duration};
 
 use anyhow::Result;
-use lab::azure::{Cloud, FEDERATION_AUDIENCE, Fault, Role};
+use lab::azure::{FEDERATION_AUDIENCE, Fault, Role};
 use serde_json::{Value, json};
 
 use super::{Workstation, assert_says};
@@ -154,32 +150,20 @@ async fn with_no_other_identity_it_is_the_user_of_az_login() -> Result<()> {
     let estate = desk.estate()?;
     let user = estate.tenant.user();
     estate.registry.grant(&user, Role::Owner);
-    // Nothing else is on the path, so that a real `az` is never found.
-    let path = desk.files.path();
-    symlink(env!("CARGO_BIN_EXE_pullkey"), path.join("pullkey"))?;
-    let check = || {
-        let check = desk.check(&["--registry", &estate.registry.host]);
-        desk.run(check.env("PATH", path))
-    };
-    let install_az = |script: &str| -> Result<()> {
-        let az = desk.files.write("az", format!("#!/bin/sh\n{script}\n"))?;
-        Ok(fs::set_permissions(az, fs::Permissions::from_mode(0o755))?)
-    };
+    let az = estate.tenant.az_login(&user)?;
+    let check = || desk.check(&["--registry", &estate.registry.host]);
 
-    assert_says(&check().await?.stdout, &["FAILED", "`az` is not installed"]);
-
-    install_az("echo \"ERROR: Please run 'az login' to setup account.\" >&2; exit 1")?;
-    assert_says(&check().await?.stdout, &["FAILED", "Run `az login`"]);
-
-    let audience = Cloud::Public.registry_audience();
-    let expiry = jiff::Timestamp::now().as_second() + 3600;
-    let reply =
-        json!({"accessToken": user.token(audience)?, "expires_on": expiry, "tokenType": "Bearer"});
-    install_az(&format!(
-        "case \"$*\" in 'account get-access-token'*'{audience}'*) echo '{reply}';; *) exit 2;; esac"
-    ))?;
-    let output = check().await?;
+    let output = desk.run(check().env("PATH", az.path()?)).await?;
     assert!(output.succeeded(), "{output:?}");
     assert_says(&output.stdout, &["(azureCli)", "You can also push"]);
+
+    let elsewhere = check().env("AZURE_TENANT_ID", desk.lab.azure.tenant().id);
+    let output = desk.run(elsewhere.env("PATH", az.path()?)).await?;
+    assert_says(&output.stdout, &["FAILED", "Run `az login`"]);
+
+    let bare = desk.files.path();
+    symlink(env!("CARGO_BIN_EXE_pullkey"), bare.join("pullkey"))?;
+    let output = desk.run(check().env("PATH", bare)).await?;
+    assert_says(&output.stdout, &["FAILED", "`az` is not installed"]);
     Ok(())
 }
