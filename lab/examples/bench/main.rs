@@ -12,7 +12,7 @@ mod process;
 mod report;
 mod results;
 mod reviews;
-#[path = "../../../../src/webhook/server.rs"]
+#[path = "../../../src/webhook/server.rs"]
 mod server;
 mod sweep;
 
@@ -20,7 +20,7 @@ use std::{net::SocketAddr, path::PathBuf};
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
-use lab::Lab;
+use lab::{Lab, Setup};
 
 use crate::results::Results;
 
@@ -37,8 +37,10 @@ struct Args {
 
 #[derive(Subcommand)]
 enum Part {
-    /// Pod creation, single reviews, and a new namespace's first pod
-    Admission,
+    /// Pod creation in a warm namespace, and a new namespace's first pod
+    Pods,
+    /// Reviews sent straight to a replica
+    Reviews,
     /// Installing into 10 namespaces, to count the calls to Azure
     Tiny,
     /// Installing into 1,000 namespaces
@@ -68,14 +70,14 @@ async fn main() -> Result<()> {
     match part {
         Part::Report => return report::write(&results, &directory),
         Part::Constant { address } => return constant::serve(address).await,
-        Part::Admission => {
-            let lab = Lab::exclusive().await?;
-            let mut setup = lab.prepare_default().await?;
-            setup.pullkey.install(serde_json::json!({})).await?;
+        Part::Pods => {
+            let (lab, setup) = installed().await?;
             pods::run(&lab, &setup, rounds(9), &mut results).await?;
-            reviews::run(&setup, &directory, rounds(9), &mut results).await?;
             Box::pin(first_pod::run(&lab, &setup, rounds(5), &mut results)).await?;
-            setup.pullkey.keep();
+        }
+        Part::Reviews => {
+            let (_lab, setup) = installed().await?;
+            reviews::run(&setup, &directory, rounds(9), &mut results).await?;
         }
         Part::Tiny => sweep::run("tiny", 10, 1, &mut results).await?,
         Part::Small => sweep::run("small", size(1000), rounds(3), &mut results).await?,
@@ -83,4 +85,13 @@ async fn main() -> Result<()> {
         Part::Identities => identities::run(size(2000), &mut results).await?,
     }
     results.save(&directory)
+}
+
+/// The chart with its defaults.
+async fn installed() -> Result<(Lab, Setup)> {
+    let lab = Lab::exclusive().await?;
+    let mut setup = lab.prepare_default().await?;
+    setup.pullkey.install(serde_json::json!({})).await?;
+    setup.pullkey.keep();
+    Ok((lab, setup))
 }

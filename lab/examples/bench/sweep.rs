@@ -26,6 +26,9 @@ use crate::{
 /// Between one new namespace and the next, during a sweep.
 const PROBE_PAUSE: Duration = Duration::from_millis(250);
 
+/// Those that a sweep keeps busy. `bench` is this program, which makes the bare applies.
+const PROGRAMS: [&str; 4] = ["kube-apiserver", "etcd", "pullkey", "bench"];
+
 struct Bench<'a> {
     lab: Lab,
     setup: Setup,
@@ -69,17 +72,18 @@ pub async fn run(name: &str, size: u32, rounds: u32, results: &mut Results) -> R
     bench.add("namespaces", size.into());
     // Long enough that the first renewal comes after the sweep, and its spread outlasts its writes.
     let period = Duration::from_millis(20 * u64::from(size)).max(Duration::from_secs(20));
+    eprintln!("A sweep without the fence, to show its share");
+    bench.install("unfenced", period, false).await?;
+    bench.uninstall().await?;
     for round in 1..=rounds {
         eprintln!("Sweep {round} of {rounds}");
         // Each sweep uses a new name, so the Secrets of the earlier ones are unrelated to it.
         bench.bare().await?;
-        let (writes, start) = bench.install(period).await?;
+        let (writes, start) = bench.install("pullkey", period, true).await?;
         if round < rounds {
-            bench.setup.pullkey.uninstall().await?;
-            let pods = ["wait", "--for=delete", "pods", "--all", "--timeout=2m"];
-            bench.setup.pullkey.namespace.kubectl(&pods).run().await?;
+            bench.uninstall().await?;
         } else {
-            bench.add("unrelated", f64::from(size * (2 * rounds - 1)));
+            bench.add("unrelated", f64::from(size * 2 * rounds));
             bench.steady_state(&writes, start, period).await?;
         }
     }
@@ -104,6 +108,7 @@ impl Bench<'_> {
             Instant::now(),
             PatchParams::apply("bench"),
         );
+        let cpu = cpu_seconds()?;
         let apply = async |namespace: String| {
             Api::<Secret>::namespaced(self.lab.client.clone(), &namespace)
                 .patch(&name, &params, &secret)
@@ -119,25 +124,50 @@ impl Bench<'_> {
             fleet::seconds(start, &writes.first(self.size).await?),
         );
         self.add("pods.bare", pods.median());
+        self.add_cpu("bare", cpu)?;
         Ok(())
     }
 
-    async fn install(&mut self, period: Duration) -> Result<(Writes, Instant)> {
+    async fn install(
+        &mut self,
+        side: &str,
+        period: Duration,
+        fence: bool,
+    ) -> Result<(Writes, Instant)> {
         let name = unique("pull");
-        let failed_open = self.failed_open().await?;
-        let (writes, start) = (Writes::watch(&self.lab, &name), Instant::now());
-        let values = json!({"secretName": name, "renewEvery": format!("{}s", period.as_secs())});
+        let values = json!({"secretName": name, "renewEvery": format!("{}s", period.as_secs()), "fence": {"enabled": fence}});
+        let (writes, start, cpu) = (
+            Writes::watch(&self.lab, &name),
+            Instant::now(),
+            cpu_seconds()?,
+        );
         self.setup.pullkey.install(values).await?;
         // Until the replicas were ready, the API server had nobody to call.
-        let failed_open = self.failed_open().await?.max(failed_open);
+        let failed_open = self.failed_open().await?;
         let pods = self.probe(&writes, true).await?;
         let times = writes.first(self.size).await?;
-        self.add("pullkey", fleet::seconds(start, &times));
-        self.add("writing", fleet::seconds(times[0], &times));
-        self.add("pods.pullkey", pods.median());
+        self.add_cpu(side, cpu)?;
+        self.add(side, fleet::seconds(start, &times));
+        self.add(&format!("writing.{side}"), fleet::seconds(times[0], &times));
+        self.add(&format!("pods.{side}"), pods.median());
         self.add("pods.slowest", pods.max());
         self.add("timeouts", self.failed_open().await? - failed_open);
         Ok((writes, start))
+    }
+
+    async fn uninstall(&self) -> Result<()> {
+        let pullkey = &self.setup.pullkey;
+        pullkey.uninstall().await?;
+        let gone = ["wait", "--for=delete", "pods", "--all", "--timeout=2m"];
+        pullkey.namespace.kubectl(&gone).run().await?;
+        Ok(())
+    }
+
+    fn add_cpu(&mut self, side: &str, before: [f64; 4]) -> Result<()> {
+        for ((program, before), after) in PROGRAMS.iter().zip(before).zip(cpu_seconds()?) {
+            self.add(&format!("cpu.{side}.{program}"), after - before);
+        }
+        Ok(())
     }
 
     /// Creates a pod in one new namespace after another, until the sweep is over.
@@ -261,4 +291,9 @@ impl Bench<'_> {
         }
         Ok(())
     }
+}
+
+fn cpu_seconds() -> Result<[f64; 4]> {
+    let [a, b, c, d] = PROGRAMS.map(process::cpu_seconds_of);
+    Ok([a?, b?, c?, d?])
 }

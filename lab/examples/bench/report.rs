@@ -137,7 +137,7 @@ fn comparisons(results: &Results) -> Vec<Comparison> {
         ),
         (
             &writing,
-            "large.writing",
+            "large.writing.pullkey",
             "large.bare",
             "s",
             "bare applies",
@@ -167,7 +167,7 @@ fn comparisons(results: &Results) -> Vec<Comparison> {
 
 type Lookup<'a> = &'a dyn Fn(&str) -> Option<f64>;
 
-const FIGURES: [fn(Lookup) -> Option<Figure>; 14] = [
+const FIGURES: [fn(Lookup) -> Option<Figure>; 17] = [
     |of| {
         Some(figure(
             "First pod ready if the Secret is 2 s late",
@@ -182,6 +182,9 @@ const FIGURES: [fn(Lookup) -> Option<Figure>; 14] = [
                 .target("none", timeouts == 0.0),
         )
     },
+    |of| sweep_cpu(of, "bare", "the bare applies"),
+    |of| sweep_cpu(of, "unfenced", "one installation without the fence"),
+    |of| sweep_cpu(of, "pullkey", "the installation"),
     |of| Some(memory("Peak memory, idle".into(), of("memory.idle")?, 20.0)),
     |of| {
         let (size, unrelated) = (of("large.namespaces")?, of("large.unrelated")?);
@@ -308,6 +311,19 @@ fn figures(results: &Results) -> impl Iterator<Item = Figure> {
         None => results.get(name).map(Series::median),
     };
     FIGURES.into_iter().filter_map(move |row| row(&of))
+}
+
+fn sweep_cpu(of: Lookup, side: &str, what: &str) -> Option<Figure> {
+    let cpu = |program| of(&format!("large.cpu.{side}.{program}"));
+    let measured = format!(
+        "{:.0} s; CPU: API server {:.0} s, etcd {:.0} s, pullkey {:.0} s, benchmark {:.0} s",
+        of(&format!("large.{side}"))?,
+        cpu("kube-apiserver")?,
+        cpu("etcd")?,
+        cpu("pullkey")?,
+        cpu("bench")?
+    );
+    Some(figure(&format!("Where the time goes in {what}"), measured))
 }
 
 fn figure(work: &str, measured: String) -> Figure {

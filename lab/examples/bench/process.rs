@@ -12,15 +12,16 @@ impl Process {
     /// Containers share the lab's PID namespace as children, so their processes show in `/proc`.
     pub fn of(replica: &Replica) -> Result<Self> {
         let marker = format!("POD_NAME={}\0", replica.name);
+        let found = Self::matching("environ", |environ| environ.contains(&marker))?.next();
+        found.with_context(|| format!("found no process of {}", replica.name))
+    }
+
+    fn matching(file: &str, accept: impl Fn(&str) -> bool) -> Result<impl Iterator<Item = Self>> {
         let pids = fs::read_dir("/proc")?
             .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-        pids.map(Self)
-            .find(|process| {
-                process
-                    .read("environ")
-                    .is_ok_and(|environ| environ.contains(&marker))
-            })
-            .with_context(|| format!("found no process of {}", replica.name))
+        Ok(pids
+            .map(Self)
+            .filter(move |process| process.read(file).is_ok_and(|text| accept(&text))))
     }
 
     pub async fn all(pullkey: &Installation) -> Result<Vec<Self>> {
@@ -58,6 +59,13 @@ impl Process {
     fn read(self, file: &str) -> Result<String> {
         Ok(fs::read_to_string(format!("/proc/{}/{file}", self.0))?)
     }
+}
+
+/// The CPU time so far of every process that runs this program.
+pub fn cpu_seconds_of(program: &str) -> Result<f64> {
+    Process::matching("comm", |name| name.trim() == program)?
+        .map(Process::cpu_seconds)
+        .sum()
 }
 
 /// The highest peak among the replicas.
