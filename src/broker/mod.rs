@@ -4,6 +4,7 @@
 //! namespaces share is renewed for as long as the process lives. One that belongs to a single
 //! namespace is fetched when its Secret needs it, and forgotten when nobody asks any more.
 
+mod backoff;
 mod gate;
 mod renewal;
 

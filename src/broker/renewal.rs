@@ -2,14 +2,16 @@
 
 use std::{sync::Arc, time::Duration};
 
-use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use futures::FutureExt;
 use jiff::Timestamp;
 use secrecy::SecretString;
 use tokio::time::{sleep, timeout};
 use tracing::{debug, info, warn};
 
-use super::{Broker, Key, Slot, State};
+use super::{
+    Broker, Key, Slot, State,
+    backoff::{Backoff, FIRST_RETRY},
+};
 use crate::{
     azure::{
         acr::{self, Password, Token},
@@ -22,12 +24,6 @@ use crate::{
     },
 };
 
-const FIRST_RETRY: Duration = Duration::from_millis(500);
-/// Before jitter, which adds up to as much again.
-const SLOWEST_RETRY: Duration = Duration::from_secs(30);
-/// A longer `Retry-After` is a fault in itself, and must not let every Secret expire.
-const LONGEST_RETRY_AFTER: Duration = Duration::from_mins(15);
-
 pub struct Renewal {
     broker: Arc<Broker>,
     access: Arc<Access>,
@@ -37,7 +33,7 @@ pub struct Renewal {
     refresh: Option<Token>,
     /// That of the last token, or the setting until there has been one.
     period: Duration,
-    backoff: Option<ExponentialBackoff>,
+    backoff: Option<Backoff>,
 }
 
 /// What one attempt brought. A scoped token can be made even though Entra failed.
@@ -180,7 +176,10 @@ impl Renewal {
                 if failure.kind == Kind::Withheld {
                     state.credential = None;
                 }
-                rest = self.retry_delay(&failure);
+                let backoff = self
+                    .backoff
+                    .get_or_insert_with(|| Backoff::new(self.period));
+                rest = backoff.delay(failure.retry_after);
                 state.problem = Some(failure.into());
             }
             None => self.backoff = None,
@@ -203,24 +202,6 @@ impl Renewal {
 
     fn renewal_of(&self, lifetime: Lifetime) -> Timestamp {
         lifetime.after_periods(1.0, self.broker.renew_every)
-    }
-
-    fn retry_delay(&mut self, failure: &Problem) -> Duration {
-        let slowest = (self.period / 8).clamp(FIRST_RETRY, SLOWEST_RETRY);
-        let backoff = self.backoff.get_or_insert_with(|| {
-            ExponentialBuilder::new()
-                .with_min_delay(FIRST_RETRY)
-                .with_max_delay(slowest)
-                .with_jitter()
-                .with_jitter_seed(fastrand::u64(..))
-                .without_max_times()
-                .build()
-        });
-        let asked = failure
-            .retry_after
-            .unwrap_or_default()
-            .min(LONGEST_RETRY_AFTER);
-        backoff.next().unwrap_or(slowest).max(asked)
     }
 
     fn announce(&self) {

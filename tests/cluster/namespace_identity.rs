@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use lab::{
-    A_WHILE, Lab, Namespace, Setup,
-    azure::{Principal, Role},
-    idle_pod, kubectl, pull_secrets, throughout, until,
+    A_WHILE, Lab, Namespace, PullSecret, Setup,
+    azure::{Endpoint, Fault, Principal, Role},
+    crane, idle_pod, kubectl, pull_secrets, throughout, until,
 };
 use serde_json::{Value, json};
 
@@ -47,7 +47,7 @@ impl Teams {
             .api()
             .get_opt(&self.setup.pullkey.secret_name())
             .await?;
-        let secret = secret.map(lab::PullSecret::parse).transpose()?;
+        let secret = secret.map(PullSecret::parse).transpose()?;
         Ok(secret.and_then(|secret| secret.client_id(&self.setup.registry.host)))
     }
 
@@ -170,5 +170,42 @@ async fn a_namespace_gets_the_token_of_the_identity_that_trusts_it_and_no_other(
     )?;
     let logs = teams.setup.pullkey.logs().await?;
     assert_eq!(teams.lab.azure.leak_in(&logs), None);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_scoped_token_is_renewed_from_its_refresh_token_while_entra_is_down() -> Result<()> {
+    let lab = Lab::join().await?;
+    let (tenant, mut server) = (lab.azure.tenant(), lab.local_server().await?);
+    let (identity, registry) = (tenant.managed_identity(), tenant.registry());
+    registry.grant(&identity, Role::AcrPull);
+    let image = lab.push(&registry, "shop/api:1").await?;
+    let team = server.namespace(json!({})).await?;
+    lab.federate(&identity, &team.name, "acr-pull");
+    annotate(&team, json!({CLIENT_ID: identity.client_id})).await?;
+    let config = json!({
+        "identities": {"default": {"type": "namespace", "tenantId": tenant.id}},
+        "registries": [{"server": registry.host, "repositories": ["shop/api"]}],
+        "renewEvery": "5s",
+    });
+    server.start(config).await?;
+    let token = |secret: &PullSecret| secret.password(&registry.host).ok().map(str::to_owned);
+    let mut secret = server
+        .secret(&team, "it has a token", |new| token(new).is_some())
+        .await?;
+
+    tenant.fail(&Fault::Unavailable);
+    team.event("FederationFailed").await?;
+    let exchanges = registry.calls(Endpoint::Exchange).len();
+    // A credential that nobody asks for is forgotten after two periods, so this goes beyond them.
+    for _ in 0..3 {
+        let is_new = |new: &PullSecret| token(new).is_some() && token(new) != token(&secret);
+        secret = server.secret(&team, "it has a new token", is_new).await?;
+    }
+    assert_eq!(registry.calls(Endpoint::Exchange).len(), exchanges);
+    crane(&["manifest", &image])
+        .docker_config(&secret.config)
+        .run()
+        .await?;
     Ok(())
 }
