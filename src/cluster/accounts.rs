@@ -77,15 +77,16 @@ impl Cluster {
         &self,
         namespace: &str,
     ) -> Result<Vec<String>, api::Error> {
-        let accounts = api::call(self.account_api(namespace).list(&ListParams::default())).await?;
-        let refers = |account: &&ServiceAccount| {
-            Account::of(account, &self.settings.secret_name).lists_secret
+        let name_if_it_refers = |live: ServiceAccount| {
+            let account = Account::of(&live, &self.settings.secret_name);
+            account.lists_secret.then(|| live.name_any())
         };
-        Ok(accounts
-            .iter()
-            .filter(refers)
-            .map(ResourceExt::name_any)
-            .collect())
+        api::list(
+            &self.account_api(namespace),
+            ListParams::default(),
+            name_if_it_refers,
+        )
+        .await
     }
 }
 

@@ -74,7 +74,8 @@ impl Object {
 pub struct Events {
     queue: mpsc::Sender<(Object, Reason, String)>,
     hasher: RandomState,
-    raised: Mutex<HashMap<u64, Instant>>,
+    /// By namespace.
+    raised: Mutex<HashMap<String, HashMap<u64, Instant>>>,
 }
 
 impl Events {
@@ -99,7 +100,8 @@ impl Events {
     pub fn raise(&self, object: Object, reason: Reason, cause: impl Hash, note: String) {
         let key = self.hasher.hash_one((&object, reason, cause));
         let is_recent = |at: &Instant| at.elapsed() < REPEAT_AFTER;
-        let mut raised = self.raised.lock();
+        let mut namespaces = self.raised.lock();
+        let raised = namespaces.entry(object.namespace.clone()).or_default();
         if raised.get(&key).is_some_and(is_recent)
             || self.queue.try_send((object, reason, note)).is_err()
         {
@@ -109,6 +111,11 @@ impl Events {
             raised.retain(|_, at| is_recent(at));
         }
         raised.insert(key, Instant::now());
+    }
+
+    /// Lets each of a namespace's events be raised again at once.
+    pub fn forget(&self, namespace: &str) {
+        self.raised.lock().remove(namespace);
     }
 }
 

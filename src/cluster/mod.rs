@@ -52,7 +52,7 @@ pub struct Cluster {
     installation: Installation,
     broker: Arc<Broker>,
     metrics: Arc<Metrics>,
-    events: Events,
+    events: Arc<Events>,
     changes: broadcast::Sender<Subject>,
     /// By name.
     namespaces: Store<Namespace>,
@@ -128,13 +128,22 @@ impl Cluster {
                 argocd_secrets.push((secrets, access.clone()));
             }
         }
+        let events = Arc::new(Events::start(client.clone(), installation.replica.clone()));
+        let namespaces = {
+            let (events, announce) = (events.clone(), in_namespace());
+            // A namespace that is recreated, or opts in anew, has to be told what is wrong again.
+            Store::new(move |name| {
+                events.forget(name);
+                announce(name);
+            })
+        };
         let pull_template = template(settings.secret_name.clone(), Layout::DockerConfig);
         let cluster = Arc::new(Self {
-            namespaces: Store::new(in_namespace()),
+            namespaces,
             accounts: Store::new(in_namespace()),
             pull_secrets: Secrets::watch(&client, None, pull_template, Store::new(in_namespace())),
             argocd_secrets,
-            events: Events::start(client.clone(), installation.replica.clone()),
+            events,
             changes,
             settings,
             client,

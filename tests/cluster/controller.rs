@@ -158,3 +158,20 @@ async fn a_namespace_that_cannot_be_written_holds_up_no_other_and_heals_later() 
     lab.request("PATCH", &path, &release).await?;
     Ok(())
 }
+
+#[tokio::test]
+async fn a_namespace_that_is_recreated_gets_the_same_event_again() -> Result<()> {
+    let lab = Lab::join().await?;
+    let (setup, name) = (lab.shared().await?, lab::unique("test"));
+    let raise_event = async || {
+        let namespace = lab.namespace_named(&name, json!({})).await?;
+        namespace.create_foreign_secret("acr-pull").await?;
+        setup.opt_in(&namespace).await?;
+        namespace.event("ForeignSecret").await?;
+        anyhow::Ok(namespace)
+    };
+    raise_event().await?.keep();
+    lab::kubectl(&["delete", "namespace", &name]).run().await?;
+    raise_event().await?;
+    Ok(())
+}
