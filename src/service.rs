@@ -152,11 +152,12 @@ fn clients(
     // Retries belong to the callers, which know their deadlines.
     config.default_retry = false;
     config.read_timeout = Some(SILENCE);
-    if let Some(roots) = config
-        .root_cert
-        .as_mut()
-        .filter(|_| !extra_roots.is_empty())
-    {
+    if !extra_roots.is_empty() {
+        // A kubeconfig that names no CA relies on the system's.
+        let roots = config.root_cert.get_or_insert_with(|| {
+            let system = rustls_native_certs::load_native_certs().certs;
+            system.iter().map(|root| root.to_vec()).collect()
+        });
         roots.extend(extra_roots.iter().map(|root| root.to_vec()));
         // While this is set, kube trusts that file alone.
         config.root_cert_file = None;

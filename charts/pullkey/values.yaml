@@ -96,11 +96,13 @@ fence:
 # PEM certificates that the Azure and Kubernetes clients trust besides the usual roots.
 extraCaBundle: ""
 
-# A proxy for Azure. The API server and the instance metadata service are reached directly.
+# A proxy for Azure. The instance metadata service is always reached directly.
 # If the URL holds a password, set HTTPS_PROXY from a Secret with extraEnv instead.
 proxy:
   httpsProxy: ""
   noProxy: ""
+  # Reach the API server through the proxy too, whatever noProxy says. Most proxies cannot reach it.
+  apiServer: false
 
 # For clusters whose API server cannot reach pod addresses. Each replica then needs its own node,
 # and the namespace needs the `privileged` Pod Security level.

@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 use tokio::process::Child;
 
-use crate::{Lab, Namespace, PullSecret, Scratch, pullkey, unique, until};
+use crate::{Command, Lab, Namespace, PullSecret, Scratch, pullkey, unique, until};
 
 /// A server with no webhook registration. Its name is also its Secret's and its opt-in label's.
 pub struct LocalServer {
@@ -33,7 +33,16 @@ impl Lab {
 
 impl LocalServer {
     /// Runs with this configuration file, in place of the process that ran before.
-    pub async fn start(&mut self, mut config: Value) -> Result<()> {
+    pub async fn start(&mut self, config: Value) -> Result<()> {
+        self.start_with(config, |serve| serve).await
+    }
+
+    /// [`Self::start`], with more flags or variables.
+    pub async fn start_with(
+        &mut self,
+        mut config: Value,
+        adjust: impl FnOnce(Command) -> Command,
+    ) -> Result<()> {
         if let Some(mut old) = self.process.take() {
             old.kill().await?;
         }
@@ -47,7 +56,7 @@ impl LocalServer {
             .args(&["--tls-cert=lab.crt", "--tls-key=lab.key"])
             .current_dir(self.lab.directory.join("pki"))
             .env("POD_NAME", &self.name);
-        self.process = Some(serve.spawn(&self.files.path().join("log"))?);
+        self.process = Some(adjust(serve).spawn(&self.files.path().join("log"))?);
         Ok(())
     }
 

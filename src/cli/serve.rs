@@ -2,7 +2,8 @@
 
 use std::{env, path::PathBuf, process::ExitCode, time::Duration};
 
-use anyhow::anyhow;
+use anyhow::{Context, anyhow};
+use hyper::Uri;
 use tracing::Level;
 
 use super::flags::{ConfigFlags, KubeFlags, dns_label};
@@ -52,6 +53,11 @@ pub struct Args {
     /// More CAs for the Azure and Kubernetes clients to trust, in PEM
     #[arg(long, value_name = "FILE")]
     extra_ca: Option<PathBuf>,
+    #[arg(
+        long,
+        help = "Always reach the API server through HTTPS_PROXY, even from a pod"
+    )]
+    proxy_api_server: bool,
     /// How long to keep serving after SIGTERM, while clients move to another replica
     #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = humantime::parse_duration)]
     drain: Duration,
@@ -72,7 +78,10 @@ impl Args {
             .as_deref()
             .map(tls::read_certificates)
             .transpose();
-        let kube = self.kube.load().await?;
+        let mut kube = self.kube.load().await?;
+        if self.proxy_api_server {
+            kube.proxy_url = Some(https_proxy()?);
+        }
         let replica = env::var("POD_NAME").or_else(|_| env::var("HOSTNAME"));
         let service = Service {
             settings,
@@ -102,6 +111,15 @@ impl Args {
         service.run().await?;
         Ok(ExitCode::SUCCESS)
     }
+}
+
+/// The error does not quote the URL, which may hold a password.
+fn https_proxy() -> anyhow::Result<Uri> {
+    let text = env::var("HTTPS_PROXY").or_else(|_| env::var("https_proxy"));
+    text.ok()
+        .and_then(|text| text.parse::<Uri>().ok())
+        .filter(|url| matches!(url.scheme_str(), Some("http" | "https")))
+        .context("--proxy-api-server: set HTTPS_PROXY to a URL such as http://proxy.example:3128")
 }
 
 fn validity(text: &str) -> Result<Duration, &'static str> {

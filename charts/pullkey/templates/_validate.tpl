@@ -176,6 +176,11 @@
 {{- if and .hostNetwork .networkPolicy.enabled -}}
   {{- fail "networkPolicy has no effect on a pod with hostNetwork: turn one of them off." -}}
 {{- end -}}
+{{- $proxied := .proxy.httpsProxy -}}
+{{- range .extraEnv }}{{ $proxied = or $proxied (eq (upper .name) "HTTPS_PROXY") }}{{ end -}}
+{{- if and .proxy.apiServer (not $proxied) -}}
+  {{- fail "proxy.apiServer needs a proxy: set proxy.httpsProxy, or HTTPS_PROXY in extraEnv." -}}
+{{- end -}}
 {{- if and .extraCaBundle (or (contains "PRIVATE KEY" .extraCaBundle) (not (contains "-----BEGIN CERTIFICATE-----" .extraCaBundle))) -}}
   {{- fail "extraCaBundle must be the text of PEM certificates, with no private key: use --set-file extraCaBundle=FILE." -}}
 {{- end -}}

@@ -83,6 +83,9 @@ spec:
             {{- if .Values.extraCaBundle }}
             - --extra-ca=/etc/pullkey/config/extra-ca.pem
             {{- end }}
+            {{- if .Values.proxy.apiServer }}
+            - --proxy-api-server
+            {{- end }}
           env:
             - name: POD_NAME
               valueFrom:
