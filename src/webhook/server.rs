@@ -197,6 +197,37 @@ mod tests {
         );
     }
 
+    async fn is_answered(client: &mut TcpStream, within: Duration) -> bool {
+        let mut received = Vec::new();
+        timeout(within, client.read_buf(&mut received)).await.ok();
+        received.starts_with(b"HTTP/1.1 200")
+    }
+
+    #[tokio::test]
+    async fn a_client_beyond_the_limit_waits_until_another_leaves() {
+        const PATIENCE: Duration = Duration::from_mins(1);
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = listener.local_addr().unwrap();
+        let server = Server {
+            router: Router::new().route("/", get(async || ())),
+            max_connections: 2,
+            ..server()
+        };
+        tokio::spawn(server.run(listener));
+        let ask = async || {
+            let mut client = TcpStream::connect(address).await.unwrap();
+            client.write_all(REQUEST.as_bytes()).await.unwrap();
+            client
+        };
+
+        let (mut first, mut second, mut third) = (ask().await, ask().await, ask().await);
+        assert!(is_answered(&mut first, PATIENCE).await);
+        assert!(is_answered(&mut second, PATIENCE).await);
+        assert!(!is_answered(&mut third, Duration::from_millis(300)).await);
+        drop(first);
+        assert!(is_answered(&mut third, PATIENCE).await);
+    }
+
     #[tokio::test(start_paused = true)]
     async fn a_draining_server_answers_and_asks_the_client_to_reconnect() {
         let server = server();

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use futures::future::try_join_all;
-use lab::{Lab, azure::Fault, idle_pod, pull_secrets, pullkey};
+use lab::{Lab, Namespace, Setup, azure::Fault, idle_pod, pull_secrets, pullkey, until};
 use serde_json::json;
 
 use crate::pods::{unnamed_pod, warned};
@@ -55,19 +55,7 @@ async fn without_azure_it_becomes_ready_patches_pods_and_stalls_no_namespace() -
     setup.tenant.fail(&Fault::Hang);
     setup.pullkey.scale(1).await?;
 
-    let labelled = try_join_all((0..20).map(|_| setup.namespace())).await?;
-    lab.namespace().await?.account("default").await?;
-    for namespace in &labelled {
-        assert_eq!(pull_secrets(&namespace.account("default").await?), [""; 0]);
-    }
-    // Had accounts waited for Azure, none would have been answered within their 100 ms.
-    let metrics = setup.pullkey.metrics().await?;
-    let answered_within = |seconds| {
-        let labels = [("kind", "serviceaccount"), ("le", seconds)];
-        metrics.count("pullkey_admission_duration_seconds_bucket", &labels)
-    };
-    assert!(answered_within("+Inf") >= 10, "{}", metrics.text);
-    assert!(answered_within("0.1") * 2 > answered_within("+Inf"));
+    let labelled = no_account_waits_for_azure(&lab, &setup).await?;
 
     let late = &labelled[0];
     let reply = warned(late, &unnamed_pod(&setup.image), "No token for").await?;
@@ -84,4 +72,37 @@ async fn without_azure_it_becomes_ready_patches_pods_and_stalls_no_namespace() -
     }
     setup.secret(late).await?;
     Ok(())
+}
+
+/// Kubernetes makes `default` accounts one at a time, so the way to stall an unlabelled namespace
+/// is to let the API server time out on each labelled one before it. Returns the labelled ones.
+async fn no_account_waits_for_azure(lab: &Lab, setup: &Setup) -> Result<Vec<Namespace>> {
+    // The warning shows that pullkey answered before that timeout, with Azure still silent.
+    let (first, account) = (
+        setup.namespace().await?,
+        json!({"metadata": {"generateName": "new-"}}),
+    );
+    first.account("default").await?;
+    let reply = until(
+        "pullkey answers for an account",
+        || first.create("serviceaccounts", &account),
+        |reply| reply.warnings.concat().contains("No token for"),
+    );
+    assert_eq!(pull_secrets(&reply.await?.body), [""; 0]);
+
+    // A review that the API server gives up on is dropped, and not counted.
+    let answered = async || {
+        let metrics = setup.pullkey.metrics().await?;
+        anyhow::Ok(metrics.count("pullkey_admissions_total", &[("kind", "serviceaccount")]))
+    };
+    let before = answered().await?;
+    let labelled = try_join_all((0..20).map(|_| setup.namespace())).await?;
+    lab.namespace().await?.account("default").await?;
+    for namespace in &labelled {
+        assert_eq!(pull_secrets(&namespace.account("default").await?), [""; 0]);
+    }
+    // A busy machine may lose a few. Waiting for Azure would lose them all.
+    let answered = answered().await? - before;
+    assert!(answered >= 10, "{answered} of 20 were answered in time");
+    Ok(labelled)
 }

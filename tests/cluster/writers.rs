@@ -18,7 +18,7 @@ use kube::{
     api::{DeleteParams, Patch, PatchParams, PostParams},
 };
 use lab::{
-    Lab, Namespace, PullSecret, Setup,
+    Lab, Namespace, PullSecret, Setup, account,
     azure::{Endpoint, Fault, Registry},
     clock_passes, crane, eventually, idle_pod, patch_in, pull_secrets, review, until,
 };
@@ -114,6 +114,13 @@ async fn a_dry_run_gets_the_patch_and_writes_nothing(
     let reply = until(
         "a dry run is patched",
         || namespace.try_pod(&pod),
+        |reply| pull_secrets(&reply.body) == [&*name],
+    );
+    assert_eq!(reply.await?.warnings, [""; 0]);
+    let new_account = account("new", &[]);
+    let reply = until(
+        "an account's dry run is patched",
+        || namespace.create("serviceaccounts?dryRun=All", &new_account),
         |reply| pull_secrets(&reply.body) == [&*name],
     );
     assert_eq!(reply.await?.warnings, [""; 0]);

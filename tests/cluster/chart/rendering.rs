@@ -72,6 +72,28 @@ async fn renders_are_identical_on_both_helms_and_hold_no_certificate() -> Result
 }
 
 #[tokio::test]
+async fn by_default_two_replicas_are_spread_budgeted_and_given_priority() -> Result<()> {
+    let objects = render(json!({})).await?;
+    let deployment = &object(&objects, "Deployment")?["spec"];
+    let (pod, replicas) = (&deployment["template"]["spec"], &deployment["selector"]);
+    assert_eq!(deployment["replicas"], 2);
+
+    let spread = &pod["topologySpreadConstraints"][0];
+    assert_eq!(spread["topologyKey"], "kubernetes.io/hostname");
+    assert_eq!(spread["maxSkew"], 1);
+    assert_eq!(spread["labelSelector"], *replicas);
+
+    let budget = &object(&objects, "PodDisruptionBudget")?["spec"];
+    assert_eq!(budget["maxUnavailable"], 1);
+    assert_eq!(budget["selector"], *replicas);
+
+    let class = object(&objects, "PriorityClass")?;
+    assert_eq!(pod["priorityClassName"], class["metadata"]["name"]);
+    assert!(class["value"].as_i64() > Some(0));
+    Ok(())
+}
+
+#[tokio::test]
 async fn pullkey_accepts_the_configuration_that_the_chart_renders() -> Result<()> {
     for base in ["minimal", "identities", "options"] {
         let objects = objects(&template("helm", base, &json!({})).run().await?)?;
@@ -177,6 +199,8 @@ async fn a_contradictory_configuration_fails_with_a_sentence() -> Result<()> {
 
 #[tokio::test]
 async fn contradictory_options_fail_with_a_sentence() -> Result<()> {
+    let proxy = json!({"name": "HTTPS_PROXY", "value": "http://proxy.example"});
+    render(json!({"proxy": {"apiServer": true}, "extraEnv": [proxy]})).await?;
     refuses([
         (json!({"image": {"repository": ""}}), "./dev image"),
         (
@@ -194,6 +218,7 @@ async fn contradictory_options_fail_with_a_sentence() -> Result<()> {
             json!({"hostNetwork": true, "networkPolicy": {"enabled": true}}),
             "has no effect",
         ),
+        (json!({"proxy": {"apiServer": true}}), "needs a proxy"),
         (json!({"extraCaBundle": "/etc/ca.pem"}), "--set-file"),
         (
             json!({"prometheusRule": {"enabled": true}}),
