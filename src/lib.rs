@@ -12,6 +12,7 @@ mod diagnosis;
 mod rules;
 mod service;
 mod setup;
+mod shell;
 mod telemetry;
 mod tls;
 mod webhook;

@@ -30,7 +30,7 @@ cloud: {}
 # How often tokens are renewed. Half a token's life is used when that is shorter.
 renewEvery: 30m
 
-# The name of the pull Secret in every namespace. Run `pullkey cleanup` before changing it.
+# The name of the pull Secret in every namespace. After changing it, run `pullkey cleanup --secret-name OLD`.
 secretName: acr-pull
 
 # Which namespaces opt in. null means {matchLabels: {pullkey/inject: enabled}}, and {} means all.

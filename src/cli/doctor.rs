@@ -76,7 +76,7 @@ impl Args {
             pod: self.pod,
             installation: self.installation,
             secret_name: self.secret_name,
-            kubectl: self.kube.kubectl(),
+            cluster: self.kube.target(),
         };
         let walk = Box::pin(Report::of(&client, &http, &question));
         let report = report::while_showing("Walking the chain", walk).await?;

@@ -9,6 +9,7 @@ use crate::{
     cluster::api,
     config::{self, Environment, Settings, syntax},
     diagnosis::Status,
+    shell::Target,
 };
 
 #[derive(clap::Args)]
@@ -65,21 +66,12 @@ impl KubeFlags {
         Ok(client)
     }
 
-    /// The start of a kubectl command that reaches the same cluster.
-    pub fn kubectl(&self) -> Vec<String> {
-        let kubeconfig = self
-            .kubeconfig
-            .iter()
-            .flat_map(|path| ["--kubeconfig".into(), path.display().to_string()]);
-        let context = self
-            .context
-            .iter()
-            .flat_map(|name| ["--context".into(), name.clone()]);
-        ["kubectl".into()]
-            .into_iter()
-            .chain(kubeconfig)
-            .chain(context)
-            .collect()
+    /// For printed commands, so that they reach the same cluster.
+    pub fn target(&self) -> Target {
+        Target {
+            kubeconfig: self.kubeconfig.clone(),
+            context: self.context.clone(),
+        }
     }
 
     pub async fn load(&self) -> anyhow::Result<kube::Config> {

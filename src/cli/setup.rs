@@ -4,7 +4,7 @@ use std::{path::PathBuf, process::ExitCode, time::Duration};
 
 use anyhow::Context;
 use clap::{ArgGroup, ValueEnum};
-use console::style;
+use console::{Style, style};
 use indicatif::ProgressBar;
 use serde::Serialize;
 use serde_json::json;
@@ -206,13 +206,14 @@ impl Args {
                 backup: None,
                 next_steps: Vec::new(),
             };
-            self.output
-                .print(&outcome, |outcome| render::summary(&outcome.plan))?;
+            self.output.print(&outcome, |outcome| {
+                render::summary(&outcome.plan, &Style::new())
+            })?;
             warn(&outcome.plan);
             return Ok(ExitCode::SUCCESS);
         }
 
-        eprintln!("{}\n", render::summary(&plan));
+        eprintln!("{}\n", render::summary(&plan, &Style::new().for_stderr()));
         warn(&plan);
         let changed = plan.changes_anything();
         if changed && !self.yes && !report::confirm("Apply this plan?")? {
@@ -260,8 +261,7 @@ impl Args {
                 namespace: self.namespace.clone(),
                 chart: self.chart.clone(),
                 image: self.image.clone(),
-                kubeconfig: self.kube.kubeconfig.clone(),
-                context: self.kube.context.clone(),
+                cluster: self.kube.target(),
             },
         }
     }

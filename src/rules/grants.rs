@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
-use kube::core::SelectorExt;
+use kube::core::{Expression, Selector, SelectorExt};
 
 use super::secret::Contents;
 use crate::config::{Access, INJECT, Recipients, Settings};
@@ -75,6 +75,29 @@ impl Standing {
 /// cluster or itself from starting.
 pub fn is_system(namespace: &str, own_namespace: &str) -> bool {
     namespace == "kube-system" || namespace == own_namespace
+}
+
+/// The labels, as `KEY=VALUE`, that a namespace must gain to match. `None` if gaining some is not enough.
+pub fn missing_labels(
+    selector: &Selector,
+    labels: &BTreeMap<String, String>,
+) -> Option<Vec<String>> {
+    let unmet = selector
+        .clone()
+        .into_iter()
+        .filter(|expression| !expression.matches(labels));
+    unmet
+        .map(|expression| {
+            let (key, value) = match expression {
+                Expression::Equal(key, value) => (key, value),
+                Expression::In(key, values) => (key, values.into_iter().next()?),
+                Expression::Exists(key) => (key, "enabled".into()),
+                _ => return None,
+            };
+            // Kubernetes sets this one to the namespace's name.
+            (key != "kubernetes.io/metadata.name").then(|| format!("{key}={value}"))
+        })
+        .collect()
 }
 
 #[cfg(test)]

@@ -5,8 +5,9 @@ use serde_json::json;
 use super::{
     RegistryName, Request, Route, ValuesFile, names,
     plan::{
-        Action, Federated, Found, Grant, Identity, Observed, Plan, ValuesStep, workload_identity,
+        Action, Federated, Found, Grant, Identity, Observed, Plan, ValuesStep, federated_in_values,
     },
+    render::commands,
     values::{Edit, Values},
 };
 use crate::{
@@ -53,6 +54,12 @@ impl Plan {
             (true, false) => Action::Change,
             (true, true) => Action::Keep,
         };
+        if action == Action::Create {
+            warnings.push(format!(
+                "{} is a new file. If pullkey is installed already, the `helm` command would withdraw \
+                 all its other grants. In that case save its values first, and run setup again: {}",
+file.path.display(), commands::save_values(&request.release, &file.path)));
+        }
         let values = ValuesStep {
             action,
             file: file.path.clone(),
@@ -116,18 +123,11 @@ fn identity(
             issuer,
             credentials,
         } => {
-            let (namespace, account, in_values) = match team(request) {
-                Some(team) => (
-                    team,
-                    BINDING_ACCOUNT,
-                    json!({ "type": "namespace", "tenantId": tenant }),
-                ),
-                None => (
-                    &*request.release.namespace,
-                    &*installation,
-                    workload_identity(tenant, ids.as_ref()),
-                ),
+            let (namespace, account) = match team(request) {
+                Some(team) => (team, BINDING_ACCOUNT),
+                None => (&*request.release.namespace, &*installation),
             };
+            let in_values = federated_in_values(team(request), tenant, ids.as_ref());
             let subject = names::subject(namespace, account);
             let wanted = Credential {
                 name: names::credential(namespace, &issuer, &subject),
@@ -216,7 +216,13 @@ fn grant(
     let (action, condition) = match own.first() {
         None if wide.is_some() && !limited => (Action::Keep, None),
         None => (Action::Create, wanted),
-        Some(held) if limited && held.condition != wanted => (Action::Change, wanted),
+        Some(held) if limited && held.condition != wanted => {
+            warnings.extend(other_users(request, &observed.found).map(|others| format!(
+                "The role belongs to the identity, so {others} will also be able to pull only {}. List \
+                 their repositories too, or leave out --identity-name to give this team its own.",
+request.repositories.join(", "))));
+            (Action::Change, wanted)
+        }
         Some(held) => {
             if !limited && held.condition.is_some() {
                 warnings.push("The identity's role has a condition, which is kept, so it may not reach every repository.".into());
@@ -230,6 +236,35 @@ fn grant(
         assignment: own.first().map(|held| held.name.clone()),
         condition,
     })
+}
+
+/// Who else signs in as a team's identity. One that the user named may have users that do not show.
+fn other_users(request: &Request, found: &Found) -> Option<String> {
+    let (
+        Route::Federated(federation),
+        Found::Managed {
+            issuer,
+            credentials,
+            ..
+        },
+    ) = (&request.route, found)
+    else {
+        return None;
+    };
+    let own = names::subject(federation.team.as_ref()?, BINDING_ACCOUNT);
+    let others: Vec<_> = credentials
+        .iter()
+        .filter(|other| other.issuer != *issuer || other.subject.as_ref() != Some(&own))
+        .map(|other| format!("{:?}", other.subject.as_ref().unwrap_or(&other.name)))
+        .collect();
+    if others.is_empty() {
+        federation
+            .identity_name
+            .is_some()
+            .then(|| "anything else that uses it".into())
+    } else {
+        Some(format!("its other users ({})", others.join(", ")))
+    }
 }
 
 fn warnings(request: &Request, observed: &Observed, values: &Values) -> Vec<String> {

@@ -25,6 +25,7 @@ pub use self::{
 use crate::{
     azure::arm::{REGISTRIES, ResourceId},
     config::Host,
+    shell::Target,
 };
 
 /// What the user asked for. Every name in it has been checked.
@@ -66,8 +67,7 @@ pub struct Release {
     pub namespace: String,
     pub chart: String,
     pub image: Option<ImageName>,
-    pub kubeconfig: Option<PathBuf>,
-    pub context: Option<String>,
+    pub cluster: Target,
 }
 
 #[derive(Clone, Debug)]

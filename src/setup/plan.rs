@@ -147,10 +147,9 @@ impl Identity {
     /// Its entry under `identities`.
     pub fn in_values(&self, tenant: &str) -> Value {
         match self {
-            Self::Federated(Federated { team: Some(_), .. }) => {
-                json!({ "type": "namespace", "tenantId": tenant })
+            Self::Federated(Federated { team, ids, .. }) => {
+                federated_in_values(team.as_deref(), tenant, ids.as_ref())
             }
-            Self::Federated(Federated { ids, .. }) => workload_identity(tenant, ids.as_ref()),
             Self::ServicePrincipal {
                 certificate,
                 secret,
@@ -170,8 +169,13 @@ impl Identity {
     }
 }
 
-pub(super) fn workload_identity(tenant: &str, ids: Option<&Ids>) -> Value {
-    json!({ "type": "workloadIdentity", "tenantId": tenant, "clientId": ids.map(|ids| &ids.client_id) })
+pub(super) fn federated_in_values(team: Option<&str>, tenant: &str, ids: Option<&Ids>) -> Value {
+    match team {
+        Some(_) => json!({ "type": "namespace", "tenantId": tenant }),
+        None => {
+            json!({ "type": "workloadIdentity", "tenantId": tenant, "clientId": ids.map(|ids| &ids.client_id) })
+        }
+    }
 }
 
 impl Plan {

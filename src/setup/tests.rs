@@ -28,7 +28,8 @@ struct Case {
     team: Option<&'static str>,
     repositories: &'static [&'static str],
     legacy: bool,
-    values: String,
+    identity_name: Option<&'static str>,
+    values: Option<String>,
     credentials: Vec<Credential>,
     assignments: Vec<Assignment>,
 }
@@ -40,6 +41,7 @@ impl Case {
             subscription: None,
             route: Route::Federated(Federation {
                 team: self.team.map(Into::into),
+                identity_name: self.identity_name.map(Into::into),
                 ..Federation::default()
             }),
             repositories: self.repositories.iter().map(ToString::to_string).collect(),
@@ -79,7 +81,7 @@ impl Case {
         Plan::new(
             &request,
             observed,
-            &ValuesFile::parse(Path::new("v"), Some(self.values)).unwrap(),
+            &ValuesFile::parse(Path::new("v"), self.values).unwrap(),
         )
     }
 
@@ -104,7 +106,7 @@ fn reader(scope: &str, condition: Option<&str>) -> Vec<Assignment> {
 fn the_subject_follows_the_charts_naming_rule() {
     let subject = |values: &str| {
         Case {
-            values: values.into(),
+            values: Some(values.into()),
             ..Case::default()
         }
         .credential()
@@ -143,7 +145,7 @@ fn the_credential_has_the_audience_that_the_values_give_the_identity() {
         "identities: {{a: {{type: workloadIdentity, tenantId: {GUID}, clientId: {GUID}, audience: own}}}}"
     );
     let own = Case {
-        values,
+        values: Some(values),
         ..Case::default()
     }
     .credential();
@@ -230,7 +232,7 @@ fn an_inherited_role_is_enough() {
 fn moving_an_entry_to_another_identity_is_pointed_out() {
     let values = "{registries: [{server: contoso.azurecr.io}], identities: {default: {type: managedIdentity}}}".into();
     let warnings = Case {
-        values,
+        values: Some(values),
         ..Case::default()
     }
     .plan()
@@ -241,4 +243,70 @@ fn moving_an_entry_to_another_identity_is_pointed_out() {
             .concat()
             .contains("no longer use the identity \"default\"")
     );
+}
+
+#[test]
+fn changing_the_limit_of_a_shared_identity_names_who_else_it_affects() {
+    let of = |team| {
+        Case {
+            team: Some(team),
+            ..Case::default()
+        }
+        .credential()
+    };
+    for (identity_name, credentials, others) in [
+        (None, vec![of("shop")], None),
+        (
+            Some("shared"),
+            vec![of("shop")],
+            Some("anything else that uses it"),
+        ),
+        (
+            Some("shared"),
+            vec![of("shop"), of("bank")],
+            Some(r#"users ("system:serviceaccount:bank:acr-pull")"#),
+        ),
+    ] {
+        let case = Case {
+            team: Some("shop"),
+            repositories: &["shop/api"],
+            identity_name,
+            credentials,
+            assignments: reader(&registry_id().to_string(), None),
+            ..Case::default()
+        };
+        let plan = case.plan().unwrap();
+        let warnings = plan.warnings.concat();
+        assert_eq!(plan.role.action, Action::Change);
+        assert_eq!(warnings.contains("pull only shop/api"), others.is_some());
+        assert!(
+            others.is_none_or(|others| warnings.contains(others)),
+            "{warnings}"
+        );
+    }
+}
+
+#[test]
+fn a_new_values_file_comes_with_the_way_to_keep_an_installations_grants() {
+    let warns = |values| {
+        let plan = Case {
+            values,
+            ..Case::default()
+        }
+        .plan()
+        .unwrap();
+        plan.warnings
+            .concat()
+            .contains("helm get values x --namespace=system --output=yaml >v")
+    };
+    assert!(warns(None));
+    assert!(!warns(Some("renewEvery: 1h".into())));
+}
+
+#[test]
+fn terraform_only_reads_an_identity_that_exists() {
+    let module = render::terraform(&Case::default().plan().unwrap());
+    assert!(!module.contains(r#"resource "azurerm_user_assigned_identity""#));
+    assert!(module.contains("= data.azurerm_user_assigned_identity.pullkey.principal_id"));
+    assert!(module.contains("destroy = false"));
 }

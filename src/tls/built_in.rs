@@ -18,12 +18,11 @@ use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa,
     KeyPair, KeyUsagePurpose,
 };
-use rustls::{client::verify_server_name, pki_types::ServerName, server::ParsedCertificate};
 use secrecy::{ExposeSecret, SecretString};
 use tokio::{sync::watch, time::timeout};
 use tracing::{info, warn};
 
-use super::pair::Pair;
+use super::pair::{Pair, service_host};
 use crate::{
     cluster::{Installation, api, watch::follow},
     config::MANAGED_BY,
@@ -57,7 +56,7 @@ pub async fn keep(
     offer: watch::Sender<Option<Arc<Pair>>>,
 ) {
     let name = format!("{}-tls", own.name);
-    let host = format!("{}.{}.svc", own.name, own.namespace);
+    let host = service_host(&own.name, &own.namespace);
     let mut latest = follow(
         Api::<Secret>::namespaced(client.clone(), &own.namespace),
         &name,
@@ -98,9 +97,7 @@ pub async fn keep(
 fn open(secret: &Secret, host: &str) -> Option<Pair> {
     let data = |key| Some(secret.data.as_ref()?.get(key)?.0.as_slice());
     let pair = Pair::parse(data(CERTIFICATE)?, data(KEY)?, Some(data(AUTHORITY)?)).ok()?;
-    let leaf = ParsedCertificate::try_from(pair.key.cert.first()?).ok()?;
-    verify_server_name(&leaf, &ServerName::try_from(host).ok()?).ok()?;
-    Some(pair)
+    pair.is_for(host).then_some(pair)
 }
 
 async fn replace(

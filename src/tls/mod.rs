@@ -17,10 +17,12 @@ use rustls::{ServerConfig, crypto::aws_lc_rs};
 use tokio::sync::{SetOnce, watch};
 use tokio_rustls::TlsAcceptor;
 
+#[cfg(test)]
+pub use self::built_in::issue;
 use self::rotation::{Rotation, Serving};
 pub use self::{
     files::Files,
-    pair::{Pair, certificates, expiry, read_certificates},
+    pair::{Pair, certificates, expiry, read_certificates, service_host},
 };
 use crate::{cluster::Installation, telemetry::Metrics};
 

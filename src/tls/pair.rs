@@ -5,9 +5,9 @@ use std::{path::Path, sync::Arc};
 use jiff::Timestamp;
 use rustls::{
     RootCertStore,
-    client::verify_server_cert_signed_by_trust_anchor,
+    client::{verify_server_cert_signed_by_trust_anchor, verify_server_name},
     crypto::aws_lc_rs,
-    pki_types::{CertificateDer, PrivateKeyDer, UnixTime, pem::PemObject},
+    pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
     server::ParsedCertificate,
     sign::CertifiedKey,
 };
@@ -59,6 +59,21 @@ impl Pair {
             authorities: authorities.unwrap_or_default(),
         })
     }
+
+    pub fn is_for(&self, host: &str) -> bool {
+        let leaf = self
+            .key
+            .cert
+            .first()
+            .and_then(|leaf| ParsedCertificate::try_from(leaf).ok());
+        leaf.zip(ServerName::try_from(host).ok())
+            .is_some_and(|(leaf, name)| verify_server_name(&leaf, &name).is_ok())
+    }
+}
+
+/// The name that the API server expects of a webhook behind this Service.
+pub fn service_host(name: &str, namespace: &str) -> String {
+    format!("{name}.{namespace}.svc")
 }
 
 fn verify(chain: &[Certificate], authorities: &[Certificate]) -> Result<(), rustls::Error> {

@@ -6,7 +6,10 @@ use kube::ResourceExt;
 use lab::{Command, Lab, Namespace, account, eventually, pull_secrets, pullkey, unique, until};
 use serde_json::{Value, json};
 
-use crate::doctor::{report, tenant};
+use crate::{
+    doctor::{report, tenant},
+    drift::helm_upgrade,
+};
 
 /// An installation of another test that is being removed makes it refuse for a moment.
 async fn run(lab: &Lab, command: impl Fn() -> Command) -> Result<Value> {
@@ -191,5 +194,23 @@ async fn a_former_secret_name_is_cleared_beside_a_running_installation() -> Resu
         run(lab, || cleanup(&certificate)).await?["items"],
         json!([])
     );
+    Ok(())
+}
+
+#[tokio::test]
+async fn helm_can_change_an_accounts_list_after_a_cleanup() -> Result<()> {
+    let lab = &Lab::join().await?;
+    let setup = &lab.setup(json!({})).await?;
+    let (name, secret) = (&setup.pullkey.name, &setup.pullkey.secret_name());
+    let shop = setup.namespace().await?;
+    helm_upgrade("helm", &shop, &account("web", &["own"])).await?;
+    shop.account_lists("web", &["own", secret]).await?;
+    setup.pullkey.uninstall().await?;
+
+    let cleanup = || pullkey(&["cleanup", "--yes", "--name", name, "--secret-name", secret]);
+    assert_eq!(outcomes(&run(lab, cleanup).await?, &shop), ["removed"]);
+    assert_eq!(pull_secrets(&shop.account("web").await?), ["own"]);
+    helm_upgrade("helm", &shop, &account("web", &["next"])).await?;
+    assert_eq!(pull_secrets(&shop.account("web").await?), ["next"]);
     Ok(())
 }

@@ -77,7 +77,7 @@ impl Tool {
     }
 }
 
-async fn helm_upgrade(program: &str, namespace: &Namespace, manifest: &Value) -> Result<()> {
+pub async fn helm_upgrade(program: &str, namespace: &Namespace, manifest: &Value) -> Result<()> {
     let chart = tempfile::tempdir()?;
     let path = chart.path();
     fs::write(

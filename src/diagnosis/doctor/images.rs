@@ -23,13 +23,14 @@ pub async fn try_all(
     images: &[String],
     credentials: &[Credential],
 ) -> Vec<Finding> {
-    let usable: Vec<_> = credentials
+    let (mut findings, mut usable) = (Vec::new(), Vec::new());
+    for held in credentials
         .iter()
         .filter(|held| scope.serves(&held.entry.server))
-        .collect();
-    let mut findings = Vec::new();
-    for held in &usable {
-        findings.push(sign_in(http, scope, held, images).await);
+    {
+        let finding = sign_in(http, scope, held, images).await;
+        usable.push((held, finding.status != Status::NotChecked));
+        findings.push(finding);
     }
     // A pod's other images are no concern of pullkey's.
     let matters = |text: &&String| {
@@ -44,10 +45,15 @@ pub async fn try_all(
                 continue;
             }
         };
-        match usable.iter().find(|held| *held.entry.server == *image.host) {
-            Some(held) => {
+        match usable.iter().find(|(held, _)| *held.entry.server == *image.host) {
+            Some(&(held, answers)) => {
                 findings.push(Status::Ok.on(IMAGE, format!("The kubelet would use {} for {text}.", scope.secret)));
-                findings.extend(try_image(http, &held.entry.server, &image, &held.password).await);
+                if answers {
+                    findings.extend(try_image(http, &held.entry.server, &image, &held.password).await);
+                } else {
+                    let why = format!("Needs {} to let this machine sign in.", image.host);
+                    findings.extend(["manifest", "tags"].map(|link| Status::NotChecked.on(link, &why)));
+                }
             }
             None if credentials.is_empty() => {}
             None => findings.push(Status::Failed.on(IMAGE, format!(

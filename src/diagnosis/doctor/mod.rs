@@ -37,6 +37,7 @@ use crate::{
         image,
         secret::{Layout, Template},
     },
+    shell::{self, Target},
 };
 
 /// In order. A link that the walk does not reach is reported as not checked.
@@ -68,8 +69,8 @@ pub struct Question {
     pub pod: Option<String>,
     pub installation: Option<Location>,
     pub secret_name: Option<String>,
-    /// How printed commands start.
-    pub kubectl: Vec<String>,
+    /// For printed commands.
+    pub cluster: Target,
 }
 
 /// The field names are part of the JSON output.
@@ -283,12 +284,7 @@ impl Report {
 impl Question {
     /// A command for the user to run, in which every name stays one word.
     fn command(&self, args: &[&str]) -> String {
-        shell_words::join(
-            self.kubectl
-                .iter()
-                .map(String::as_str)
-                .chain(args.iter().copied()),
-        )
+        format!("{} {}", self.cluster.kubectl(), shell::join(args))
     }
 
     fn command_inside(&self, args: &[&str]) -> String {
@@ -343,7 +339,7 @@ fn with_scope<T>(accounts: &str, judge: impl FnOnce(Scope) -> T) -> T {
         pod: None,
         installation: None,
         secret_name: None,
-        kubectl: vec!["kubectl".into()],
+        cluster: Target::default(),
     };
     judge(Scope {
         question: &question,

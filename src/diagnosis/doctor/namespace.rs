@@ -3,7 +3,6 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use anyhow::bail;
-use kube::core::Expression;
 
 use super::{Question, Scope};
 use crate::{
@@ -16,7 +15,7 @@ use crate::{
     },
     rules::{
         account::{ENFORCE_MOUNTABLE, Exclusion},
-        grants::Standing,
+        grants::{Standing, missing_labels},
     },
 };
 
@@ -125,23 +124,13 @@ pub fn opt_in(
     };
     let selector = &settings.namespace_selector;
     if Standing::of(settings, &question.namespace, labels) == Standing::Unselected {
-        let wanted = selector
-            .clone()
-            .into_iter()
-            .map(|expression| match expression {
-                Expression::Equal(key, value) => Some(format!("{key}={value}")),
-                Expression::In(key, values) => Some(format!("{key}={}", values.first()?)),
-                _ => None,
-            });
-        let fix = wanted.collect::<Option<Vec<_>>>().map_or(
-            "Label it so that they do.".into(),
-            |wanted| {
+        let fix =
+            missing_labels(selector, labels).map_or("Label it so that they do.".into(), |wanted| {
                 format!(
                     "Run: {}",
                     label(&wanted.iter().map(String::as_str).collect::<Vec<_>>())
                 )
-            },
-        );
+            });
         Status::Failed.on(OPT_IN, format!("Its labels do not match {selector}. {fix}"))
     } else if !patched {
         Status::Warning.on(
@@ -261,7 +250,7 @@ mod tests {
                 &known,
                 true,
                 Status::Failed,
-                "kubectl label --overwrite namespace shop 'a=x'",
+                "kubectl label --overwrite namespace shop a=x",
             ),
             (
                 "{a: x, pullkey/inject: disabled}",

@@ -10,7 +10,10 @@ use crate::{
     cluster::api,
     config::INJECT,
     diagnosis::{Finding, Status, unseen},
-    rules::{account::Exclusion, image},
+    rules::{
+        account::{ENFORCE_MOUNTABLE, Exclusion},
+        image,
+    },
 };
 
 pub const LINK: &str = "pods";
@@ -29,10 +32,11 @@ pub struct Workload {
 
 enum Owner {
     Deployment(String),
-    /// Any other controller. A restart would not replace a stuck pod of them all.
-    Controller,
+    /// Keeps a number of pods. A restart would not replace a stuck pod of them all.
+    Set,
     Node,
-    Nobody,
+    /// Nobody, or one that may not replace a deleted pod, such as a Job.
+    Other,
 }
 
 impl Workload {
@@ -112,26 +116,25 @@ impl Workload {
             Some(format!(
                 "Remove {INJECT}=disabled from the pod or its account, and recreate it."
             ))
+        } else if account.limits_secrets && !account.lists_secret {
+            Some(format!(
+                "Its account has {ENFORCE_MOUNTABLE}: list {} in the imagePullSecrets of ServiceAccount {}, and then recreate it.",
+                scope.secret, self.account
+            ))
         } else {
             None
         }
     }
 
+    /// Gives a command only where something is sure to replace the pod.
     fn recreate(&self, scope: &Scope) -> String {
-        let kubectl = |args: &[&str]| scope.question.command_inside(args);
-        let pod = format!("pod/{}", self.name);
-        let command = match &self.owner {
-            Owner::Deployment(name) => {
-                kubectl(&["rollout", "restart", &format!("deployment/{name}")])
-            }
-            Owner::Controller | Owner::Node => kubectl(&["delete", &pod]),
-            Owner::Nobody => format!(
-                "{} | {}",
-                kubectl(&["get", &pod, "-o", "json"]),
-                kubectl(&["replace", "--force", "-f", "-"])
-            ),
-        };
-        format!("A pod's list cannot change, so recreate it. Run: {command}")
+        let run = |args: &[&str]| format!("Run: {}", scope.question.command_inside(args));
+        let how = match &self.owner {
+        Owner::Deployment(name) => run(&["rollout", "restart", &format!("deployment/{name}")]),
+        Owner::Set => run(&["delete", &format!("pod/{}", self.name)]),
+        Owner::Node | Owner::Other => "Nothing is sure to replace it once deleted, so start it again from its manifest, or from whatever made it.".into(),
+    };
+        format!("A pod's list cannot change, so recreate it. {how}")
     }
 }
 
@@ -142,7 +145,7 @@ impl Owner {
             .iter()
             .find(|owner| owner.controller == Some(true));
         let Some(owner) = controller else {
-            return Self::Nobody;
+            return Self::Other;
         };
         let deployment = || {
             let hash = pod.labels().get("pod-template-hash")?;
@@ -152,8 +155,9 @@ impl Owner {
         };
         match &*owner.kind {
             "Node" => Self::Node,
-            "ReplicaSet" => deployment().unwrap_or(Self::Controller),
-            _ => Self::Controller,
+            "ReplicaSet" => deployment().unwrap_or(Self::Set),
+            "StatefulSet" | "DaemonSet" | "ReplicationController" => Self::Set,
+            _ => Self::Other,
         }
     }
 }
@@ -240,7 +244,12 @@ mod tests {
             (
                 pod("", granted, "x", "Starting"),
                 Status::Warning,
-                "get pod/web-1 -o json | kubectl -n shop replace",
+                "from its manifest",
+            ),
+            (
+                pod(&owned("Job", "web"), granted, "x", stuck),
+                Status::Failed,
+                "from its manifest",
             ),
             (
                 pod(&owned("ReplicaSet", "web-abc"), granted, "x", stuck),
@@ -273,11 +282,25 @@ mod tests {
             .map(|index| Workload {
                 name: format!("web-{index}"),
                 failing_to_pull: index == 9,
+                owner: Owner::Set,
                 ..pod("", "a.azurecr.io", "x", "Starting")
             })
             .collect();
         let findings = with_scope("[]", |scope| judge(&scope, Ok(&pods), true));
         findings[0].assert(Status::Failed, "web-9");
         findings[MAX_LINES].assert(Status::Warning, "20 more");
+    }
+
+    #[test]
+    fn an_account_that_limits_secrets_is_fixed_before_its_pod_is_recreated() {
+        for (listed, words) in [("x", "list acr-pull in"), ("acr-pull", "so recreate it")] {
+            let accounts = format!(
+                "[{{metadata: {{name: default, annotations: {{{ENFORCE_MOUNTABLE}: 'true'}}}}, \
+                   imagePullSecrets: [{{name: {listed}}}]}}]"
+            );
+            let pods = [pod("", "a.azurecr.io", "x", "ErrImagePull")];
+            with_scope(&accounts, |scope| judge(&scope, Ok(&pods), true))[0]
+                .assert(Status::Failed, words);
+        }
     }
 }

@@ -122,9 +122,16 @@ impl Server {
         let (chain, key) = part("tls.crt").zip(part("tls.key")).ok_or_else(|| {
             failed(format!("{name} is missing or incomplete. Read the log of pullkey, or of whatever issues it."))
         })?;
-        let Pair { expires_at, .. } = Pair::parse(chain, key, Some(bundle)).map_err(|why| {
+        let pair = Pair::parse(chain, key, Some(bundle)).map_err(|why| {
             failed(format!("The API server would refuse {name}: {why}. Replace it; a built-in one can be deleted."))
         })?;
+        let host = tls::service_host(&location.name, &location.namespace);
+        if !pair.is_for(&host) {
+            return Err(failed(format!(
+                "The API server would refuse {name}: the certificate is not valid for {host}. Issue it for that name."
+            )));
+        }
+        let expires_at = pair.expires_at;
         let status = if expires_at < later(now, CERTIFICATE_NOTICE) {
             Status::Warning
         } else {
@@ -287,6 +294,10 @@ fn own_image(
 
 #[cfg(test)]
 mod tests {
+    use k8s_openapi::ByteString;
+    use secrecy::ExposeSecret;
+    use serde_json::json;
+
     use super::*;
     use crate::{cluster::api, diagnosis::object, rules::credential::tests::minute};
 
@@ -355,6 +366,34 @@ mod tests {
                 Some(&object("team: a")),
             ))
             .assert(status, words);
+        }
+    }
+
+    #[test]
+    fn a_certificate_must_be_for_the_services_name() {
+        let now = Timestamp::now();
+        for (host, status, words) in [
+            ("pullkey.system.svc", Status::Ok, "Trusted"),
+            (
+                "pullkey.other.svc",
+                Status::Failed,
+                "not valid for pullkey.system.svc",
+            ),
+        ] {
+            let issued = tls::issue(host, now, 2 * CERTIFICATE_NOTICE).unwrap();
+            let bytes = |pem: &str| ByteString(pem.into());
+            let webhook = json!({"name": POD_WEBHOOK, "clientConfig": {"caBundle": bytes(&issued.authority)}});
+            let data = json!({"tls.crt": bytes(&issued.certificate), "tls.key": bytes(issued.key.expose_secret())});
+            let server = Server {
+                deployment: Ok(None),
+                account: Ok(None),
+                lease: Ok(None),
+                has_endpoints: Ok(true),
+                registration: Ok(Some(object(&format!("webhooks: [{webhook}]")))),
+                tls_name: "pullkey-tls".into(),
+                tls: Ok(Some(object(&format!("data: {data}")))),
+            };
+            either(server.certificate(&location(), now)).assert(status, words);
         }
     }
 

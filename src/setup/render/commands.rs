@@ -6,7 +6,6 @@ use anyhow::Result;
 use serde::Serialize;
 use serde_json::json;
 
-use super::{flag, quote};
 use crate::{
     azure::arm::{Registry, Role},
     rules::account::{BINDING_ACCOUNT, CLIENT_ID, TENANT_ID},
@@ -15,6 +14,7 @@ use crate::{
         plan::{CERTIFICATE_KEY, CREDENTIALS_KEY, Identity},
         values::{Values, to_yaml},
     },
+    shell::{flag, join, quote},
 };
 
 /// The field names are part of the JSON output.
@@ -26,7 +26,7 @@ pub struct Step {
 
 /// What is left to do once `plan` has been applied. Each command can be repeated.
 pub fn next_steps(plan: &Plan, release: &Release, values: &Values) -> Result<Vec<Step>> {
-    let kubectl = format!("kubectl{}", cluster_flags(release, "context"));
+    let kubectl = release.cluster.kubectl();
     // Client-side apply would copy a Secret's data into an annotation.
     let apply = format!("{kubectl} apply --server-side --filename=-");
     let create =
@@ -82,18 +82,14 @@ pub fn next_steps(plan: &Plan, release: &Release, values: &Values) -> Result<Vec
             format!("{}\n{apply} <<'EOF'\n{account}EOF", namespace(team)),
         );
     }
-    let labels: Vec<_> = values
-        .opt_in_labels()
-        .iter()
-        .map(|label| quote(label))
-        .collect();
+    let labels = values.opt_in_labels();
     if !labels.is_empty() {
         let name = plan.identity.team().unwrap_or("YOUR_NAMESPACE");
         step(
             "Opt the namespace in",
             format!(
                 "{kubectl} label --overwrite namespace {name} {}",
-                labels.join(" ")
+                join(&labels)
             ),
         );
     }
@@ -106,10 +102,10 @@ fn helm(release: &Release, file: &Path, values: &Values) -> String {
         None => " --set=image.repository=YOUR_IMAGE",
     };
     format!(
-        "helm upgrade --install {} {}{} {} --create-namespace {}{image} --wait",
+        "{} upgrade --install {} {} {} --create-namespace {}{image} --wait",
+        release.cluster.helm(),
         quote(&release.name),
         quote(&release.chart),
-        cluster_flags(release, "kube-context"),
         flag("namespace", &release.namespace),
         list_flag("values", &file.display().to_string()),
     )
@@ -124,20 +120,15 @@ fn list_flag(name: &str, item: &str) -> String {
     }
 }
 
-/// With a leading space, if there are any.
-fn cluster_flags(release: &Release, context_flag: &str) -> String {
-    let kubeconfig = release
-        .kubeconfig
-        .iter()
-        .map(|path| flag("kubeconfig", &path.display().to_string()));
-    let context = release
-        .context
-        .iter()
-        .map(|context| flag(context_flag, context));
-    kubeconfig
-        .chain(context)
-        .flat_map(|flag| [" ".into(), flag])
-        .collect()
+/// Saves the values that the release was installed with.
+pub fn save_values(release: &Release, file: &Path) -> String {
+    format!(
+        "{} get values {} {} --output=yaml >{}",
+        release.cluster.helm(),
+        quote(&release.name),
+        flag("namespace", &release.namespace),
+        quote(&file.display().to_string()),
+    )
 }
 
 /// Makes a service principal that can only pull from `registry`, and saves it as `sp.json`.

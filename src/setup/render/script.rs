@@ -1,9 +1,9 @@
 //! The Azure part of a plan, as a script for the Azure CLI.
 
-use super::flag;
 use crate::{
     azure::arm::Assignment,
     setup::plan::{Action, Federated, Identity, Plan},
+    shell::flag,
 };
 
 const HEADER: &str = "\

@@ -1,13 +1,14 @@
 //! The plan as a person reads it before agreeing.
 
-use console::style;
+use console::Style;
 
 use crate::{
     azure::arm::Mode,
     setup::plan::{Action, Identity, Plan},
 };
 
-pub fn summary(plan: &Plan) -> String {
+/// `base` says which stream it is for, and so whether it has colour.
+pub fn summary(plan: &Plan, base: &Style) -> String {
     let Plan {
         registry,
         role,
@@ -20,15 +21,15 @@ pub fn summary(plan: &Plan) -> String {
     };
     let mut lines = vec![format!(
         "{} ({mode})\nin resource group {} of subscription {}\n",
-        style(&registry.login_server).bold(),
+        base.apply_to(&registry.login_server).bold(),
         registry.id.group,
         registry.id.subscription
     )];
     let mut step = |action, what: &str, details: &[String]| {
         let action = match action {
-            Action::Create => style("create").green(),
-            Action::Change => style("change").yellow(),
-            Action::Keep => style("keep").dim(),
+            Action::Create => base.apply_to("create").green(),
+            Action::Change => base.apply_to("change").yellow(),
+            Action::Keep => base.apply_to("keep").dim(),
         };
         lines.push(format!(
             "  {action:<6}  {what:<20}  {}",

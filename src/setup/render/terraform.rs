@@ -2,7 +2,7 @@
 
 use crate::setup::plan::{Action, Federated, Identity, Plan};
 
-const IDENTITY: &str = "azurerm_user_assigned_identity.pullkey";
+const IDENTITY: &str = "azurerm_user_assigned_identity";
 
 pub fn terraform(plan: &Plan) -> String {
     let (registry, grant) = (&plan.registry, &plan.role);
@@ -21,10 +21,11 @@ terraform {{
     )];
     let (client_id, object_id) = match &plan.identity {
         Identity::Federated(identity) => {
-            blocks.extend(federated(identity, &registry.location));
+            let (address, declaration) = managed_identity(identity, &registry.location);
+            blocks.extend([declaration, credential(identity, &address)]);
             (
-                format!("{IDENTITY}.client_id"),
-                format!("{IDENTITY}.principal_id"),
+                format!("{address}.client_id"),
+                format!("{address}.principal_id"),
             )
         }
         Identity::ServicePrincipal { ids, .. } | Identity::Kubelet { ids, .. } => {
@@ -59,20 +60,40 @@ terraform {{
     blocks.join("\n\n")
 }
 
-fn federated(identity: &Federated, location: &str) -> [String; 2] {
-    let Federated {
-        resource_id: id,
-        credential,
-        ..
-    } = identity;
-    let own = [
+/// Its address and its declaration. One that exists is only read, so no apply can replace it.
+fn managed_identity(identity: &Federated, location: &str) -> (String, String) {
+    let id = &identity.resource_id;
+    let mut arguments = vec![
         ("name", string(&id.name)),
         ("resource_group_name", string(&id.group)),
-        ("location", string(location)),
     ];
+    if identity.ids.is_none() {
+        arguments.push(("location", string(location)));
+        return (
+            format!("{IDENTITY}.pullkey"),
+            resource(IDENTITY, false, &arguments),
+        );
+    }
+    let data = block(&format!(r#"data "{IDENTITY}" "pullkey""#), &arguments);
+    let declaration = format!(
+        "{data}
+
+# If an earlier version of this module made the identity, it must not be destroyed now.
+removed {{
+  from = {IDENTITY}.pullkey
+  lifecycle {{
+    destroy = false
+  }}
+}}"
+    );
+    (format!("data.{IDENTITY}.pullkey"), declaration)
+}
+
+fn credential(identity: &Federated, address: &str) -> String {
+    let credential = &identity.credential;
     let trust = [
         ("name", string(&credential.name)),
-        ("user_assigned_identity_id", format!("{IDENTITY}.id")),
+        ("user_assigned_identity_id", format!("{address}.id")),
         ("issuer", string(&credential.issuer)),
         (
             "subject",
@@ -83,18 +104,11 @@ fn federated(identity: &Federated, location: &str) -> [String; 2] {
             format!("[{}]", string(&credential.audiences.concat())),
         ),
     ];
-    [
-        resource(
-            "azurerm_user_assigned_identity",
-            identity.ids.is_some(),
-            &own,
-        ),
-        resource(
-            "azurerm_federated_identity_credential",
-            identity.credential_action != Action::Create,
-            &trust,
-        ),
-    ]
+    resource(
+        "azurerm_federated_identity_credential",
+        identity.credential_action != Action::Create,
+        &trust,
+    )
 }
 
 fn resource(kind: &str, exists: bool, arguments: &[(&str, String)]) -> String {

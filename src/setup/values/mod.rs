@@ -5,14 +5,19 @@ mod file;
 mod tests;
 mod yaml;
 
-use std::str::FromStr;
+use std::{collections::BTreeMap, str::FromStr};
 
-use serde::Serialize;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::core::Selector;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use wildmatch::WildMatch;
 
 pub use self::{file::ValuesFile, yaml::to_yaml};
-use crate::config::{Host, INJECT, syntax};
+use crate::{
+    config::{Host, INJECT, syntax},
+    rules::grants::missing_labels,
+};
 
 const DEFAULT_IDENTITY: &str = "default";
 
@@ -95,10 +100,11 @@ impl Values {
         if selector.is_null() {
             return vec![format!("{INJECT}=enabled")];
         }
-        let labels = selector["matchLabels"].as_object().into_iter().flatten();
-        labels
-            .filter_map(|(key, value)| Some(format!("{key}={}", value.as_str()?)))
-            .collect()
+        let labels = || {
+            let selector = Selector::try_from(LabelSelector::deserialize(selector).ok()?).ok()?;
+            missing_labels(&selector, &BTreeMap::new())
+        };
+        labels().unwrap_or_default()
     }
 
     /// The identity that the edited entry uses now, if the edit gives it another.

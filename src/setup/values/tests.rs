@@ -185,3 +185,23 @@ fn a_file_that_is_not_values_is_refused() {
         );
     }
 }
+
+#[test]
+fn the_opt_in_labels_satisfy_the_whole_selector() {
+    for (selector, labels) in [
+        ("null", "pullkey/inject=enabled"),
+        ("{}", ""),
+        (
+            "{matchLabels: {a: x}, matchExpressions: [{key: b, operator: In, values: [u, v]}]}",
+            "a=x b=u",
+        ),
+        (
+            "{matchExpressions: [{key: a, operator: Exists}, {key: b, operator: NotIn, values: [u]}]}",
+            "a=enabled",
+        ),
+        ("{matchLabels: {kubernetes.io/metadata.name: shop}}", ""),
+    ] {
+        let tree = yaml::parse(&format!("namespaceSelector: {selector}")).unwrap();
+        assert_eq!(Values::new(tree).unwrap().opt_in_labels().join(" "), labels);
+    }
+}

@@ -13,6 +13,18 @@ use serde_json::{Value, json};
 use super::User;
 
 impl User {
+    /// `script` supplies the terminal.
+    fn on_a_terminal(&self, line: &str) -> Result<Command> {
+        let script = Command::new(
+            "script",
+            &["--quiet", "--return", "--command", line, "/dev/null"],
+        );
+        Ok(script
+            .env("PATH", self.az.path()?)
+            .env("TERM", "xterm")
+            .current_dir(self.directory.path()))
+    }
+
     /// Requires this exit code and these words, and that nothing was changed.
     async fn is_refused(&self, args: &[&str], code: i32, words: &[&str]) -> Result<()> {
         let before = (self.tenant.arm_writes(), self.values_text()?);
@@ -277,17 +289,7 @@ async fn the_question_is_asked_on_a_terminal() -> Result<()> {
     let user = User::owner(&Lab::join().await?, Mode::Legacy).await?;
     let setup = format!("pullkey setup --registry {}", user.registry.name);
     for (answer, roles) in [("n\n", &[][..]), ("y\n", &[Role::AcrPull])] {
-        // `script` supplies the terminal.
-        let terminal = Command::new(
-            "script",
-            &["--quiet", "--return", "--command", &setup, "/dev/null"],
-        );
-        let output = terminal
-            .env("PATH", user.az.path()?)
-            .current_dir(user.directory.path())
-            .stdin(answer)
-            .output()
-            .await?;
+        let output = user.on_a_terminal(&setup)?.stdin(answer).output().await?;
         assert!(
             output.stdout.contains("Apply this plan?"),
             "{}",
@@ -299,5 +301,28 @@ async fn the_question_is_asked_on_a_terminal() -> Result<()> {
             output.succeeded()
         );
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn colour_goes_only_to_a_terminal_and_never_with_no_color() -> Result<()> {
+    let user = User::owner(&Lab::join().await?, Mode::Legacy).await?;
+    let shown = async |variable: &str, rest: &str| {
+        let registry = &user.registry.name;
+        let line = format!("env -u NO_COLOR {variable} pullkey setup --registry {registry} {rest}");
+        user.on_a_terminal(&line)?.run().await
+    };
+    let is_plain_plan = |text: &str| text.contains("role assignment") && !text.contains('\x1b');
+
+    let text = shown("", "--yes >out").await?;
+    assert!(text.contains("\x1b[32mcreate"), "{text:?}");
+    assert!(!fs::read_to_string(user.path("out"))?.contains('\x1b'));
+
+    assert!(shown("", "--yes 2>log").await?.contains('\x1b'));
+    let log = fs::read_to_string(user.path("log"))?;
+    assert!(is_plain_plan(&log), "{log:?}");
+
+    let text = shown("NO_COLOR=1", "--yes").await?;
+    assert!(is_plain_plan(&text), "{text:?}");
     Ok(())
 }

@@ -1,0 +1,83 @@
+//! The links that belong to the installation.
+
+use anyhow::Result;
+use lab::{Lab, pullkey};
+use serde_json::{Value, json};
+
+use super::{Doctor, links, location, report};
+
+#[tokio::test]
+async fn each_broken_link_of_the_installation_is_named() -> Result<()> {
+    let lab = &Lab::join().await?;
+    let setup = &lab.setup(json!({})).await?;
+    let (name, secret) = (&setup.pullkey.name, &setup.pullkey.secret_name());
+    let namespace = &setup.namespace().await?;
+    let doctor = Doctor {
+        lab,
+        setup,
+        namespace,
+    };
+    let own = |args: &[&str]| setup.pullkey.namespace.kubectl(args).run();
+    doctor.finds_every_link_sound().await?;
+
+    // The account lists the Secret by now, and must not hide a webhook that is out of reach.
+    own(&["delete", "service", name]).await?;
+    doctor.blames(&[], "service", "is missing").await?;
+    setup.pullkey.scale(0).await?;
+    doctor.blames(&[], "replicas", "0 of 0").await?;
+    doctor.blames(&[], "leader", "nothing is renewed").await?;
+    doctor
+        .blames(&[], "admission", "cannot reach the webhook")
+        .await?;
+
+    let edit = json!({"stringData": {".dockerconfigjson": "{\"auths\": {}}"}}).to_string();
+    namespace
+        .kubectl(&["patch", "secret", secret, "--patch", &edit])
+        .run()
+        .await?;
+    doctor.blames(&[], "secret", "has no entry").await?;
+    namespace
+        .kubectl(&["delete", "secret", secret])
+        .run()
+        .await?;
+    doctor.blames(&[], "secret", "does not exist").await?;
+
+    let list = json!({"imagePullSecrets": [{"name": secret}]}).to_string();
+    own(&["patch", "serviceaccount", name, "--patch", &list]).await?;
+    doctor.blames(&[], "own image", "cannot start").await?;
+
+    let registration = &format!("mutatingwebhookconfiguration/{name}");
+    let set = async |mut webhook: Value| {
+        webhook["name"] = "pods.admission.pullkey".into();
+        own(&[
+            "patch",
+            registration,
+            "--patch",
+            &json!({"webhooks": [webhook]}).to_string(),
+        ])
+        .await
+    };
+    let another_ca = k8s_openapi::ByteString(lab.ca()?.into());
+    set(json!({"clientConfig": {"caBundle": another_ca}})).await?;
+    doctor.blames(&[], "certificate", "does not vouch").await?;
+    set(json!({"clientConfig": {"caBundle": null}, "failurePolicy": "Fail"})).await?;
+    doctor.blames(&[], "certificate", "no current CA").await?;
+    doctor
+        .blames(&[], "admission", "New pods are refused")
+        .await?;
+    own(&["delete", registration]).await?;
+    doctor.blames(&[], "registration", "is missing").await?;
+    let found = report(lab, pullkey(&["doctor", "-n", &namespace.name])).await?;
+    assert_eq!(found["installation"], location(setup));
+
+    let nowhere = [
+        "doctor",
+        "-n",
+        &namespace.name,
+        "--installation",
+        "default/pullkey",
+    ];
+    let report = report(lab, pullkey(&nowhere)).await?;
+    assert_eq!(links(&report, "failed").first(), Some(&"installation"));
+    Ok(())
+}
