@@ -1,4 +1,6 @@
 //! Namespaces and accounts for the webhook: from memory, or live when memory may be behind.
+//!
+//! Live reads are boxed, so that a warm admission does not carry their state.
 
 use k8s_openapi::api::core::v1 as core;
 use kube::Api;
@@ -12,7 +14,7 @@ impl Cluster {
     pub async fn namespace(&self, name: &str) -> Result<Option<Namespace>, api::Error> {
         match self.namespaces.get(name) {
             Some(namespace) if !namespace.standing.grants().is_empty() => Ok(Some(namespace)),
-            _ => self.read_namespace(name).await,
+            _ => Box::pin(self.read_namespace(name)).await,
         }
     }
 
@@ -36,7 +38,7 @@ impl Cluster {
             return Ok(Some(account));
         }
         self.metrics.live_read("serviceaccount");
-        let live = api::call(self.account_api(namespace).get_opt(name)).await?;
+        let live = Box::pin(api::call(self.account_api(namespace).get_opt(name))).await?;
         Ok(live.map(|live| self.learn_account(&live)))
     }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use axum::{
-    body::{Body, HttpBody},
+    body::{Body, Bytes, HttpBody},
     http::StatusCode,
 };
 use futures::StreamExt;
@@ -73,7 +73,7 @@ impl Default for Budget {
 
 impl Budget {
     /// The whole body, and its share of the budget.
-    pub async fn read(&self, body: Body) -> Result<(Vec<u8>, SemaphorePermit<'_>), Rejection> {
+    pub async fn read(&self, body: Body) -> Result<(Bytes, SemaphorePermit<'_>), Rejection> {
         let deadline = Instant::now() + DEADLINE;
         let declared = body.size_hint().exact();
         let size = u32::try_from(declared.unwrap_or(MAX_REVIEW.into())).ok();
@@ -89,7 +89,7 @@ impl Budget {
             return Err(Rejection::Overloaded);
         };
 
-        let mut bytes = Vec::with_capacity(declared.map_or(0, |_| size as usize));
+        let mut bytes = Vec::new();
         let mut chunks = body.into_data_stream();
         while let Some(chunk) = timeout_at(deadline, chunks.next())
             .await
@@ -99,9 +99,15 @@ impl Budget {
             if bytes.len() + chunk.len() > size as usize {
                 return Err(Rejection::TooLarge);
             }
+            if declared == Some(chunk.len() as u64) {
+                return Ok((chunk, share));
+            }
+            if declared.is_some() {
+                bytes.reserve_exact(size as usize - bytes.len());
+            }
             bytes.extend_from_slice(&chunk);
         }
-        Ok((bytes, share))
+        Ok((bytes.into(), share))
     }
 }
 

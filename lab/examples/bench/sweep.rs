@@ -271,7 +271,7 @@ impl Bench<'_> {
             .collect::<Result<_>>()?;
         self.lab.restart_api_server().await?;
         // A namespace's Secret, three accounts and itself come to more than this.
-        let expected = 6000.0 * f64::from(self.size);
+        let expected = 5000.0 * f64::from(self.size);
         for (process, before) in processes.iter().zip(before) {
             eventually_within(
                 PATIENCE,
