@@ -152,6 +152,7 @@ log:
   # error, warn, info, debug or trace.
   level: info
 
+# Sized for about 1,000 namespaces (docs/performance.md).
 # There is no CPU limit, because throttling would delay the creation of pods.
 resources:
   requests:

@@ -165,6 +165,9 @@ fn comparisons(results: &Results) -> Vec<Comparison> {
     rows.into_iter().filter_map(compare).collect()
 }
 
+/// After this, pullkey answers without waiting for the Secret.
+const POD_DEADLINE_MS: f64 = 2500.0;
+
 type Lookup<'a> = &'a dyn Fn(&str) -> Option<f64>;
 
 const FIGURES: [fn(Lookup) -> Option<Figure>; 17] = [
@@ -179,7 +182,7 @@ const FIGURES: [fn(Lookup) -> Option<Figure>; 17] = [
         let measured = format!("{timeouts}; the slowest pod took {slowest:.0} ms");
         Some(
             figure("Admissions past their deadline during a sweep", measured)
-                .target("none", timeouts == 0.0),
+                .target("none", timeouts == 0.0 && slowest < POD_DEADLINE_MS),
         )
     },
     |of| sweep_cpu(of, "bare", "the bare applies"),
@@ -195,7 +198,10 @@ const FIGURES: [fn(Lookup) -> Option<Figure>; 17] = [
         Some(memory(work, of("large.memory")?, 48.0))
     },
     |of| {
-        let work = format!("Growth of peak memory over {} pods", of("pods.created")?);
+        let work = format!(
+            "Growth of peak memory over {} pods, a third of them admitted by pullkey",
+            of("pods.created")?
+        );
         Some(figure(&work, format!("{:.1} MiB", of("pods.memory")?)))
     },
     |of| {
@@ -224,13 +230,9 @@ const FIGURES: [fn(Lookup) -> Option<Figure>; 17] = [
         );
         let (time, memory) = (
             of("large.pullkey")? / of("small.pullkey")?,
-            of("large.memory")? / of("small.memory")?,
+            (of("large.memory")? - of("memory.idle")?) / (of("small.memory")? - of("memory.idle")?),
         );
-        let measured = format!(
-            "{time:.1}× the time; {:.1} to {:.1} MiB",
-            of("small.memory")?,
-            of("large.memory")?
-        );
+        let measured = format!("{time:.1}× the time, and {memory:.1}× the memory above idle");
         Some(figure(&work, measured).target("at most 10×", time.max(memory) <= 10.0))
     },
     |of| {
@@ -244,7 +246,7 @@ const FIGURES: [fn(Lookup) -> Option<Figure>; 17] = [
         );
         Some(
             figure("From a 7 kB review to a 6 MB one", measured)
-                .target(&format!("at most {size:.0}×"), time <= size),
+                .target(&format!("at most {size:.0}× the CPU"), time <= size),
         )
     },
     |of| {
@@ -264,8 +266,8 @@ const FIGURES: [fn(Lookup) -> Option<Figure>; 17] = [
     },
     |of| {
         let work = format!(
-            "From `helm install` until all {} accounts have the reference",
-            3.0 * of("large.namespaces")?
+            "From `helm install` until each of {} namespaces' last account has the reference, checked after the renewal",
+            of("large.namespaces")?
         );
         Some(figure(
             &work,
@@ -275,7 +277,7 @@ const FIGURES: [fn(Lookup) -> Option<Figure>; 17] = [
     |of| {
         let (failed, seconds) = (of("burst.failed")?, of("burst.seconds")?);
         let measured = format!(
-            "{failed} failed, in {seconds:.2} s; peak {:.1} MiB",
+            "{failed} failed, in {seconds:.2} s; peak {:.1} MiB, after the 6 MB reviews",
             of("burst.memory")?
         );
         Some(
@@ -290,8 +292,8 @@ const FIGURES: [fn(Lookup) -> Option<Figure>; 17] = [
         );
         let measured = format!("{rate} in the busiest minute; {at_once} at once");
         Some(figure(&work, measured).target(
-            "10,000 a minute; 8 a replica",
-            rate <= 10_000.0 && at_once <= 16.0,
+            "3,000 a minute and 8 at once, for each replica",
+            rate <= 6000.0 && at_once <= 16.0,
         ))
     },
     |of| {
