@@ -9,6 +9,8 @@ mod cli;
 mod cluster;
 mod config;
 mod diagnosis;
+#[cfg(test)]
+mod released;
 mod rules;
 mod service;
 mod setup;

@@ -11,11 +11,10 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use crate::{
-    Command, Lab, Metrics, Namespace, PullSecret, Replica, azure::Principal, eventually, unique,
-    until,
+    CHART, Command, Lab, Metrics, Namespace, PullSecret, Replica, azure::Principal, eventually,
+    unique, until,
 };
 
-pub const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../charts/pullkey");
 const TIMEOUT: &str = "--timeout=4m";
 
 /// Uninstalled when it is dropped.
@@ -26,6 +25,8 @@ pub struct Installation {
     pub namespace: Namespace,
     /// The program that installs and upgrades: `helm` or `helm3`.
     pub helm: &'static str,
+    /// The directory of the chart that it installs or upgrades to.
+    pub chart: String,
     lab: Lab,
     values: Mutex<Value>,
     pub(crate) on_drop: OnDrop,
@@ -64,6 +65,7 @@ impl Installation {
             name: name.to_owned(),
             namespace,
             helm: "helm",
+            chart: CHART.into(),
             lab: lab.clone(),
             values: values.into(),
             on_drop: OnDrop::PrintLogsAndUninstall,
@@ -119,7 +121,14 @@ impl Installation {
             "an installation needs the node: unset LAB_NODE"
         );
         self.set(changes);
-        let helm = self.helm(&[verb, &self.name, CHART, "--values=-", "--wait", TIMEOUT]);
+        let helm = self.helm(&[
+            verb,
+            &self.name,
+            &self.chart,
+            "--values=-",
+            "--wait",
+            TIMEOUT,
+        ]);
         helm.stdin(self.values().to_string()).run().await?;
         Ok(())
     }

@@ -2,6 +2,7 @@
 
 mod admission;
 pub mod azure;
+mod chart;
 mod cluster;
 mod command;
 mod images;
@@ -21,10 +22,11 @@ mod wait;
 
 pub use self::{
     admission::{Policy, patch_in, review},
+    chart::{CHART, object, objects, project},
     cluster::{Lab, Reply},
     command::{Command, Output, crane, flux, helm, helm3, kubectl, pullkey},
     images::docker_config,
-    installation::{CHART, Installation},
+    installation::Installation,
     local::LocalServer,
     metrics::Metrics,
     names::unique,

@@ -81,7 +81,7 @@ pub async fn carry_out(client: &Client, items: &mut [Item]) {
 }
 
 impl Item {
-    fn new(kind: Kind, meta: &ObjectMeta) -> Self {
+    pub fn new(kind: Kind, meta: &ObjectMeta) -> Self {
         Self {
             kind,
             namespace: meta.namespace.clone().unwrap_or_default(),

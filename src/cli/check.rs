@@ -141,3 +141,30 @@ fn text(outcome: &Outcome) -> String {
         .collect::<Vec<_>>()
         .join("\n\n")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{diagnosis::Finding, released::assert_json_keys};
+
+    #[test]
+    fn the_json_keeps_its_released_keys() {
+        let registries = vec![Report {
+            server: "a.azurecr.io".parse().unwrap(),
+            identity: String::new(),
+            identity_type: "",
+            permission_mode: None,
+            rights: Vec::new(),
+            repositories: None,
+            expires_at: None,
+            findings: vec![Finding::example()],
+        }];
+        assert_json_keys(
+            "check",
+            &[Outcome {
+                ok: true,
+                registries,
+            }],
+        );
+    }
+}

@@ -117,3 +117,15 @@ fn lines(items: &[Item]) -> String {
     };
     items.iter().map(line).collect::<Vec<_>>().join("\n")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::released::assert_json_keys;
+
+    #[test]
+    fn the_json_keeps_its_released_keys() {
+        let items = vec![Item::new(Kind::Lease, &kube::api::ObjectMeta::default())];
+        assert_json_keys("cleanup", &[Summary { ok: true, items }]);
+    }
+}

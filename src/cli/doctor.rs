@@ -118,3 +118,19 @@ fn text(Outcome { report, .. }: &Outcome) -> String {
         report::lines(&report.findings)
     )
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{diagnosis::Finding, released::assert_json_keys};
+
+    #[test]
+    fn the_json_keeps_its_released_keys() {
+        let report = Report {
+            namespace: String::new(),
+            installation: None,
+            findings: vec![Finding::example()],
+        };
+        assert_json_keys("doctor", &[Outcome { ok: true, report }]);
+    }
+}

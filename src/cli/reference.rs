@@ -1,10 +1,11 @@
 //! Makes `docs/cli.md` from `reference.md` and each command's help.
 
-use std::{env, fmt::Write, fs};
+use std::{collections::BTreeSet, env, fmt::Write, fs};
 
-use clap::CommandFactory;
+use clap::{ArgAction, CommandFactory};
 
 use super::Cli;
+use crate::released;
 
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/cli.md");
 
@@ -43,4 +44,32 @@ fn every_command_has_examples() {
             "{example}"
         );
     }
+}
+
+#[test]
+fn every_released_flag_keeps_its_short_form_its_default_and_its_choices() {
+    let mut cli = Cli::command();
+    cli.build();
+    let mut current = BTreeSet::new();
+    for command in cli.get_subcommands() {
+        for arg in command.get_arguments() {
+            let name = arg
+                .get_long()
+                .map_or("ARGUMENT".into(), |long| format!("--{long}"));
+            let flag = format!("{} {name}", command.get_name());
+            let mut facts = vec![format!("takes {}", arg.get_num_args().unwrap_or_default())];
+            facts.extend(arg.get_short().map(|short| format!("is -{short}")));
+            facts.extend(matches!(arg.get_action(), ArgAction::Append).then(|| "repeats".into()));
+            facts.extend((!arg.is_required_set()).then(|| "is optional".into()));
+            let (defaults, choices) = (arg.get_default_values().iter(), arg.get_possible_values());
+            facts.extend(defaults.map(|value| format!("defaults to {}", value.display())));
+            facts.extend(
+                choices
+                    .iter()
+                    .map(|value| format!("may be {}", value.get_name())),
+            );
+            current.extend(facts.iter().map(|fact| format!("{flag} {fact}")));
+        }
+    }
+    released::assert_kept("flags.txt", "", &current);
 }

@@ -7,7 +7,6 @@ use clap::{ArgGroup, ValueEnum};
 use console::{Style, style};
 use indicatif::ProgressBar;
 use serde::Serialize;
-use serde_json::json;
 
 use super::{
     flags::{KubeFlags, dns_label},
@@ -144,6 +143,11 @@ struct Outcome {
     next_steps: Vec<commands::Step>,
 }
 
+#[derive(Serialize)]
+struct Offer {
+    command: String,
+}
+
 impl Args {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
         match self.set_up().await {
@@ -172,9 +176,8 @@ impl Args {
         let discovery = Discovery::begin(&http, &arm, &active.cloud, &request).await?;
         if self.service_principal == Some(None) {
             progress.clear();
-            let result =
-                json!({ "command": commands::create_service_principal(&discovery.registry) });
-            self.output.print(&result, |_| {
+            let command = commands::create_service_principal(&discovery.registry);
+            self.output.print(&Offer { command }, |_| {
                 commands::service_principal_offer(&discovery.registry)
             })?;
             return Ok(ExitCode::SUCCESS);
@@ -362,4 +365,34 @@ fn identity_name(text: &str) -> Result<String, &'static str> {
         is_valid,
         "use 3 to 128 letters, digits, `-` and `_`, and start with a letter or digit",
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::released::assert_json_keys;
+
+    #[test]
+    fn the_json_keeps_its_released_keys() {
+        let outcome = |plan| {
+            let next_steps = vec![commands::Step {
+                purpose: "",
+                command: String::new(),
+            }];
+            json!(Outcome {
+                applied: true,
+                changed: true,
+                plan,
+                backup: None,
+                next_steps
+            })
+        };
+        let mut reports = Vec::from(Plan::examples().map(outcome));
+        reports.push(json!(Offer {
+            command: String::new()
+        }));
+        assert_json_keys("setup", &reports);
+    }
 }

@@ -104,3 +104,30 @@ fn table(rows: &[Row]) -> String {
     }
     table.trim_fmt()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        diagnosis::{Finding, Status},
+        released::assert_json_keys,
+    };
+
+    #[test]
+    fn the_json_keeps_its_released_keys() {
+        let row = Row {
+            namespace: String::new(),
+            name: String::new(),
+            installation: "a/b".parse().unwrap(),
+            registries: Vec::new(),
+            expires_at: None,
+            status: Status::Ok,
+            problem: None,
+        };
+        let overview = Overview {
+            findings: vec![Finding::example()],
+            secrets: vec![row],
+        };
+        assert_json_keys("status", &[Outcome { ok: true, overview }]);
+    }
+}

@@ -79,6 +79,15 @@ pub fn printable(text: &str) -> String {
 
 #[cfg(test)]
 impl Finding {
+    /// One that has every field.
+    pub fn example() -> Self {
+        Self {
+            code: Some("AADSTS1".into()),
+            correlation_id: Some("1".into()),
+            ..Status::Failed.on("identity", "")
+        }
+    }
+
     #[track_caller]
     fn assert(&self, status: Status, words: &str) {
         assert!(

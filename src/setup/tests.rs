@@ -93,6 +93,21 @@ impl Case {
     }
 }
 
+impl Plan {
+    /// Between them, these have every field.
+    pub fn examples() -> [Self; 2] {
+        let [federated, mut other] = [(); 2].map(|()| Case::default().plan().unwrap());
+        other.values.edit.image = "registry.example/pullkey:1".parse().ok();
+        other.identity = Identity::ServicePrincipal {
+            ids: other.identity.ids().unwrap().clone(),
+            file: "sp.json".into(),
+            certificate: None,
+            secret: String::new(),
+        };
+        [federated, other]
+    }
+}
+
 fn reader(scope: &str, condition: Option<&str>) -> Vec<Assignment> {
     vec![Assignment {
         name: GUID.into(),

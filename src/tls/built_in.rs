@@ -94,7 +94,7 @@ pub async fn keep(
 }
 
 /// The pair in `secret`, if it is a good one for `host`.
-fn open(secret: &Secret, host: &str) -> Option<Pair> {
+pub fn open(secret: &Secret, host: &str) -> Option<Pair> {
     let data = |key| Some(secret.data.as_ref()?.get(key)?.0.as_slice());
     let pair = Pair::parse(data(CERTIFICATE)?, data(KEY)?, Some(data(AUTHORITY)?)).ok()?;
     pair.is_for(host).then_some(pair)

@@ -4,7 +4,7 @@
 //! pair's CA into the webhook registration beside the old one, and serves the pair only once
 //! every API server has had time to see it.
 
-mod built_in;
+pub mod built_in;
 mod bundle;
 mod files;
 mod pair;

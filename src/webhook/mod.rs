@@ -1,10 +1,10 @@
 //! `POST /mutate`: read a review, look the facts up, let the rules decide, and answer.
 
-mod body;
+pub mod body;
 mod handler;
 #[cfg(test)]
 mod properties;
-mod review;
+pub mod review;
 pub mod server;
 mod shapes;
 

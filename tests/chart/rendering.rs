@@ -3,10 +3,8 @@
 use std::fs;
 
 use anyhow::{Context, Result};
-use lab::{CHART, Command, pullkey};
+use lab::{CHART, Command, object, objects, project};
 use serde_json::{Value, json};
-
-use super::{object, objects, project};
 
 const HOST: &str = "contoso.azurecr.io";
 
@@ -100,7 +98,10 @@ async fn pullkey_accepts_the_configuration_that_the_chart_renders() -> Result<()
         let file = tempfile::NamedTempFile::new()?;
         fs::write(&file, config_text(&objects)?)?;
         // The kubeconfig is read only after the configuration has passed.
-        let serve = pullkey(&["serve", "--kubeconfig=/absent/kubeconfig", "--config"]);
+        let serve = Command::new(
+            env!("CARGO_BIN_EXE_pullkey"),
+            &["serve", "--kubeconfig=/absent/kubeconfig", "--config"],
+        );
         let failure = serve.arg(file.path()).failure().await?;
         assert!(failure.contains("/absent/kubeconfig"), "{base}: {failure}");
     }

@@ -1,30 +1,11 @@
 //! The chart on a real cluster, with Helm 3 and 4.
 
-mod rendering;
-
-use std::path::{Path, PathBuf};
-
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::Secret;
-use lab::{CHART, Command, Installation, Lab, Setup, helm, idle_pod, kubectl, pull_secrets, until};
-use serde_json::{Value, json};
-
-/// A file of the repository.
-pub fn project(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
-}
-
-/// The objects in a YAML stream.
-pub fn objects(yaml: &str) -> Result<Vec<Value>> {
-    Ok(serde_saphyr::from_multiple(yaml)?)
-}
-
-pub fn object<'a>(objects: &'a [Value], kind: &str) -> Result<&'a Value> {
-    objects
-        .iter()
-        .find(|object| object["kind"] == kind)
-        .with_context(|| format!("there is no {kind}"))
-}
+use lab::{
+    CHART, Command, Installation, Lab, Setup, helm, idle_pod, kubectl, project, pull_secrets, until,
+};
+use serde_json::json;
 
 /// Everything but the pods, which costs little. It defines the identities `default` and `teams`.
 pub async fn install_without_replicas(pullkey: &Installation) -> Result<()> {

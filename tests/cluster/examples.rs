@@ -1,10 +1,8 @@
 //! The files under `examples/`.
 
 use anyhow::Result;
-use lab::{CHART, Lab, eventually, flux, helm, kubectl};
+use lab::{CHART, Lab, eventually, flux, helm, kubectl, object, objects, project};
 use serde_json::{Value, json};
-
-use crate::chart::{object, objects, project};
 
 async fn dry_run(object: &Value) -> Result<String> {
     let apply = kubectl(&[

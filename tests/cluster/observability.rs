@@ -3,10 +3,10 @@
 use std::{fs, time::Duration};
 
 use anyhow::{Context, Result};
-use lab::{Command, Lab, Metrics, azure::Fault, eventually_within, idle_pod, kubectl, until};
+use lab::{
+    Command, Lab, Metrics, azure::Fault, eventually_within, idle_pod, kubectl, project, until,
+};
 use serde_json::{Value, json};
-
-use crate::chart::project;
 
 fn read(path: &str) -> Result<String> {
     fs::read_to_string(project(path)).with_context(|| format!("cannot read {path}"))

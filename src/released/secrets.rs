@@ -1,0 +1,134 @@
+use std::{collections::BTreeMap, fs, sync::Arc};
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Secret;
+use kube::ResourceExt;
+use serde_json::json;
+use tempfile::TempDir;
+
+use super::read;
+use crate::{
+    azure::Http,
+    broker::{Broker, Tenancy},
+    config::{Access, Environment, Settings},
+    rules::{
+        account::Binding,
+        argocd::Form,
+        secret::{Layout, Template},
+    },
+    telemetry::Metrics,
+};
+
+/// What the release read from its files and from the cluster.
+const APPLICATION: &str = "742bb41a-5981-4ce4-adfd-95b462cd5a2b";
+const TENANT: &str = "7e4b2536-decc-4cf0-82f9-bf74139472a5";
+const NAMESPACE_UID: &str = "8eb2db34-52d8-480c-bf57-ad6abf0c2cb4";
+const BOUND_CLIENT: &str = "ff05de34-1b1c-493c-9da1-b6ac7eee6d57";
+
+/// The released configuration, with credential files that nothing signs in with.
+struct Release {
+    settings: Settings,
+    broker: Arc<Broker>,
+    _files: TempDir,
+}
+
+impl Release {
+    fn new() -> Self {
+        let files = TempDir::new().unwrap();
+        let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_RSA_SHA256).unwrap();
+        let certificate = rcgen::CertificateParams::default().self_signed(&key);
+        let credentials = json!({"appId": APPLICATION, "tenant": TENANT, "password": "any"});
+        for (name, text) in [
+            ("token", "any".into()),
+            ("password", "any".into()),
+            ("sp.pem", key.serialize_pem() + &certificate.unwrap().pem()),
+            ("sp.json", credentials.to_string()),
+        ] {
+            fs::write(files.path().join(name), text).unwrap();
+        }
+        let config = read("secrets-config.json").replace("FILES", files.path().to_str().unwrap());
+        let settings = Settings::parse(&config, &[], &Environment::default()).unwrap();
+        // The runtime never runs, and so neither does a renewal.
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .build()
+            .unwrap();
+        let _inside = runtime.enter();
+        let broker = Broker::start(
+            &settings,
+            Http::new(&[], std::time::Duration::ZERO).unwrap(),
+            Metrics::new().unwrap().into(),
+            Box::new(|_, _| Box::pin(std::future::pending())),
+        );
+        Self {
+            broker: broker.unwrap(),
+            settings,
+            _files: files,
+        }
+    }
+
+    /// Requires that `stored` is read whole, is of today's `access`, and would be written the same.
+    fn assert_current(&self, stored: &Secret, layout: Layout, access: &Access) {
+        let template = Template {
+            name: stored.name_any(),
+            layout,
+            metadata: self.settings.secret_metadata.clone(),
+        };
+        let binding = Binding {
+            client_id: BOUND_CLIENT.into(),
+            tenant: None,
+        };
+        let tenancy = Tenancy {
+            namespace: "any",
+            uid: NAMESPACE_UID,
+            binding: Some(&binding),
+        };
+        let offer = self.broker.offer(access, Some(tenancy), Timestamp::MIN);
+
+        let observed = template.observe(stored);
+        let contents = observed.ours().unwrap();
+        assert!(contents.tidy, "{}", access.identity_name);
+        assert_eq!(
+            contents.entries[0].grant, offer.grant,
+            "{}",
+            access.identity_name
+        );
+        let mut written = template.render(&template.credentials(stored));
+        written.metadata.namespace = stored.namespace();
+        assert_eq!(written, *stored);
+    }
+}
+
+#[test]
+fn the_pull_secret_of_each_identity_is_read_and_keeps_its_digest() {
+    let release = Release::new();
+    let stored: BTreeMap<String, Secret> =
+        serde_json::from_str(&read("pull-secrets.json")).unwrap();
+    assert_eq!(release.settings.registries.len(), stored.len());
+    for entry in &release.settings.registries {
+        let access = &entry.access;
+        release.assert_current(&stored[&access.identity_name], Layout::DockerConfig, access);
+    }
+}
+
+#[test]
+fn argo_cds_secrets_are_found_by_name_and_read() {
+    let release = Release::new();
+    let stored: Vec<Secret> = serde_json::from_str(&read("argocd-secrets.json")).unwrap();
+    let access = &release.settings.argocd.as_ref().unwrap().registries[0];
+    for form in Form::ALL {
+        let name = form.secret_name(&release.settings.secret_name, &access.server);
+        let secret = stored.iter().find(|secret| secret.name_any() == name);
+        release.assert_current(
+            secret.unwrap(),
+            Layout::ArgoCd(form, access.server.clone()),
+            access,
+        );
+    }
+}
+
+#[test]
+fn the_certificate_secret_is_served() {
+    let stored: Secret = serde_json::from_str(&read("certificate-secret.json")).unwrap();
+    assert!(crate::rules::secret::is_ours(&stored.metadata));
+    assert!(crate::tls::built_in::open(&stored, "pullkey.pullkey-system.svc").is_some());
+}

@@ -1,0 +1,7 @@
+//! What the chart renders and refuses. These need Helm and no cluster: `./dev test` runs them.
+
+// Tells clippy that the helpers here are test code too.
+#![cfg(test)]
+
+mod released;
+mod rendering;
