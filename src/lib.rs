@@ -3,20 +3,13 @@
 //! This crate is a program, and [`run`] is all that it exports. `docs/architecture.md` has the map.
 
 mod azure;
-mod broker;
-mod cleanup;
 mod cli;
-mod cluster;
 mod config;
-mod diagnosis;
+mod k8s;
 #[cfg(test)]
 mod released;
 mod rules;
-mod service;
-mod setup;
-mod shell;
-mod telemetry;
-mod tls;
-mod webhook;
+mod server;
+mod tools;
 
 pub use cli::run;

@@ -35,7 +35,7 @@ use crate::{
 };
 
 /// `az` is a large Python program, and slow to start.
-pub(super) const CLI_DEADLINE: Duration = Duration::from_mins(1);
+pub const CLI_DEADLINE: Duration = Duration::from_mins(1);
 const METADATA_PATH: &str = "/metadata/identity/oauth2/token";
 
 /// An Entra access token for `scope`. The identity's own authority wins over `authority`.

@@ -4,11 +4,10 @@
 //! ([`acr`]), and [`privilege`] decides what of it a namespace may be handed.
 
 pub mod acr;
-pub mod arm;
 mod assertion;
 pub mod claims;
 pub mod entra;
-mod explain;
+pub mod explain;
 pub mod http;
 pub mod privilege;
 pub mod registry;

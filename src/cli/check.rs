@@ -14,8 +14,8 @@ use super::{
 use crate::{
     azure::Http,
     config::{Access, Environment, Rights, Settings},
-    diagnosis::{any_failed, registry::Report},
     rules::image::{self, Image},
+    tools::{check::Report, findings::any_failed},
 };
 
 const DEADLINE: Duration = Duration::from_secs(15);
@@ -145,7 +145,7 @@ fn text(outcome: &Outcome) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{diagnosis::Finding, released::assert_json_keys};
+    use crate::{released::assert_json_keys, tools::findings::Finding};
 
     #[test]
     fn the_json_keeps_its_released_keys() {

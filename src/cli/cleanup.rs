@@ -9,8 +9,8 @@ use super::{
     report::{self, OutputFlag},
 };
 use crate::{
-    cleanup::{self, Item, Kind, Outcome, Request},
     config::{DEFAULT_SECRET_NAME, Host},
+    tools::cleanup::{self, Item, Kind, Outcome, Request},
 };
 
 const CAUTION: &str = "Pods that use these Secrets will fail at their next pull.";

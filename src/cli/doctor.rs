@@ -12,12 +12,12 @@ use super::{
 };
 use crate::{
     azure::Http,
-    diagnosis::{
-        Status,
-        doctor::{Question, Report},
-        installed::Location,
-    },
     rules::image,
+    tools::{
+        doctor::{Question, Report},
+        findings::Status,
+        installation::Location,
+    },
 };
 
 const DEADLINE: Duration = Duration::from_secs(15);
@@ -122,7 +122,7 @@ fn text(Outcome { report, .. }: &Outcome) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{diagnosis::Finding, released::assert_json_keys};
+    use crate::{released::assert_json_keys, tools::findings::Finding};
 
     #[test]
     fn the_json_keeps_its_released_keys() {

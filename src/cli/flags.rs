@@ -6,10 +6,9 @@ use anyhow::Context;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 
 use crate::{
-    cluster::api,
     config::{self, Environment, Settings, syntax},
-    diagnosis::Status,
-    shell::Target,
+    k8s::api,
+    tools::{findings::Status, shell::Target},
 };
 
 #[derive(clap::Args)]

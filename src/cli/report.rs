@@ -15,7 +15,7 @@ use dialoguer::Confirm;
 use indicatif::{ProgressBar, ProgressFinish};
 use serde::Serialize;
 
-use crate::diagnosis::{Finding, Status};
+use crate::tools::findings::{Finding, Status};
 
 #[derive(clap::Args)]
 pub struct OutputFlag {

@@ -8,11 +8,14 @@ use tracing::Level;
 
 use super::flags::{ConfigFlags, KubeFlags, dns_label};
 use crate::{
-    cluster::Installation,
     config::Environment,
-    service::{Listen, Service},
-    telemetry::logs,
-    tls::{self, Files},
+    k8s::certificate,
+    server::{
+        Listen, Service,
+        cache::Installation,
+        telemetry::logs,
+        tls::{self, Files},
+    },
 };
 
 /// Run the admission webhook and the controller
@@ -76,7 +79,7 @@ impl Args {
         let extra_roots = self
             .extra_ca
             .as_deref()
-            .map(tls::read_certificates)
+            .map(certificate::read_certificates)
             .transpose();
         let mut kube = self.kube.load().await?;
         if self.proxy_api_server {

@@ -13,15 +13,13 @@ use super::{
     report::{self, OutputFlag},
 };
 use crate::{
-    azure::{
-        Http,
-        arm::{self, ActiveCloud, Arm},
-    },
+    azure::Http,
     config::syntax,
     rules::problem::{Kind, Problem},
-    setup::{
+    tools::setup::{
         self, Applied, Discovery, Federation, ImageName, Kubernetes, Plan, RegistryName, Release,
         Request, Route, ValuesFile,
+        arm::{self, ActiveCloud, Arm},
         render::{self, commands},
     },
 };

@@ -9,9 +9,9 @@ use super::{
     flags::{KubeFlags, StrictFlag, dns_label},
     report::{self, OutputFlag},
 };
-use crate::diagnosis::{
-    installed::Location,
-    registry::time_left,
+use crate::tools::{
+    check::time_left,
+    installation::Location,
     status::{Overview, Row},
 };
 
@@ -109,8 +109,8 @@ fn table(rows: &[Row]) -> String {
 mod tests {
     use super::*;
     use crate::{
-        diagnosis::{Finding, Status},
         released::assert_json_keys,
+        tools::findings::{Finding, Status},
     };
 
     #[test]

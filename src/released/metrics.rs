@@ -8,8 +8,10 @@ use crate::{
         plan::Writer,
         problem::Kind,
     },
-    telemetry::{Census, Metrics},
-    webhook::{body::Rejection, review::Review},
+    server::{
+        telemetry::{Census, Metrics},
+        webhook::{body::Rejection, review::Review},
+    },
 };
 
 fn count_admissions(metrics: &Metrics) {

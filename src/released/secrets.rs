@@ -9,14 +9,16 @@ use tempfile::TempDir;
 use super::read;
 use crate::{
     azure::Http,
-    broker::{Broker, Tenancy},
     config::{Access, Environment, Settings},
     rules::{
         account::Binding,
         argocd::Form,
         secret::{Layout, Template},
     },
-    telemetry::Metrics,
+    server::{
+        broker::{Broker, Tenancy},
+        telemetry::Metrics,
+    },
 };
 
 /// What the release read from its files and from the cluster.
@@ -130,5 +132,5 @@ fn argo_cds_secrets_are_found_by_name_and_read() {
 fn the_certificate_secret_is_served() {
     let stored: Secret = serde_json::from_str(&read("certificate-secret.json")).unwrap();
     assert!(crate::rules::secret::is_ours(&stored.metadata));
-    assert!(crate::tls::built_in::open(&stored, "pullkey.pullkey-system.svc").is_some());
+    assert!(crate::server::tls::built_in::open(&stored, "pullkey.pullkey-system.svc").is_some());
 }

@@ -12,7 +12,7 @@ mod process;
 mod report;
 mod results;
 mod reviews;
-#[path = "../../../src/webhook/server.rs"]
+#[path = "../../../src/server/http.rs"]
 mod server;
 mod sweep;
 

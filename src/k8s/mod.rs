@@ -1,0 +1,7 @@
+//! Calls to the API server, watches, and what they fill. Nothing here decides anything.
+
+pub mod accounts;
+pub mod api;
+pub mod certificate;
+pub mod store;
+pub mod watch;

@@ -1,0 +1,65 @@
+//! A priority queue that holds each key once.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    hash::Hash,
+};
+
+pub struct Queue<K, P> {
+    ranks: HashMap<K, P>,
+    order: BTreeSet<(P, K)>,
+}
+
+impl<K, P> Default for Queue<K, P> {
+    fn default() -> Self {
+        Self {
+            ranks: HashMap::new(),
+            order: BTreeSet::new(),
+        }
+    }
+}
+
+impl<K: Clone + Ord + Hash, P: Copy + Ord> Queue<K, P> {
+    /// Files `key` at `rank`, in place of wherever it was, or takes it out.
+    pub fn set(&mut self, key: &K, rank: Option<P>) {
+        if let Some((key, rank)) = self.ranks.remove_entry(key) {
+            self.order.remove(&(rank, key));
+        }
+        if let Some(rank) = rank {
+            self.ranks.insert(key.clone(), rank);
+            self.order.insert((rank, key.clone()));
+        }
+    }
+
+    /// The key of the lowest rank.
+    pub fn first(&self) -> Option<(K, P)> {
+        self.order.first().map(|(rank, key)| (key.clone(), *rank))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use jiff::Timestamp;
+
+    use super::*;
+    use crate::{rules::credential::tests::minute, server::controller::Priority};
+
+    #[test]
+    fn secrets_go_in_order_of_expiry_and_before_accounts() {
+        let mut queue = Queue::default();
+        queue.set(&"accounts", Some(Priority::Accounts));
+        queue.set(&"later", Some(Priority::Secret(minute(1))));
+        queue.set(&"later", Some(Priority::Secret(minute(9))));
+        queue.set(&"sooner", Some(Priority::Secret(minute(5))));
+        queue.set(&"missing", Some(Priority::Secret(Timestamp::MIN)));
+        let order = std::iter::from_fn(|| {
+            let (key, _) = queue.first()?;
+            queue.set(&key, None);
+            Some(key)
+        });
+        assert_eq!(
+            order.collect::<Vec<_>>(),
+            ["missing", "sooner", "later", "accounts"]
+        );
+    }
+}

@@ -1,0 +1,210 @@
+//! Moves from one pair to the next without a moment in which the API server distrusts us.
+
+use std::{sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
+use kube::{
+    Api, Client,
+    api::{Patch, PatchParams},
+};
+use parking_lot::RwLock;
+use rustls::{
+    server::{ClientHello, ResolvesServerCert},
+    sign::CertifiedKey,
+};
+use tokio::{
+    sync::{SetOnce, watch},
+    time::{Instant, sleep},
+};
+use tracing::{info, warn};
+
+use super::bundle;
+use crate::{
+    k8s::{api, certificate::Pair, watch::follow},
+    rules::{MANAGER, credential::until},
+    server::telemetry::Metrics,
+};
+
+/// How long a new CA stands in the registration before it is relied on.
+const OVERLAP: Duration = Duration::from_secs(30);
+const RECHECK: Duration = Duration::from_secs(2);
+/// Helm creates the registration last, so a short wait for it is normal.
+const REPORT_AFTER: Duration = Duration::from_secs(10);
+
+/// The pair that new connections get.
+#[derive(Debug, Default)]
+pub struct Serving(RwLock<Option<Arc<Pair>>>);
+
+impl ResolvesServerCert for Serving {
+    fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        Some(self.0.read().as_ref()?.key.clone())
+    }
+}
+
+pub struct Rotation {
+    pub client: Client,
+    pub registration: String,
+    pub serving: Arc<Serving>,
+    pub trusted: Arc<SetOnce<()>>,
+    pub metrics: Arc<Metrics>,
+}
+
+type Registration = watch::Receiver<Option<MutatingWebhookConfiguration>>;
+
+impl Rotation {
+    pub async fn run(self, mut offered: watch::Receiver<Option<Arc<Pair>>>) {
+        let Some(mut current) = offered
+            .wait_for(Option::is_some)
+            .await
+            .ok()
+            .and_then(|pair| pair.clone())
+        else {
+            return;
+        };
+        self.serve(&current);
+        if current.authorities.is_empty() {
+            return self.serve_each(offered).await;
+        }
+
+        let mut registration = follow(Api::all(self.client.clone()), &self.registration);
+        let mut next = current.clone();
+        // Since when the registration has, or has not, held the CAs of both.
+        let (mut registered, mut since, mut reported) = (false, Instant::now(), false);
+        loop {
+            let result = self.register(&mut registration, &current, &next).await;
+            if result.is_ok() != registered {
+                (registered, since, reported) = (result.is_ok(), Instant::now(), false);
+            }
+            if registered {
+                self.trusted.set(()).ok();
+            }
+            if let Err(why) = result
+                && since.elapsed() >= REPORT_AFTER
+                && !std::mem::replace(&mut reported, true)
+            {
+                warn!(
+                    "cannot put the CA in MutatingWebhookConfiguration {}: {why}",
+                    self.registration
+                );
+            }
+            if next != current
+                && may_switch(
+                    &current,
+                    &next,
+                    registered.then(|| since.elapsed()),
+                    Timestamp::now(),
+                )
+            {
+                current = next.clone();
+                self.serve(&current);
+            }
+            tokio::select! {
+                Ok(()) = offered.changed() => {
+                    next = offered.borrow_and_update().clone().unwrap_or(next);
+                    since = Instant::now();
+                }
+                Ok(()) = registration.changed() => {}
+                () = sleep(RECHECK) => {}
+            }
+        }
+    }
+
+    /// For when somebody else looks after the registration.
+    async fn serve_each(&self, mut offered: watch::Receiver<Option<Arc<Pair>>>) {
+        self.trusted.set(()).ok();
+        while offered.changed().await.is_ok() {
+            offered
+                .borrow_and_update()
+                .iter()
+                .for_each(|pair| self.serve(pair));
+        }
+    }
+
+    /// `Ok` only if the registration, as last seen, trusts both pairs.
+    async fn register(
+        &self,
+        registration: &mut Registration,
+        current: &Pair,
+        next: &Pair,
+    ) -> Result<(), String> {
+        let mut authorities = next.authorities.clone();
+        authorities.extend(
+            current
+                .authorities
+                .iter()
+                .filter(|ca| !next.authorities.contains(ca))
+                .cloned(),
+        );
+        let patch = match &*registration.borrow_and_update() {
+            Some(registration) => bundle::patch(registration, &authorities, Timestamp::now()),
+            None => {
+                return Err(
+                    "it does not exist; install the chart, or pass --tls-cert and --tls-key".into(),
+                );
+            }
+        };
+        let Some(patch) = patch else {
+            return Ok(());
+        };
+        let api = Api::<MutatingWebhookConfiguration>::all(self.client.clone());
+        let params = PatchParams {
+            field_manager: Some(MANAGER.into()),
+            ..PatchParams::default()
+        };
+        match api::call(api.patch(&self.registration, &params, &Patch::Strategic(patch))).await {
+            Ok(_) => {
+                info!("put the CA in the webhook registration");
+                // Time for the watch to show it, and a brake on a fight with another writer.
+                sleep(RECHECK / 8).await;
+                Err("something keeps removing it".into())
+            }
+            Err(error) => Err(error.to_string()),
+        }
+    }
+
+    fn serve(&self, pair: &Arc<Pair>) {
+        *self.serving.0.write() = Some(pair.clone());
+        self.metrics
+            .certificate_expiry
+            .set(pair.expires_at.as_second());
+        info!("serving a certificate that expires at {}", pair.expires_at);
+    }
+}
+
+/// `registered` is for how long the registration has trusted both pairs.
+fn may_switch(current: &Pair, next: &Pair, registered: Option<Duration>, now: Timestamp) -> bool {
+    let left = until(current.expires_at, now);
+    next.authorities == current.authorities
+        || left.is_zero()
+        || registered.is_some_and(|overlap| overlap >= OVERLAP.min(left / 3))
+}
+
+#[cfg(test)]
+mod tests {
+    use secrecy::ExposeSecret;
+
+    use super::*;
+    use crate::k8s::certificate::issue;
+
+    #[test]
+    fn a_pair_from_a_new_ca_waits_out_the_overlap_unless_the_old_one_is_running_out() {
+        let now = Timestamp::now();
+        let [current, next] = [(); 2].map(|()| {
+            let issued = issue("a.b.svc", now, Duration::from_hours(1)).unwrap();
+            let key = issued.key.expose_secret().as_bytes();
+            Pair::parse(
+                issued.certificate.as_bytes(),
+                key,
+                Some(issued.authority.as_bytes()),
+            )
+            .unwrap()
+        });
+        let may = |registered: Option<u64>, now| {
+            may_switch(&current, &next, registered.map(Duration::from_secs), now)
+        };
+        assert!(!may(None, now) && !may(Some(29), now) && may(Some(30), now));
+        assert!(may(Some(5), current.expires_at - Duration::from_secs(15)));
+        assert!(may(None, current.expires_at));
+    }
+}

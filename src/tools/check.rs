@@ -1,0 +1,202 @@
+//! From an identity to an image, by the same calls that the server makes. It needs no cluster.
+
+use jiff::Timestamp;
+use secrecy::SecretString;
+use serde::Serialize;
+
+use super::findings::{Finding, Status, any_failed};
+use crate::{
+    azure::{
+        Http,
+        acr::{self, Password},
+        claims::Claims,
+        entra,
+        registry::Repository,
+    },
+    config::{Access, Host, Identity, Rights},
+    rules::{
+        credential::until,
+        image::Image,
+        problem::{Kind, Problem},
+    },
+};
+
+/// What one way into a registry turned out to give. The field names are part of the JSON output.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    pub server: Host,
+    pub identity: String,
+    pub identity_type: &'static str,
+    /// `legacy` or `abac`, if the registry's tokens say.
+    pub permission_mode: Option<&'static str>,
+    /// What a namespace's token could do, as repository actions.
+    pub rights: Vec<String>,
+    /// `None` means the whole registry.
+    pub repositories: Option<Vec<String>>,
+    pub expires_at: Option<Timestamp>,
+    pub findings: Vec<Finding>,
+}
+
+impl Report {
+    pub async fn of(http: &Http, access: &Access, image: Option<&Image<'_>>) -> Self {
+        let mut report = Self {
+            server: access.server.clone(),
+            identity: access.identity_name.clone(),
+            identity_type: access.identity.type_name(),
+            permission_mode: None,
+            rights: Vec::new(),
+            repositories: match &access.rights {
+                Rights::Repositories(names) => Some(names.clone()),
+                Rights::PullOnly | Rights::Any => None,
+            },
+            expires_at: None,
+            findings: Vec::new(),
+        };
+        if let Err(last) = report.walk(http, access, image).await {
+            report.findings.push(last);
+        }
+        report
+    }
+
+    /// `Err` is the link beyond which nothing can be tried.
+    async fn walk(
+        &mut self,
+        http: &Http,
+        access: &Access,
+        image: Option<&Image<'_>>,
+    ) -> Result<(), Finding> {
+        let failed = |link| move |problem: Problem| Status::Failed.on_problem(link, &problem);
+        if matches!(access.identity, Identity::Namespace { .. }) {
+            let message =
+                "Each namespace signs in with its own account. Use `pullkey doctor -n NAMESPACE`.";
+            return Err(Status::NotChecked.on("identity", message));
+        }
+        let entra = acr::sign_in(http, &access.cloud, &access.identity)
+            .await
+            .map_err(failed("identity"))?;
+        let who = entra::describe(&access.identity).unwrap_or_default();
+        self.findings
+            .push(Status::Ok.on("identity", format!("Signed in as {who}.")));
+
+        let refresh = acr::exchange(http, &access.server, &entra)
+            .await
+            .map_err(failed("exchange"))?;
+        let claims = Claims::of(&refresh.secret);
+        let (mode, mode_words) = match (claims.is_abac(), claims.permissions()) {
+            (true, _) => (Some("abac"), "is ABAC"),
+            (false, Some(_)) => (Some("legacy"), "is legacy (registry-wide roles)"),
+            (false, None) => (None, "does not show in its tokens"),
+        };
+        self.permission_mode = mode;
+        self.findings.push(Status::Ok.on(
+            "exchange",
+            format!("Accepted. The registry's permission mode {mode_words}."),
+        ));
+
+        let password = match acr::password(http, access, &refresh).await {
+            // A person's own login is never handed to a namespace, and can usually push.
+            Err(problem)
+                if problem.kind == Kind::Withheld
+                    && matches!(access.identity, Identity::AzureCli { .. }) =>
+            {
+                let message = "You can also push. That is fine here, but a cluster's identity with \
+                               these rights needs `repositories`, or its token is withheld.";
+                self.findings
+                    .push(Status::Warning.on("least privilege", message));
+                acr::password(
+                    http,
+                    &Access {
+                        rights: Rights::Any,
+                        ..access.clone()
+                    },
+                    &refresh,
+                )
+                .await
+            }
+            password => password,
+        };
+        let Password { token, assessment } = password.map_err(failed("rights"))?;
+        let tried = match image {
+            Some(image) => try_image(http, &access.server, image, &token.secret).await,
+            None => Vec::new(),
+        };
+
+        self.rights = assessment.actions;
+        // A role that is limited to some repositories looks like none, until an image is tried.
+        let vindicated = self.repositories.is_none() && image.is_some() && !any_failed(&tried);
+        self.findings.push(match assessment.doubt {
+            None if self.rights.is_empty() => Status::Warning.on(
+                "rights",
+                "The registry's tokens do not say what they can do. `--image` tries one.",
+            ),
+            None => {
+                let scope = self.repositories.as_ref().map_or("the registry".into(), |names| names.join(", "));
+                Status::Ok.on("rights", format!("{} on {scope}.", self.rights.join(", ")))
+            }
+            Some(doubt) if doubt.kind != Kind::Refused => Status::Warning.on_problem("rights", &doubt),
+            Some(_) if vindicated => Status::Warning.on(
+                "rights",
+                "The role is limited to certain repositories, so whether it can push to them does not show.",
+            ),
+            Some(doubt) => Status::Failed.on_problem("rights", &doubt),
+        });
+        let expires_at = token.lifetime.expires_at;
+        self.expires_at = Some(expires_at);
+        self.findings.push(Status::Ok.on(
+            "expiry",
+            format!("{expires_at}, in {}.", time_left(expires_at)),
+        ));
+        self.findings.extend(tried);
+        Ok(())
+    }
+}
+
+/// Fetches an image's manifest and lists its repository's tags with a docker password.
+pub async fn try_image(
+    http: &Http,
+    server: &Host,
+    image: &Image<'_>,
+    password: &SecretString,
+) -> Vec<Finding> {
+    let Image {
+        repository: name,
+        reference,
+        ..
+    } = image;
+    let finding = |link, result: Result<String, Problem>| match result {
+        Ok(message) => Status::Ok.on(link, message),
+        Err(problem) => Status::Failed.on_problem(link, &problem),
+    };
+    let repository = match Repository::open(http, server, name, password).await {
+        Ok(repository) => repository,
+        Err(problem) => return vec![finding("manifest", Err(problem))],
+    };
+    let manifest = repository.manifest(reference).await;
+    let tags = repository.tags().await;
+    vec![
+        finding(
+            "manifest",
+            manifest.map(|digest| format!("{name} {reference} is {digest}.")),
+        ),
+        finding(
+            "tags",
+            tags.map(|tags| format!("Listed {} in {name}.", tags.len())),
+        ),
+    ]
+}
+
+/// Such as `2h 59m`, or `45s` in the last minute.
+pub fn time_left(time: Timestamp) -> String {
+    time_between(Timestamp::now(), time)
+}
+
+pub fn time_between(start: Timestamp, end: Timestamp) -> String {
+    let seconds = until(end, start).as_secs();
+    let rounded = if seconds < 60 {
+        seconds
+    } else {
+        seconds - seconds % 60
+    };
+    humantime::format_duration(std::time::Duration::from_secs(rounded)).to_string()
+}

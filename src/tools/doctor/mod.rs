@@ -1,0 +1,352 @@
+//! From the installation to an image, as one namespace sees it, with the user's own rights.
+//!
+//! This file does the walk, and [`gather`] and [`probe`] read the cluster. The rest only judge.
+
+mod flux;
+mod gather;
+mod images;
+mod namespace;
+mod pods;
+mod probe;
+pub(super) mod server;
+
+use std::sync::Arc;
+
+use anyhow::{Context, bail};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{Namespace, Secret, ServiceAccount};
+use kube::{Api, Client, ResourceExt};
+use serde::Serialize;
+
+use self::{gather::Reader, namespace::Choice, pods::Workload};
+use super::{
+    findings::{
+        Finding, Seen, Status,
+        events::Warnings,
+        printable,
+        secret::{self, Expected},
+        unseen,
+    },
+    installation::{self, Location},
+    shell::{self, Target},
+};
+use crate::{
+    azure::Http,
+    config::{Access, DEFAULT_SECRET_NAME, Settings, cloud},
+    k8s::api,
+    rules::{
+        account::{Account, BINDING_ACCOUNT},
+        grants::{Standing, is_system},
+        image,
+        secret::{Layout, Template},
+    },
+};
+
+/// In order. A link that the walk does not reach is reported as not checked.
+const LINKS: [&str; 18] = [
+    installation::LINK,
+    server::REPLICAS,
+    server::LEADER,
+    server::SERVICE,
+    server::REGISTRATION,
+    server::CERTIFICATE,
+    server::OWN_IMAGE,
+    namespace::OPT_IN,
+    namespace::GRANT,
+    secret::LINK,
+    namespace::ACCOUNT,
+    probe::LINK,
+    pods::LINK,
+    flux::LINK,
+    images::CREDENTIAL,
+    images::IMAGE,
+    "manifest",
+    "tags",
+];
+
+/// What the user wants to know.
+pub struct Question {
+    pub namespace: String,
+    pub image: Option<String>,
+    pub pod: Option<String>,
+    pub installation: Option<Location>,
+    pub secret_name: Option<String>,
+    /// For printed commands.
+    pub cluster: Target,
+}
+
+/// The field names are part of the JSON output.
+#[derive(Serialize)]
+pub struct Report {
+    pub namespace: String,
+    pub installation: Option<Location>,
+    pub findings: Vec<Finding>,
+}
+
+/// What the links in a namespace are judged against.
+struct Scope<'a> {
+    question: &'a Question,
+    secret: &'a str,
+    /// `None` if the configuration or the namespace cannot be read.
+    grants: Option<&'a [Arc<Access>]>,
+    accounts: &'a Seen<Vec<ServiceAccount>>,
+}
+
+impl Report {
+    pub async fn of(client: &Client, http: &Http, question: &Question) -> anyhow::Result<Self> {
+        let mut report = Self {
+            namespace: question.namespace.clone(),
+            installation: None,
+            findings: Vec::new(),
+        };
+        let excuse = report.walk(client, http, question).await?;
+        for link in LINKS {
+            if !report.findings.iter().any(|finding| finding.link == link) {
+                let excuse = match (link, report.installation.is_some()) {
+                    (link, false) if server::LINKS.contains(&link) => "Needs the installation.",
+                    _ => excuse,
+                };
+                report.findings.push(Status::NotChecked.on(link, excuse));
+            }
+        }
+        // Each image's manifest and tags stay below it.
+        let place = |link| {
+            LINKS
+                .iter()
+                .position(|&known| known == link)
+                .map(|at| at.min(LINKS.len() - 3))
+        };
+        report.findings.sort_by_key(|finding| place(finding.link));
+        for finding in &mut report.findings {
+            finding.message = printable(&finding.message);
+        }
+        Ok(report)
+    }
+
+    /// Returns why any links were left out.
+    async fn walk(
+        &mut self,
+        client: &Client,
+        http: &Http,
+        question: &Question,
+    ) -> anyhow::Result<&'static str> {
+        let name = &question.namespace;
+        let labels = match api::call(Api::<Namespace>::all(client.clone()).get(name)).await {
+            Err(error) if error.is_not_found() => bail!("namespace {name} does not exist"),
+            found => found.map(|namespace| namespace.labels().clone()),
+        };
+        let found = installation::find(client, question.installation.as_ref()).await;
+        let installed = match namespace::choose(found, question, labels.as_ref().ok())? {
+            Choice::This(installed) => Some(*installed),
+            Choice::Unknown(finding) => {
+                self.findings.push(finding);
+                None
+            }
+            Choice::Nobody(findings) => {
+                self.findings.extend(findings);
+                return Ok("Needs an installation that selects this namespace.");
+            }
+        };
+        let settings = installed
+            .as_ref()
+            .and_then(|found| found.settings.as_ref().ok());
+        let standing = settings
+            .zip(labels.as_ref().ok())
+            .map(|(settings, labels)| Standing::of(settings, name, labels));
+        let own_namespace = installed
+            .as_ref()
+            .map_or("", |found| &found.location.namespace);
+        let patched = !is_system(name, own_namespace);
+        if let Some(installed) = &installed {
+            self.installation = Some(installed.location.clone());
+            let is_selected = patched && matches!(standing, Some(Standing::Selected(_)));
+            let server = gather::server(client, &installed.location).await;
+            let labels = labels.as_ref().ok().filter(|_| is_selected);
+            self.findings
+                .extend(server.judge(installed, labels, Timestamp::now()));
+        }
+
+        let opt_in = namespace::opt_in(question, labels.as_ref(), settings, patched);
+        let is_out = opt_in.status == Status::Failed;
+        self.findings.push(opt_in);
+        if is_out {
+            return Ok("Needs the opt-in.");
+        }
+        let grants = standing.as_ref().map(Standing::grants);
+        self.findings.push(namespace::grant(grants));
+        if grants.is_some_and(<[_]>::is_empty) {
+            return Ok("Needs a grant.");
+        }
+        let reader = Reader {
+            client,
+            namespace: name,
+        };
+        self.inside(&reader, http, question, settings, grants, patched)
+            .await
+    }
+
+    /// The links that a user with rights in this namespace alone can check.
+    async fn inside(
+        &mut self,
+        reader: &Reader<'_>,
+        http: &Http,
+        question: &Question,
+        settings: Option<&Settings>,
+        grants: Option<&[Arc<Access>]>,
+        patched: bool,
+    ) -> anyhow::Result<&'static str> {
+        let (accounts, pods) =
+            tokio::join!(reader.accounts(), reader.pods(question.pod.as_deref()));
+        let pods = match pods {
+            Err(error) if error.is_not_found() => return Err(error).context("--pod"),
+            pods => pods,
+        };
+        let pod = question
+            .pod
+            .as_ref()
+            .and(pods.as_ref().ok())
+            .and_then(|pods| pods.first());
+        let account = pod.map_or("default", |pod| &pod.account);
+        let images = pod.map_or(question.image.as_slice(), |pod| &pod.images);
+
+        let mut scope = Scope {
+            question,
+            secret: DEFAULT_SECRET_NAME,
+            grants,
+            accounts: &accounts,
+        };
+        let answer = probe::send(reader, &scope, account, images.first()).await;
+        let named = settings
+            .map(|settings| &settings.secret_name)
+            .or(question.secret_name.as_ref());
+        let secret = reader.pull_secret(named, answer.pull_secrets()).await;
+        let found_name = secret
+            .as_ref()
+            .ok()
+            .and_then(Option::as_ref)
+            .map(Secret::name_any);
+        scope.secret = named
+            .or(found_name.as_ref())
+            .map_or(DEFAULT_SECRET_NAME, String::as_str);
+        let template = Template::plain(scope.secret, Layout::DockerConfig);
+
+        let expected = Expected {
+            namespace: reader.namespace,
+            name: scope.secret,
+            grants,
+            bound: accounts.is_err()
+                || scope
+                    .account(BINDING_ACCOUNT)
+                    .is_some_and(|found| found.binding.is_some()),
+            // With no setting to go by, an entry is stale at three quarters of its life.
+            renew_every: settings.map_or(std::time::Duration::MAX, |settings| settings.renew_every),
+            now: Timestamp::now(),
+        };
+        let mut findings = match &secret {
+            Ok(secret) => {
+                let observed = secret.as_ref().map(|secret| template.observe(secret));
+                expected.judge(observed.as_ref(), &Warnings::read(&reader.api()).await)
+            }
+            Err(error) => vec![unseen(secret::LINK, error)],
+        };
+        findings.push(namespace::account(&scope, account));
+        findings.push(answer.judge(scope.secret, patched));
+        findings.extend(pods::judge(&scope, pods.as_deref(), patched));
+        findings.extend(flux::judge(&scope, reader.flux_objects().await.as_deref()));
+
+        let lists_default =
+            |pod: &Workload| pod.pull_secrets.iter().any(|name| name == scope.secret);
+        let is_guess =
+            named.is_none() && found_name.is_none() && !pods.iter().flatten().any(lists_default);
+        for finding in findings
+            .iter_mut()
+            .filter(|finding| is_guess && finding.status == Status::Failed)
+        {
+            finding.message += " (If the Secret has another name, pass --secret-name.)";
+        }
+        self.findings.extend(findings);
+
+        let credentials = secret
+            .ok()
+            .flatten()
+            .map(|secret| template.credentials(&secret));
+        let credentials = credentials.unwrap_or_default();
+        self.findings
+            .extend(images::try_all(http, &scope, images, &credentials).await);
+        Ok(if credentials.is_empty() {
+            "Needs the Secret's credential."
+        } else if images.is_empty() && question.pod.is_none() {
+            "Pass --image or --pod."
+        } else {
+            "Needs an image that the credential is for."
+        })
+    }
+}
+
+impl Question {
+    /// A command for the user to run, in which every name stays one word.
+    fn command(&self, args: &[&str]) -> String {
+        format!("{} {}", self.cluster.kubectl(), shell::join(args))
+    }
+
+    fn command_inside(&self, args: &[&str]) -> String {
+        self.command(&[&["-n", &self.namespace], args].concat())
+    }
+}
+
+impl Scope<'_> {
+    fn raw_account(&self, name: &str) -> Option<&ServiceAccount> {
+        self.accounts
+            .iter()
+            .flatten()
+            .find(|account| account.name_any() == name)
+    }
+
+    fn account(&self, name: &str) -> Option<Account> {
+        Some(Account::of(self.raw_account(name)?, self.secret))
+    }
+
+    /// The grant that was meant, even if `host` has capitals or a port.
+    fn grant_for(&self, host: &str) -> Option<&Arc<Access>> {
+        let name = image::without_port(host);
+        self.grants?
+            .iter()
+            .find(|grant| grant.server.eq_ignore_ascii_case(name))
+    }
+
+    /// Whether `host` is granted or, with no configuration to go by, is in one of Azure's clouds.
+    fn serves(&self, host: &str) -> bool {
+        match self.grants {
+            Some(_) => self.grant_for(host).is_some(),
+            None => is_azure(host),
+        }
+    }
+}
+
+fn is_azure(host: &str) -> bool {
+    cloud::KNOWN
+        .iter()
+        .any(|cloud| cloud.hosts(image::without_port(host)))
+}
+
+/// Namespace `shop`, granted all of `a.azurecr.io` and one repository of `b.azurecr.io`.
+#[cfg(test)]
+fn with_scope<T>(accounts: &str, judge: impl FnOnce(Scope) -> T) -> T {
+    let settings = Settings::example(
+        "registries: [{server: a.azurecr.io}, {server: b.azurecr.io, repositories: [api]}]",
+    );
+    let question = Question {
+        namespace: "shop".into(),
+        image: None,
+        pod: None,
+        installation: None,
+        secret_name: None,
+        cluster: Target::default(),
+    };
+    judge(Scope {
+        question: &question,
+        secret: DEFAULT_SECRET_NAME,
+        grants: Some(&settings.accesses),
+        accounts: &Ok(super::findings::object(accounts)),
+    })
+}

@@ -1,0 +1,310 @@
+//! Which installation serves a namespace, and its opt-in, grant and account.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use anyhow::bail;
+
+use super::{Question, Scope};
+use crate::{
+    config::{Access, INJECT, Rights, Settings},
+    k8s::api,
+    rules::{
+        account::{ENFORCE_MOUNTABLE, Exclusion},
+        grants::{Standing, missing_labels},
+    },
+    tools::{
+        findings::{Finding, Seen, Status, unseen},
+        installation::{self, Installed},
+    },
+};
+
+pub const OPT_IN: &str = "opt-in";
+pub const GRANT: &str = "grant";
+pub const ACCOUNT: &str = "account";
+
+type Labels = BTreeMap<String, String>;
+
+pub enum Choice {
+    This(Box<Installed>),
+    /// The walk goes on without the configuration.
+    Unknown(Finding),
+    /// The walk ends.
+    Nobody(Vec<Finding>),
+}
+
+/// Fails if several installations select the namespace.
+pub fn choose(
+    found: Seen<Vec<Installed>>,
+    question: &Question,
+    labels: Option<&Labels>,
+) -> anyhow::Result<Choice> {
+    let mut found = match found {
+        Ok(found) => found,
+        Err(error) => return Ok(Choice::Unknown(unseen(installation::LINK, &error))),
+    };
+    let names = |found: &[Installed]| {
+        let names: Vec<_> = found
+            .iter()
+            .map(|found| found.location.to_string())
+            .collect();
+        names.join(", ")
+    };
+    let selects = |installed: &Installed| {
+        let standing = Standing::of(
+            installed.settings.as_ref().ok()?,
+            &question.namespace,
+            labels?,
+        );
+        Some(matches!(standing, Standing::Selected(_)))
+    };
+    let all = names(&found);
+    if found.is_empty() {
+        return Ok(Choice::Nobody(vec![installation::none_found()]));
+    } else if found.len() > 1 {
+        let any_selects = found.iter().any(|found| selects(found) == Some(true));
+        // Failing one that selects it, those that cannot be ruled out.
+        found.retain(|found| selects(found) == any_selects.then_some(true));
+        if any_selects && found.len() > 1 {
+            bail!(
+                "{} all select this namespace; choose one with --installation",
+                names(&found)
+            );
+        }
+    }
+    let several = || {
+        Status::NotChecked.on(
+            installation::LINK,
+            format!("There are several: {all}. Choose one with --installation."),
+        )
+    };
+    Ok(match found.pop() {
+        Some(only) if found.is_empty() => Choice::This(only.into()),
+        Some(_) => Choice::Unknown(several()),
+        None => Choice::Nobody(vec![
+            several(),
+            Status::Failed.on(OPT_IN, "No installation selects this namespace. With --installation, this line has the label to set."),
+        ]),
+    })
+}
+
+pub fn opt_in(
+    question: &Question,
+    labels: Result<&Labels, &api::Error>,
+    settings: Option<&Settings>,
+    patched: bool,
+) -> Finding {
+    let labels = match labels {
+        Ok(labels) => labels,
+        Err(error) => return unseen(OPT_IN, error),
+    };
+    let label = |changes: &[&str]| {
+        question.command(
+            &[
+                &["label", "--overwrite", "namespace", &question.namespace],
+                changes,
+            ]
+            .concat(),
+        )
+    };
+    let inject = labels.get(INJECT).map_or("", String::as_str);
+    if inject == "disabled" {
+        let fix = label(&[&format!("{INJECT}=enabled")]);
+        return Status::Failed.on(
+            OPT_IN,
+            format!("The label {INJECT}=disabled opts it out. Run: {fix}"),
+        );
+    }
+    let Some(settings) = settings else {
+        let has = if inject == "enabled" { "has" } else { "lacks" };
+        return Status::NotChecked.on(
+            OPT_IN,
+            format!("Needs the configuration. It {has} the default label, {INJECT}=enabled."),
+        );
+    };
+    let selector = &settings.namespace_selector;
+    if Standing::of(settings, &question.namespace, labels) == Standing::Unselected {
+        let fix =
+            missing_labels(selector, labels).map_or("Label it so that they do.".into(), |wanted| {
+                format!(
+                    "Run: {}",
+                    label(&wanted.iter().map(String::as_str).collect::<Vec<_>>())
+                )
+            });
+        Status::Failed.on(OPT_IN, format!("Its labels do not match {selector}. {fix}"))
+    } else if !patched {
+        Status::Warning.on(
+            OPT_IN,
+            "This namespace gets the Secret alone: its pods and accounts must list it themselves.",
+        )
+    } else if selector.selects_all() {
+        Status::Ok.on(OPT_IN, "Every namespace is selected.")
+    } else {
+        Status::Ok.on(OPT_IN, format!("Its labels match {selector}."))
+    }
+}
+
+pub fn grant(grants: Option<&[Arc<Access>]>) -> Finding {
+    let describe = |access: &Arc<Access>| match &access.rights {
+        Rights::Repositories(names) => format!(
+            "{} ({}) as {}",
+            access.server,
+            names.join(", "),
+            access.identity_name
+        ),
+        Rights::PullOnly | Rights::Any => format!("{} as {}", access.server, access.identity_name),
+    };
+    match grants {
+        None => Status::NotChecked.on(GRANT, "Needs the configuration and the namespace's labels."),
+        Some([]) => Status::Failed.on(GRANT, "No entry of `registries` matches this namespace. Add it to one's `namespaces`, or label it for one's `namespaceSelector`."),
+        Some(grants) => Status::Ok.on(GRANT, format!("{}.", grants.iter().map(describe).collect::<Vec<_>>().join("; "))),
+    }
+}
+
+pub fn account(scope: &Scope, name: &str) -> Finding {
+    if let Err(error) = scope.accounts {
+        return unseen(ACCOUNT, error);
+    }
+    let secret = scope.secret;
+    let (status, state) = match scope.account(name) {
+        None => (
+            Status::Failed,
+            "does not exist, so its pods are refused. Create it.".into(),
+        ),
+        Some(account) if account.lists_secret => (Status::Ok, format!("lists {secret}.")),
+        Some(account) if account.exclusion == Some(Exclusion::OptedOut) => (
+            Status::Failed,
+            format!(
+                "has {INJECT}=disabled, so its pods are left alone. Remove that label or annotation."
+            ),
+        ),
+        Some(account) if account.limits_secrets => (
+            Status::Failed,
+            format!(
+                "has {ENFORCE_MOUNTABLE}, so its pods are left alone. List {secret} in its imagePullSecrets."
+            ),
+        ),
+        Some(_) => (
+            Status::Ok,
+            format!("does not list {secret}, and need not: pods are patched one by one."),
+        ),
+    };
+    status.on(ACCOUNT, format!("ServiceAccount {name} {state}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tools::{doctor::with_scope, findings::object};
+
+    fn selecting(name: &str, label: &str) -> Installed {
+        let yaml = format!(
+            "{{registries: [{{server: a.azurecr.io}}], namespaceSelector: {{matchLabels: {{{label}: x}}}}}}"
+        );
+        Installed::example(&format!("system/{name}"), &yaml)
+    }
+
+    #[test]
+    fn the_installation_that_selects_the_namespace_is_chosen() {
+        let hidden = |name| Installed {
+            settings: Err(Status::NotChecked.on(installation::LINK, "")),
+            ..selecting(name, "z")
+        };
+        for (found, expected) in [
+            (vec![], "nobody"),
+            (vec![selecting("one", "b")], "one"),
+            (
+                vec![
+                    selecting("one", "b"),
+                    selecting("two", "a"),
+                    hidden("three"),
+                ],
+                "two",
+            ),
+            (vec![selecting("one", "b"), selecting("two", "c")], "nobody"),
+            (vec![selecting("one", "b"), hidden("two")], "two"),
+            (vec![hidden("one"), hidden("two")], "unknown"),
+            (vec![selecting("one", "a"), selecting("two", "a")], "error"),
+        ] {
+            let choice = with_scope("[]", |scope| {
+                choose(Ok(found), scope.question, Some(&object("a: x")))
+            });
+            let chosen = match &choice {
+                Ok(Choice::This(installed)) => &installed.location.name,
+                Ok(Choice::Unknown(_)) => "unknown",
+                Ok(Choice::Nobody(_)) => "nobody",
+                Err(_) => "error",
+            };
+            assert_eq!(chosen, expected);
+        }
+    }
+
+    #[test]
+    fn the_opt_in_is_judged_only_as_far_as_it_is_known() {
+        let known = selecting("one", "a").settings.ok();
+        for (labels, settings, patched, status, words) in [
+            ("a: x", &known, true, Status::Ok, "a in (x)"),
+            ("a: x", &known, false, Status::Warning, "Secret alone"),
+            (
+                "b: x",
+                &known,
+                true,
+                Status::Failed,
+                "kubectl label --overwrite namespace shop a=x",
+            ),
+            (
+                "{a: x, pullkey/inject: disabled}",
+                &known,
+                true,
+                Status::Failed,
+                "opts it out",
+            ),
+            (
+                "pullkey/inject: disabled",
+                &None,
+                true,
+                Status::Failed,
+                "opts it out",
+            ),
+            (
+                "pullkey/inject: enabled",
+                &None,
+                true,
+                Status::NotChecked,
+                "has the default",
+            ),
+        ] {
+            with_scope("[]", |scope| {
+                opt_in(
+                    scope.question,
+                    Ok(&object(labels)),
+                    settings.as_ref(),
+                    patched,
+                )
+            })
+            .assert(status, words);
+        }
+    }
+
+    #[test]
+    fn an_account_fails_when_it_keeps_its_pods_from_being_patched() {
+        for (metadata, status, words) in [
+            ("name: web", Status::Ok, "need not"),
+            ("name: other", Status::Failed, "does not exist"),
+            (
+                "name: web, labels: {pullkey/inject: disabled}",
+                Status::Failed,
+                "Remove that",
+            ),
+            (
+                "name: web, annotations: {kubernetes.io/enforce-mountable-secrets: 'true'}",
+                Status::Failed,
+                "List acr-pull",
+            ),
+        ] {
+            with_scope(&format!("[{{metadata: {{{metadata}}}}}]"), |scope| {
+                account(&scope, "web")
+            })
+            .assert(status, words);
+        }
+    }
+}

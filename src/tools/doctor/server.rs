@@ -1,0 +1,420 @@
+//! The links that belong to the installation: its replicas, registration and certificate.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use jiff::Timestamp;
+use k8s_openapi::api::{
+    admissionregistration::v1::{MutatingWebhook, MutatingWebhookConfiguration},
+    apps::v1::Deployment,
+    coordination::v1::Lease,
+    core::v1::{Secret, ServiceAccount},
+};
+use kube::{
+    Client,
+    core::{Selector, SelectorExt},
+};
+
+use super::gather::Reader;
+use crate::{
+    k8s::certificate::{self, Pair},
+    rules::{account::Account, credential::later},
+    tools::{
+        findings::{Finding, Seen, Status, unseen},
+        installation::{self, Installed, Location},
+    },
+};
+
+pub const REPLICAS: &str = "replicas";
+pub const LEADER: &str = "leader";
+pub const SERVICE: &str = "service";
+pub const REGISTRATION: &str = "registration";
+pub const CERTIFICATE: &str = "certificate";
+pub const OWN_IMAGE: &str = "own image";
+pub const LINKS: [&str; 6] = [
+    REPLICAS,
+    LEADER,
+    SERVICE,
+    REGISTRATION,
+    CERTIFICATE,
+    OWN_IMAGE,
+];
+
+pub const POD_WEBHOOK: &str = "pods.admission.pullkey";
+const RESTORE: &str = "`helm upgrade` restores it.";
+/// Several times the Lease's length, since this machine's clock may differ from the leader's.
+const LEASE_SILENCE: Duration = Duration::from_mins(1);
+const CERTIFICATE_NOTICE: Duration = Duration::from_hours(7 * 24);
+
+pub struct Server {
+    pub deployment: Seen<Option<Deployment>>,
+    pub account: Seen<Option<ServiceAccount>>,
+    pub lease: Seen<Option<Lease>>,
+    pub has_endpoints: Seen<bool>,
+    pub registration: Seen<Option<MutatingWebhookConfiguration>>,
+    pub tls_name: String,
+    pub tls: Seen<Option<Secret>>,
+}
+
+/// `Err` is a finding that ended the check early.
+type Judged = Result<Finding, Finding>;
+
+impl Server {
+    /// `labels` are those of a namespace whose pods the webhook should be called for.
+    pub fn judge(
+        &self,
+        installed: &Installed,
+        labels: Option<&BTreeMap<String, String>>,
+        now: Timestamp,
+    ) -> [Finding; 7] {
+        let Installed { location, settings } = installed;
+        let secret = settings
+            .as_ref()
+            .ok()
+            .map(|settings| &*settings.secret_name);
+        let found = |secret: &str| {
+            Status::Ok.on(
+                installation::LINK,
+                format!("{location} keeps the Secret {secret}."),
+            )
+        };
+        [
+            settings
+                .as_ref()
+                .map(|settings| found(&settings.secret_name))
+                .map_err(Clone::clone),
+            replicas(&self.deployment, location),
+            leader(&self.lease, location, now),
+            service(&self.has_endpoints, location),
+            registration(&self.registration, location, labels),
+            self.certificate(location, now),
+            own_image(&self.deployment, &self.account, secret),
+        ]
+        .map(either)
+    }
+
+    fn certificate(&self, location: &Location, now: Timestamp) -> Judged {
+        let failed = |message: String| Status::Failed.on(CERTIFICATE, message);
+        let webhook = seen(CERTIFICATE, &self.registration)?
+            .as_ref()
+            .and_then(pod_webhook);
+        let webhook =
+            webhook.ok_or_else(|| Status::NotChecked.on(CERTIFICATE, "Needs the registration."))?;
+        let bundle = webhook
+            .client_config
+            .ca_bundle
+            .as_ref()
+            .map_or(&[][..], |bundle| &bundle.0);
+        let authorities = certificate::certificates(bundle).unwrap_or_default();
+        if !authorities
+            .iter()
+            .any(|authority| certificate::expiry(authority) > Some(now))
+        {
+            return Err(failed(
+                "The registration's caBundle holds no current CA. A running replica puts it there: \
+                 read its log, and stop whatever else writes that field."
+                    .into(),
+            ));
+        }
+        let name = format!("Secret {}/{}", location.namespace, self.tls_name);
+        let secret = seen(CERTIFICATE, &self.tls)?.as_ref();
+        let part = |key| Some(&secret?.data.as_ref()?.get(key)?.0);
+        let (chain, key) = part("tls.crt").zip(part("tls.key")).ok_or_else(|| {
+            failed(format!("{name} is missing or incomplete. Read the log of pullkey, or of whatever issues it."))
+        })?;
+        let pair = Pair::parse(chain, key, Some(bundle)).map_err(|why| {
+            failed(format!("The API server would refuse {name}: {why}. Replace it; a built-in one can be deleted."))
+        })?;
+        let host = certificate::service_host(&location.name, &location.namespace);
+        if !pair.is_for(&host) {
+            return Err(failed(format!(
+                "The API server would refuse {name}: the certificate is not valid for {host}. Issue it for that name."
+            )));
+        }
+        let expires_at = pair.expires_at;
+        let status = if expires_at < later(now, CERTIFICATE_NOTICE) {
+            Status::Warning
+        } else {
+            Status::Ok
+        };
+        Ok(status.on(
+            CERTIFICATE,
+            format!("Trusted by the registration, until {expires_at}."),
+        ))
+    }
+}
+
+pub async fn replicas_at(client: &Client, location: &Location) -> Finding {
+    let reader = Reader {
+        client,
+        namespace: &location.namespace,
+    };
+    either(replicas(&reader.get(&location.name).await, location))
+}
+
+fn either(judged: Judged) -> Finding {
+    judged.unwrap_or_else(|finding| finding)
+}
+
+fn seen<'a, T>(link: &'static str, fact: &'a Seen<T>) -> Result<&'a T, Finding> {
+    fact.as_ref().map_err(|error| unseen(link, error))
+}
+
+fn replicas(deployment: &Seen<Option<Deployment>>, location: &Location) -> Judged {
+    let deployment = seen(REPLICAS, deployment)?.as_ref().ok_or_else(|| {
+        Status::Failed.on(
+            REPLICAS,
+            format!("Deployment {location} is missing. {RESTORE}"),
+        )
+    })?;
+    let wanted = deployment
+        .spec
+        .as_ref()
+        .and_then(|spec| spec.replicas)
+        .unwrap_or(1);
+    let status = deployment.status.clone().unwrap_or_default();
+    let ready = status.ready_replicas.unwrap_or(0);
+    let look = "Look at its pods' status and logs.";
+    let (status, advice) = match ready {
+        0 if wanted == 0 => (Status::Failed, "Scale it up."),
+        0 => (Status::Failed, look),
+        _ if ready < wanted => (Status::Warning, look),
+        _ if status.updated_replicas < status.replicas => (
+            Status::Warning,
+            "A rollout has not finished, so some may have an older configuration.",
+        ),
+        _ => (Status::Ok, ""),
+    };
+    let message = format!("Deployment {location} has {ready} of {wanted} ready. {advice}");
+    Ok(status.on(REPLICAS, message.trim_end()))
+}
+
+fn leader(lease: &Seen<Option<Lease>>, location: &Location, now: Timestamp) -> Judged {
+    let holder = seen(LEADER, lease)?.as_ref().and_then(|lease| {
+        let spec = lease.spec.as_ref()?;
+        let is_held = later(spec.renew_time.as_ref()?.0, LEASE_SILENCE) > now;
+        spec.holder_identity
+            .as_ref()
+            .filter(|holder| is_held && !holder.is_empty())
+    });
+    Ok(match holder {
+        Some(holder) => Status::Ok.on(LEADER, format!("{holder} renews the Secrets.")),
+        None => Status::Failed.on(LEADER, format!(
+            "No replica holds Lease {location}, so nothing is renewed. If one is running, read its log."
+        )),
+    })
+}
+
+fn service(has_endpoints: &Seen<bool>, location: &Location) -> Judged {
+    Ok(if *seen(SERVICE, has_endpoints)? {
+        Status::Ok.on(
+            SERVICE,
+            format!("Service {location} leads to a ready replica."),
+        )
+    } else {
+        Status::Failed.on(SERVICE, format!(
+            "Service {location} is missing, or leads to no ready replica. If one is ready, {RESTORE}"
+        ))
+    })
+}
+
+fn pod_webhook(registration: &MutatingWebhookConfiguration) -> Option<&MutatingWebhook> {
+    registration
+        .webhooks
+        .iter()
+        .flatten()
+        .find(|webhook| webhook.name == POD_WEBHOOK)
+}
+
+fn registration(
+    registration: &Seen<Option<MutatingWebhookConfiguration>>,
+    location: &Location,
+    labels: Option<&BTreeMap<String, String>>,
+) -> Judged {
+    let say = |status: Status, words: &str| {
+        status.on(
+            REGISTRATION,
+            format!("MutatingWebhookConfiguration {} {words}", location.name),
+        )
+    };
+    let failed = |why: &str| say(Status::Failed, &format!("{why}. {RESTORE}"));
+    let registration = seen(REGISTRATION, registration)?
+        .as_ref()
+        .ok_or_else(|| failed("is missing"))?;
+    let webhook = pod_webhook(registration).ok_or_else(|| failed("has no entry for pods"))?;
+    let target = webhook.client_config.service.as_ref();
+    if target.is_some_and(|to| to.name != location.name || to.namespace != location.namespace) {
+        return Err(failed("points at another Service"));
+    }
+    let selector = Selector::try_from(webhook.namespace_selector.clone().unwrap_or_default());
+    if labels
+        .zip(selector.ok())
+        .is_some_and(|(labels, selector)| !selector.matches(labels))
+    {
+        return Err(failed(
+            "leaves this namespace out, though the configuration selects it",
+        ));
+    }
+    let policy = webhook.failure_policy.as_deref().unwrap_or("Fail");
+    Ok(say(
+        Status::Ok,
+        &format!("covers new pods, with failurePolicy {policy}."),
+    ))
+}
+
+fn own_image(
+    deployment: &Seen<Option<Deployment>>,
+    account: &Seen<Option<ServiceAccount>>,
+    secret: Option<&str>,
+) -> Judged {
+    let pod = seen(OWN_IMAGE, deployment)?
+        .as_ref()
+        .and_then(|found| found.spec.as_ref()?.template.spec.as_ref());
+    let (pod, secret) = pod.zip(secret).ok_or_else(|| {
+        Status::NotChecked.on(OWN_IMAGE, "Needs the Deployment and its configuration.")
+    })?;
+    let depends = match pod.image_pull_secrets.as_deref().unwrap_or_default() {
+        [] => seen(OWN_IMAGE, account)?
+            .iter()
+            .any(|account| Account::of(account, secret).lists_secret),
+        listed => listed.iter().any(|entry| entry.name == secret),
+    };
+    Ok(if depends {
+        Status::Failed.on(OWN_IMAGE, format!(
+            "pullkey's own pods pull with {secret}. Once that expires, pullkey cannot start to renew \
+             it. Let the nodes pull its image, or give it another Secret in imagePullSecrets."
+        ))
+    } else {
+        Status::Ok.on(
+            OWN_IMAGE,
+            format!("pullkey's own pods do not pull with {secret}."),
+        )
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::ByteString;
+    use secrecy::ExposeSecret;
+    use serde_json::json;
+
+    use super::*;
+    use crate::{k8s::api, rules::credential::tests::minute, tools::findings::object};
+
+    fn location() -> Location {
+        "system/pullkey".parse().unwrap()
+    }
+
+    #[test]
+    fn replicas_are_judged_by_how_many_are_ready_and_current() {
+        for (wanted, state, status, words) in [
+            (2, "readyReplicas: 2", Status::Ok, "2 of 2"),
+            (2, "readyReplicas: 1", Status::Warning, "1 of 2"),
+            (
+                2,
+                "readyReplicas: 2, replicas: 3, updatedReplicas: 1",
+                Status::Warning,
+                "rollout",
+            ),
+            (2, "", Status::Failed, "logs"),
+            (0, "", Status::Failed, "Scale it up"),
+        ] {
+            let deployment = object(&format!(
+                "{{spec: {{replicas: {wanted}}}, status: {{{state}}}}}"
+            ));
+            either(replicas(&Ok(Some(deployment)), &location())).assert(status, words);
+        }
+        either(replicas(&Ok(None), &location())).assert(Status::Failed, "missing");
+        either(replicas(&Err(api::Error::conflict()), &location())).assert(Status::NotChecked, "");
+    }
+
+    #[test]
+    fn a_lease_counts_only_while_it_is_held_and_renewed() {
+        for (holder, at, status) in [
+            ("a", 0, Status::Ok),
+            ("a", 2, Status::Failed),
+            ("", 0, Status::Failed),
+        ] {
+            let lease = format!(
+                "spec: {{holderIdentity: '{holder}', renewTime: '1970-01-01T00:00:00.000000Z'}}"
+            );
+            either(leader(&Ok(Some(object(&lease))), &location(), minute(at))).assert(status, "");
+        }
+    }
+
+    #[test]
+    fn a_registration_must_send_this_namespaces_pods_to_this_installation() {
+        for (name, service, team, status, words) in [
+            (POD_WEBHOOK, "pullkey", "a", Status::Ok, "covers"),
+            (
+                POD_WEBHOOK,
+                "pullkey",
+                "b",
+                Status::Failed,
+                "leaves this namespace out",
+            ),
+            (POD_WEBHOOK, "other", "a", Status::Failed, "another Service"),
+            ("other", "pullkey", "a", Status::Failed, "no entry for pods"),
+        ] {
+            let found = object(&format!(
+                "webhooks: [{{name: {name}, namespaceSelector: {{matchLabels: {{team: {team}}}}}, \
+                 clientConfig: {{service: {{namespace: system, name: {service}}}}}}}]"
+            ));
+            either(registration(
+                &Ok(Some(found)),
+                &location(),
+                Some(&object("team: a")),
+            ))
+            .assert(status, words);
+        }
+    }
+
+    #[test]
+    fn a_certificate_must_be_for_the_services_name() {
+        let now = Timestamp::now();
+        for (host, status, words) in [
+            ("pullkey.system.svc", Status::Ok, "Trusted"),
+            (
+                "pullkey.other.svc",
+                Status::Failed,
+                "not valid for pullkey.system.svc",
+            ),
+        ] {
+            let issued = certificate::issue(host, now, 2 * CERTIFICATE_NOTICE).unwrap();
+            let bytes = |pem: &str| ByteString(pem.into());
+            let webhook = json!({"name": POD_WEBHOOK, "clientConfig": {"caBundle": bytes(&issued.authority)}});
+            let data = json!({"tls.crt": bytes(&issued.certificate), "tls.key": bytes(issued.key.expose_secret())});
+            let server = Server {
+                deployment: Ok(None),
+                account: Ok(None),
+                lease: Ok(None),
+                has_endpoints: Ok(true),
+                registration: Ok(Some(object(&format!("webhooks: [{webhook}]")))),
+                tls_name: "pullkey-tls".into(),
+                tls: Ok(Some(object(&format!("data: {data}")))),
+            };
+            either(server.certificate(&location(), now)).assert(status, words);
+        }
+    }
+
+    #[test]
+    fn the_own_image_depends_on_the_secret_directly_or_through_the_account() {
+        let ours = "{name: acr-pull}";
+        for (in_pod, in_account, status) in [
+            ("", "", Status::Ok),
+            (ours, "", Status::Failed),
+            ("", ours, Status::Failed),
+            ("{name: other}", ours, Status::Ok),
+        ] {
+            let deployment = object(&format!(
+                "spec: {{template: {{spec: {{imagePullSecrets: [{in_pod}]}}}}}}"
+            ));
+            let account = object(&format!("imagePullSecrets: [{in_account}]"));
+            either(own_image(
+                &Ok(Some(deployment)),
+                &Ok(Some(account)),
+                Some("acr-pull"),
+            ))
+            .assert(status, "acr-pull");
+        }
+    }
+}

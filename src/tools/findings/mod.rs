@@ -1,0 +1,99 @@
+//! Walks a chain one link at a time, for the commands that tell a person what is wrong.
+
+pub mod events;
+pub mod secret;
+
+use serde::Serialize;
+
+use crate::{k8s::api, rules::problem::Problem};
+
+/// What the user's own rights let them read.
+pub type Seen<T> = Result<T, api::Error>;
+
+/// One link of a chain. The field names are part of the JSON output.
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Finding {
+    pub link: &'static str,
+    pub status: Status,
+    /// What was found and, unless that is fine, the fix.
+    pub message: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub code: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub correlation_id: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Status {
+    Ok,
+    Warning,
+    Failed,
+    /// Never to be taken for fine.
+    NotChecked,
+}
+
+impl Status {
+    pub fn on(self, link: &'static str, message: impl Into<String>) -> Finding {
+        Finding {
+            link,
+            status: self,
+            message: message.into(),
+            code: None,
+            correlation_id: None,
+        }
+    }
+
+    pub fn on_problem(self, link: &'static str, problem: &Problem) -> Finding {
+        Finding {
+            code: problem.code.clone(),
+            correlation_id: problem.correlation_id.clone(),
+            ..self.on(link, problem.to_string())
+        }
+    }
+}
+
+pub fn any_failed(findings: &[Finding]) -> bool {
+    findings
+        .iter()
+        .any(|finding| finding.status == Status::Failed)
+}
+
+/// A link that could not be inspected.
+pub fn unseen(link: &'static str, error: &api::Error) -> Finding {
+    Status::NotChecked.on(
+        link,
+        format!("{}.", error.to_string().trim_end_matches('.')),
+    )
+}
+
+/// Other people's text may reach a terminal, which would obey its control characters.
+pub fn printable(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}
+
+#[cfg(test)]
+impl Finding {
+    /// One that has every field.
+    pub fn example() -> Self {
+        Self {
+            code: Some("AADSTS1".into()),
+            correlation_id: Some("1".into()),
+            ..Status::Failed.on("identity", "")
+        }
+    }
+
+    #[track_caller]
+    pub fn assert(&self, status: Status, words: &str) {
+        assert!(
+            self.status == status && self.message.contains(words),
+            "expected {status:?} with {words:?}, got {self:?}"
+        );
+    }
+}
+
+#[cfg(test)]
+pub fn object<T: serde::de::DeserializeOwned>(yaml: &str) -> T {
+    serde_json::from_value(serde_saphyr::from_str(yaml).unwrap()).unwrap()
+}

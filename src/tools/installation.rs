@@ -1,0 +1,153 @@
+//! Finds a cluster's installations, and reads their configuration.
+//!
+//! Only cluster-scoped objects say where one is. A tenant can put a look-alike ConfigMap in their
+//! own namespace, and it must not decide which hosts are contacted or what is deleted.
+
+use std::{collections::BTreeSet, fmt, str::FromStr};
+
+use futures::future::join_all;
+use k8s_openapi::api::{
+    admissionregistration::v1::MutatingWebhookConfiguration, core::v1::ConfigMap,
+    rbac::v1::ClusterRoleBinding,
+};
+use kube::{Api, Client, api::ListParams};
+use serde::Serialize;
+
+use super::findings::{Finding, Seen, Status, unseen};
+use crate::{
+    config::{Environment, Settings, syntax},
+    k8s::api,
+};
+
+const LABEL: &str = "app.kubernetes.io/name=pullkey";
+const CONFIG_KEY: &str = "config.yaml";
+pub const LINK: &str = "installation";
+
+/// Where an installation is, written `NAMESPACE/NAME`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(into = "String")]
+pub struct Location {
+    pub namespace: String,
+    pub name: String,
+}
+
+pub struct Installed {
+    pub location: Location,
+    /// Or why they are not known.
+    pub settings: Result<Settings, Finding>,
+}
+
+/// The one at `location`, or else all of them.
+pub async fn find(client: &Client, location: Option<&Location>) -> Seen<Vec<Installed>> {
+    let locations = match location {
+        Some(location) => [location.clone()].into(),
+        None => locations(client).await?,
+    };
+    Ok(join_all(locations.into_iter().map(|at| Installed::read(client, at))).await)
+}
+
+pub fn none_found() -> Finding {
+    Status::Failed.on(
+        LINK,
+        "pullkey is not installed in this cluster. Check the context, or install the chart.",
+    )
+}
+
+/// Either object is enough, so that an installation which has lost the other is still found.
+async fn locations(client: &Client) -> Seen<BTreeSet<Location>> {
+    let labelled = || ListParams::default().labels(LABEL);
+    let (registrations, bindings) = (Api::all(client.clone()), Api::all(client.clone()));
+    let (registered, bound) = tokio::join!(
+        api::list(
+            &registrations,
+            labelled(),
+            |registration: MutatingWebhookConfiguration| {
+                let service = registration.webhooks?.pop()?.client_config.service?;
+                Location::new(&service.namespace, &service.name)
+            }
+        ),
+        api::list(&bindings, labelled(), |binding: ClusterRoleBinding| {
+            let account = binding.subjects?.pop()?;
+            Location::new(&account.namespace?, &account.name)
+        }),
+    );
+    match (registered, bound) {
+        (Ok(registered), Ok(bound)) => Ok(registered.into_iter().chain(bound).collect()),
+        (Ok(found), Err(_)) | (Err(_), Ok(found)) if !found.is_empty() => {
+            Ok(found.into_iter().collect())
+        }
+        (Err(error), _) | (_, Err(error)) => Err(error),
+    }
+}
+
+impl Installed {
+    async fn read(client: &Client, location: Location) -> Self {
+        let maps = Api::<ConfigMap>::namespaced(client.clone(), &location.namespace);
+        let settings = match api::call(maps.get_opt(&location.name)).await {
+            Ok(map) => settings_in(map, &location),
+            Err(error) => Err(unseen(LINK, &error)),
+        };
+        Self { location, settings }
+    }
+}
+
+fn settings_in(map: Option<ConfigMap>, location: &Location) -> Result<Settings, Finding> {
+    let failed = |why: &str| Status::Failed.on(LINK, format!("ConfigMap {location} {why}"));
+    let yaml = map.and_then(|map| map.data?.remove(CONFIG_KEY)).ok_or_else(|| {
+        failed("is missing, or has no config.yaml. If pullkey belongs there, `helm upgrade` restores it.")
+    })?;
+    // The pod may have Azure's variables. These stand for them, and nothing signs in with them.
+    let any_id = || Some(uuid::Uuid::nil().to_string());
+    let environment = Environment {
+        tenant_id: any_id(),
+        client_id: any_id(),
+        client_secret: any_id().map(Into::into),
+        ..Environment::default()
+    };
+    Settings::parse(&yaml, &[], &environment).map_err(|error| {
+        failed(&format!(
+            "is not valid, or is for another version of pullkey: {error}"
+        ))
+    })
+}
+
+impl Location {
+    fn new(namespace: &str, name: &str) -> Option<Self> {
+        (syntax::is_dns_label(namespace) && syntax::is_dns_label(name)).then(|| Self {
+            namespace: namespace.into(),
+            name: name.into(),
+        })
+    }
+}
+
+impl FromStr for Location {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        text.split_once('/')
+            .and_then(|(namespace, name)| Self::new(namespace, name))
+            .ok_or("write the namespace and name of its Deployment, such as pullkey-system/pullkey")
+    }
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+impl From<Location> for String {
+    fn from(location: Location) -> Self {
+        location.to_string()
+    }
+}
+
+#[cfg(test)]
+impl Installed {
+    pub fn example(location: &str, yaml: &str) -> Self {
+        Self {
+            location: location.parse().unwrap(),
+            settings: Ok(Settings::example(yaml)),
+        }
+    }
+}

@@ -1,0 +1,10 @@
+//! The work of the commands that a person runs, with that person's own rights.
+
+pub mod check;
+pub mod cleanup;
+pub mod doctor;
+pub mod findings;
+pub mod installation;
+pub mod setup;
+pub mod shell;
+pub mod status;

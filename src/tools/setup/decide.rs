@@ -1,0 +1,310 @@
+//! From what was asked for and what was seen, to a plan. Nothing here does any input or output.
+
+use serde_json::json;
+
+use super::{
+    RegistryName, Request, Route, ValuesFile,
+    arm::{Credential, Mode, Registry, ResourceId, Role, repository_condition},
+    names,
+    plan::{
+        Action, Federated, Found, Grant, Identity, Observed, Plan, ValuesStep, federated_in_values,
+    },
+    render::commands,
+    values::{Edit, Values},
+};
+use crate::{
+    config::{FEDERATION_AUDIENCE, Host, cloud},
+    rules::{
+        account::BINDING_ACCOUNT,
+        problem::{Kind, Problem},
+    },
+};
+
+const MAX_CREDENTIALS: usize = 20;
+
+impl Plan {
+    pub fn new(request: &Request, observed: Observed, file: &ValuesFile) -> Result<Self, Problem> {
+        let values = &file.values;
+        let mut warnings = warnings(request, &observed, values);
+        let role = grant(request, &observed, &mut warnings)?;
+        let Observed {
+            cloud,
+            tenant,
+            registry,
+            found,
+            ..
+        } = observed;
+        let identity = identity(request, found, &tenant, values)?;
+        let edit = Edit {
+            server: server(request, &registry).clone(),
+            identity: identity.in_values(&tenant),
+            namespace: identity.team().map(Into::into),
+            repositories: request.repositories.clone(),
+            image: request.release.image.clone(),
+            cloud: (!cloud::KNOWN.contains(&cloud))
+                .then(|| json!({ "registrySuffix": cloud.registry_suffix, "authorityHost": cloud.authority })),
+        };
+        if let Some(old) = values.displaced_by(&edit) {
+            warnings.push(format!(
+                "The values' entry for {} will no longer use the identity {old:?}.",
+                edit.server
+            ));
+        }
+        let action = match (file.exists(), values.with(&edit) == *values) {
+            (false, _) => Action::Create,
+            (true, false) => Action::Change,
+            (true, true) => Action::Keep,
+        };
+        if action == Action::Create {
+            warnings.push(format!(
+                "{} is a new file. If pullkey is installed already, the `helm` command would withdraw \
+                 all its other grants. In that case save its values first, and run setup again: {}",
+file.path.display(), commands::save_values(&request.release, &file.path)));
+        }
+        let values = ValuesStep {
+            action,
+            file: file.path.clone(),
+            edit,
+        };
+        Ok(Self {
+            tenant_id: tenant,
+            registry,
+            identity,
+            role,
+            values,
+            warnings,
+        })
+    }
+}
+
+/// A regional login server needs an entry under its own name.
+fn server<'a>(request: &'a Request, registry: &'a Registry) -> &'a Host {
+    match &request.registry {
+        RegistryName::Server(host) => host,
+        _ => &registry.login_server,
+    }
+}
+
+fn team(request: &Request) -> Option<&str> {
+    match &request.route {
+        Route::Federated(federation) => federation.team.as_deref(),
+        _ => None,
+    }
+}
+
+fn identity(
+    request: &Request,
+    found: Found,
+    tenant: &str,
+    values: &Values,
+) -> Result<Identity, Problem> {
+    let installation = names::installation(&request.release.name, values.text("/fullnameOverride"));
+    Ok(match found {
+        Found::ServicePrincipal {
+            ids,
+            file,
+            certificate,
+            ..
+        } => {
+            let secret = names::credentials_secret(&installation, &ids.client_id);
+            Identity::ServicePrincipal {
+                ids,
+                file,
+                certificate,
+                secret,
+            }
+        }
+        Found::Kubelet { id, ids } => Identity::Kubelet {
+            resource_id: id,
+            ids,
+        },
+        Found::Managed {
+            id,
+            ids,
+            issuer,
+            credentials,
+        } => {
+            let (namespace, account) = match team(request) {
+                Some(team) => (team, BINDING_ACCOUNT),
+                None => (&*request.release.namespace, &*installation),
+            };
+            let in_values = federated_in_values(team(request), tenant, ids.as_ref());
+            let subject = names::subject(namespace, account);
+            let wanted = Credential {
+                name: names::credential(namespace, &issuer, &subject),
+                issuer,
+                subject: Some(subject),
+                audiences: vec![
+                    values
+                        .audience_of(&in_values)
+                        .unwrap_or(FEDERATION_AUDIENCE)
+                        .into(),
+                ],
+            };
+            let (credential_action, credential) = credential(&id, wanted, &credentials)?;
+            let team = team(request).map(Into::into);
+            Identity::Federated(Federated {
+                resource_id: id,
+                ids,
+                team,
+                credential,
+                credential_action,
+            })
+        }
+    })
+}
+
+/// An issuer and subject may appear once on an identity, so any credential that has them is the one.
+fn credential(
+    identity: &ResourceId,
+    wanted: Credential,
+    existing: &[Credential],
+) -> Result<(Action, Credential), Problem> {
+    let same =
+        |other: &&Credential| other.issuer == wanted.issuer && other.subject == wanted.subject;
+    match existing.iter().find(same) {
+        Some(found) if found.audiences == wanted.audiences => Ok((Action::Keep, found.clone())),
+        Some(found) => Err(Kind::Refused.because(format!(
+            "The federated credential {:?} of {} trusts this account with the audience {:?}, but \
+             pullkey would present {:?}. Set that `audience` on the identity in the values, or \
+             delete the credential.",
+            found.name, identity.name, found.audiences.concat(), wanted.audiences.concat()
+        ))),
+        None if existing.len() >= MAX_CREDENTIALS => Err(Kind::Refused.because(format!(
+            "{name} already has {MAX_CREDENTIALS} federated credentials, which is Azure's limit for \
+             one identity, and each namespace of each cluster takes one. Nothing was changed. Use \
+             another --identity-name (leave it out to get one for each team), or delete a \
+             credential that is not in use: `az identity federated-credential list \
+             --identity-name {name} --resource-group '{group}'` shows them.",
+            name = identity.name,
+            group = identity.group
+        ))),
+        None => Ok((Action::Create, wanted)),
+    }
+}
+
+/// Only a team's role is limited to repositories: pullkey narrows other identities' tokens itself,
+/// but a team can sign in without it. A role that exists is never widened unless asked.
+fn grant(
+    request: &Request,
+    observed: &Observed,
+    warnings: &mut Vec<String>,
+) -> Result<Grant, Problem> {
+    let Registry {
+        id,
+        permission_mode,
+        ..
+    } = &observed.registry;
+    let role = Role::puller(*permission_mode);
+    let limited = team(request).is_some() && !request.repositories.is_empty();
+    if limited && *permission_mode == Mode::Legacy {
+        return Err(Kind::Misconfigured.because(format!(
+            "{} has registry-wide roles, so a team's identity cannot be limited to repositories. \
+             Leave out --repository, or move the registry to ABAC permissions first.",
+            id.name
+        )));
+    }
+    let wanted = limited.then(|| repository_condition(&request.repositories));
+    let held = observed.assignments.iter().filter(|held| held.is_of(role));
+    let (own, inherited): (Vec<_>, Vec<_>) = held.partition(|held| id.is(&held.scope));
+    let wide = inherited.iter().find(|held| held.condition.is_none());
+    if let Some(wide) = wide.filter(|_| limited) {
+        warnings.push(format!(
+            "The identity can still pull every repository, through its role on {}.",
+            wide.scope
+        ));
+    }
+    let (action, condition) = match own.first() {
+        None if wide.is_some() && !limited => (Action::Keep, None),
+        None => (Action::Create, wanted),
+        Some(held) if limited && held.condition != wanted => {
+            warnings.extend(other_users(request, &observed.found).map(|others| format!(
+                "The role belongs to the identity, so {others} will also be able to pull only {}. List \
+                 their repositories too, or leave out --identity-name to give this team its own.",
+request.repositories.join(", "))));
+            (Action::Change, wanted)
+        }
+        Some(held) => {
+            if !limited && held.condition.is_some() {
+                warnings.push("The identity's role has a condition, which is kept, so it may not reach every repository.".into());
+            }
+            (Action::Keep, held.condition.clone())
+        }
+    };
+    Ok(Grant {
+        action,
+        role,
+        assignment: own.first().map(|held| held.name.clone()),
+        condition,
+    })
+}
+
+/// Who else signs in as a team's identity. One that the user named may have users that do not show.
+fn other_users(request: &Request, found: &Found) -> Option<String> {
+    let (
+        Route::Federated(federation),
+        Found::Managed {
+            issuer,
+            credentials,
+            ..
+        },
+    ) = (&request.route, found)
+    else {
+        return None;
+    };
+    let own = names::subject(federation.team.as_ref()?, BINDING_ACCOUNT);
+    let others: Vec<_> = credentials
+        .iter()
+        .filter(|other| other.issuer != *issuer || other.subject.as_ref() != Some(&own))
+        .map(|other| format!("{:?}", other.subject.as_ref().unwrap_or(&other.name)))
+        .collect();
+    if others.is_empty() {
+        federation
+            .identity_name
+            .is_some()
+            .then(|| "anything else that uses it".into())
+    } else {
+        Some(format!("its other users ({})", others.join(", ")))
+    }
+}
+
+fn warnings(request: &Request, observed: &Observed, values: &Values) -> Vec<String> {
+    let mut warnings = Vec::new();
+    let mut writers = Role::writers(observed.registry.permission_mode).iter();
+    let writer = writers.find(|role| observed.assignments.iter().any(|held| held.is_of(**role)));
+    if writer.is_some()
+        || matches!(
+            observed.found,
+            Found::ServicePrincipal {
+                can_write: true,
+                ..
+            }
+        )
+    {
+        let through = writer.map_or("a custom role or a group", |role| role.name);
+        let consequence = if request.repositories.is_empty() {
+            "pullkey withholds such a token unless the entry lists `repositories`: pass --repository, or use"
+        } else {
+            "Namespaces get a token that can only pull, but it is safer to use"
+        };
+        warnings.push(format!("The identity can also push or delete, through {through}. {consequence} an identity that can only pull."));
+    }
+    if matches!(observed.found, Found::Kubelet { .. }) {
+        warnings.push("With a role on the kubelet identity, every pod in the cluster can pull from this registry, labelled or not.".into());
+    }
+    let image = request
+        .release
+        .image
+        .as_ref()
+        .map(|image| &*image.repository);
+    match image.or(values.text("/image/repository")) {
+        None => warnings.push("The values name no image, and none is published. Push one with `./dev image REFERENCE`, and pass --image.".into()),
+        Some(image) if image.starts_with(&format!("{}/", observed.registry.login_server))
+            && !matches!(observed.found, Found::Kubelet { .. }) =>
+        {
+            warnings.push("pullkey's own image is in this registry, and pullkey cannot supply the credential for it. The nodes need their own access, or `imagePullSecrets`.".into());
+        }
+        Some(_) => {}
+    }
+    warnings
+}

@@ -1,0 +1,331 @@
+//! Reads what a plan depends on, from Azure and the cluster. Nothing here changes anything.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use futures::{StreamExt, TryStreamExt, stream};
+use serde_json::Value;
+
+use super::{
+    Federation, RegistryName, Request, Route,
+    arm::{Arm, Cluster, IDENTITIES, Ids, REGISTRIES, Registry, ResourceId, Subscription},
+    issuer, names,
+    plan::{Found, Observed},
+    render::commands,
+};
+use crate::{
+    azure::{Http, acr, claims::Claims},
+    config::{Access, Cloud, Identity, Proof, Rights, credentials::CredentialsFile, syntax},
+    k8s::api,
+    rules::problem::{Kind, Problem},
+};
+
+const CONCURRENCY: usize = 8;
+
+/// The cluster of the current context.
+pub struct Kubernetes {
+    pub name: String,
+    /// An error matters only to a route that needs the cluster.
+    pub config: Result<kube::Config>,
+}
+
+pub struct Discovery<'a> {
+    http: &'a Http,
+    arm: &'a Arm<'a>,
+    cloud: &'a Cloud,
+    request: &'a Request,
+    subscriptions: Vec<Subscription>,
+    tenant: String,
+    pub registry: Registry,
+}
+
+impl<'a> Discovery<'a> {
+    /// Finds the registry.
+    pub async fn begin(
+        http: &'a Http,
+        arm: &'a Arm<'a>,
+        cloud: &'a Cloud,
+        request: &'a Request,
+    ) -> Result<Self> {
+        if let RegistryName::Server(host) = &request.registry {
+            ensure!(
+                cloud.hosts(host),
+                "{host} is not in the cloud that `az` is set to, whose registries end in {}; check \
+                 the name, or run `az cloud set` and `az login`",
+                cloud.registry_suffix
+            );
+        }
+        let subscriptions = arm.subscriptions().await?;
+        let searched = chosen(&subscriptions, request.subscription.as_deref())?;
+        let registry = find_registry(arm, &searched, &request.registry).await?;
+        let home = searched
+            .iter()
+            .find(|subscription| subscription.id == registry.id.subscription);
+        let home =
+            home.context("the registry's id names another subscription than --subscription does")?;
+        Ok(Self {
+            http,
+            arm,
+            cloud,
+            request,
+            tenant: home.tenant_id.clone(),
+            subscriptions,
+            registry,
+        })
+    }
+
+    /// Finds the identity, and the roles that it has.
+    pub async fn finish(self, kubernetes: Kubernetes) -> Result<Observed> {
+        let found = match &self.request.route {
+            Route::Federated(federation) => self.managed(federation, kubernetes).await?,
+            Route::ServicePrincipal(file) => self.service_principal(file).await?,
+            Route::Kubelet(cluster) => self.kubelet(cluster.as_deref(), kubernetes).await?,
+        };
+        let assignments = match found.ids() {
+            Some(ids) => {
+                self.arm
+                    .assignments(&self.registry.id, &ids.object_id)
+                    .await?
+            }
+            None => Vec::new(),
+        };
+        Ok(Observed {
+            cloud: self.cloud.clone(),
+            tenant: self.tenant,
+            registry: self.registry,
+            found,
+            assignments,
+        })
+    }
+
+    async fn managed(&self, federation: &Federation, kubernetes: Kubernetes) -> Result<Found> {
+        let (issuer, own_keys) = match &federation.issuer {
+            Some(issuer) => (issuer.clone(), None),
+            None => read_issuer(kubernetes.config?).await?,
+        };
+        if !federation.skip_issuer_check
+            && let Err(why) = issuer::check(self.http, &issuer, own_keys.as_ref()).await
+        {
+            bail!(Kind::Refused.because(format!(
+                "Entra could not verify this cluster's tokens, because its issuer {issuer:?} {why}. \
+                 Nothing was changed.\n\nPublish the issuer (on AKS: az aks update --enable-oidc-issuer), \
+                 or pass --skip-issuer-check if only this machine cannot reach it. {}",
+                commands::service_principal_offer(&self.registry)
+            )));
+        }
+
+        let name = federation.identity_name.clone().unwrap_or_else(|| {
+            names::identity(&kubernetes.name, &issuer, federation.team.as_deref())
+        });
+        let mut id = ResourceId {
+            kind: IDENTITIES,
+            name,
+            ..self.registry.id.clone()
+        };
+        if let Some(group) = &federation.resource_group {
+            id.group.clone_from(group);
+        } else {
+            // A run for another registry may have made it in another group.
+            let mut namesakes = self.arm.resources(&id.subscription, IDENTITIES).await?;
+            namesakes.retain(|other| other.name.eq_ignore_ascii_case(&id.name));
+            id =
+                at_most_one(namesakes, ToString::to_string, "pass --resource-group")?.unwrap_or(id);
+        }
+        let ids = self.arm.identity(&id).await?;
+        let credentials = match ids {
+            Some(_) => self.arm.credentials(&id).await?,
+            None => Vec::new(),
+        };
+        Ok(Found::Managed {
+            id,
+            ids,
+            issuer,
+            credentials,
+        })
+    }
+
+    /// Its own token tells its object id, so no right in Microsoft Graph is needed.
+    async fn service_principal(&self, path: &Path) -> Result<Found> {
+        let offer = || commands::service_principal_offer(&self.registry);
+        ensure!(
+            path.exists(),
+            "{} does not exist. {}",
+            path.display(),
+            offer()
+        );
+        let file = CredentialsFile::read(path).map_err(|why| anyhow!(why))?;
+        let access = Access {
+            id: 0,
+            server: self.registry.login_server.clone(),
+            cloud: self.cloud.clone(),
+            identity_name: String::new(),
+            identity: Identity::CredentialsFile {
+                path: path.into(),
+                certificate: None,
+                authority: None,
+            },
+            rights: Rights::PullOnly,
+        };
+        let token = acr::sign_in(self.http, self.cloud, &access.identity).await?;
+        let claims = Claims::of(&token);
+        let id = |claim| {
+            let id = claims.text(claim).and_then(|id| syntax::guid(id).ok());
+            id.with_context(|| format!("the service principal's token has no {claim} claim"))
+        };
+        ensure!(
+            id("tid")? == self.tenant,
+            "the service principal is in tenant {}, so it cannot have a role in the registry's, {}. {}",
+            file.principal.tenant,
+            self.tenant,
+            offer()
+        );
+
+        // The registry also knows of roles that are custom, or held through a group.
+        let password = async {
+            let refresh = acr::exchange(self.http, &access.server, &token).await?;
+            acr::password(self.http, &access, &refresh).await
+        };
+        Ok(Found::ServicePrincipal {
+            ids: Ids {
+                client_id: file.principal.client_id,
+                object_id: id("oid")?,
+            },
+            file: path.into(),
+            certificate: match file.proof {
+                Some(Proof::CertificateFile(path)) => Some(path),
+                _ => None,
+            },
+            can_write: password
+                .await
+                .is_err_and(|problem| problem.kind == Kind::Withheld),
+        })
+    }
+
+    async fn kubelet(&self, given: Option<&str>, kubernetes: Kubernetes) -> Result<Found> {
+        let wanted = match given {
+            Some(name) => name.to_owned(),
+            None => kubernetes
+                .config?
+                .cluster_url
+                .host()
+                .unwrap_or_default()
+                .to_owned(),
+        };
+        let is_wanted = |cluster: &Cluster| {
+            let mut names = cluster.hosts.iter().chain([&cluster.id.name]);
+            cluster.id.is(&wanted) || names.any(|name| name.eq_ignore_ascii_case(&wanted))
+        };
+        // The cluster need not share the registry's subscription.
+        let mut clusters = in_each(&self.subscriptions, |id| self.arm.clusters(id)).await?;
+        clusters.retain(is_wanted);
+        let advice = "pass its name or resource id: --kubelet-identity CLUSTER";
+        let cluster =
+            at_most_one(clusters, |cluster| cluster.id.to_string(), advice)?.ok_or_else(|| {
+                Kind::Refused.because(format!(
+                    "No AKS cluster that you can see is {wanted:?}; {advice}."
+                ))
+            })?;
+        let (id, ids) = cluster.kubelet.ok_or_else(|| {
+            Kind::Refused.because(format!(
+                "{} has no kubelet identity, because it uses a service principal. Leave out --kubelet-identity.",
+                cluster.id.name
+            ))
+        })?;
+        Ok(Found::Kubelet { id, ids })
+    }
+}
+
+fn chosen(all: &[Subscription], wanted: Option<&str>) -> Result<Vec<Subscription>> {
+    let mut chosen = all.to_vec();
+    chosen.retain(
+        |Subscription {
+             id, display_name, ..
+         }| {
+            wanted.is_none_or(|wanted| id.eq_ignore_ascii_case(wanted) || display_name == wanted)
+        },
+    );
+    ensure!(
+        !chosen.is_empty(),
+        "`az login` sees no subscription{} in this tenant; check `az account list`, or pass --tenant",
+        wanted
+            .map(|wanted| format!(" {wanted:?}"))
+            .unwrap_or_default()
+    );
+    Ok(chosen)
+}
+
+async fn find_registry(
+    arm: &Arm<'_>,
+    subscriptions: &[Subscription],
+    wanted: &RegistryName,
+) -> Result<Registry> {
+    let (name, server) = match wanted {
+        RegistryName::Id(id) => return Ok(arm.registry(id).await?),
+        RegistryName::Name(name) => (name.as_str(), None),
+        // A name has no dash, so any that follows begins the hash.
+        RegistryName::Server(host) => (
+            host.split(['-', '.']).next().unwrap_or_default(),
+            Some(host.token_issuer()),
+        ),
+    };
+    let mut registries = Vec::new();
+    for id in in_each(subscriptions, |id| arm.resources(id, REGISTRIES)).await? {
+        if id.name.eq_ignore_ascii_case(name) {
+            registries.push(arm.registry(&id).await?);
+        }
+    }
+    registries.retain(|registry| {
+        server
+            .as_ref()
+            .is_none_or(|host| *host == registry.login_server)
+    });
+    let registry = at_most_one(
+        registries,
+        |registry| registry.id.to_string(),
+        "pass its login server or resource id",
+    )?;
+    Ok(registry.ok_or_else(|| {
+        Kind::Refused.because(format!(
+            "Found no registry {} in {} subscription(s). Check the name and that you have the \
+             Reader role on it, or pass --tenant.",
+            server.as_deref().unwrap_or(name),
+            subscriptions.len()
+        ))
+    })?)
+}
+
+async fn in_each<'s, T, F>(
+    subscriptions: &'s [Subscription],
+    list: impl Fn(&'s str) -> F,
+) -> Result<Vec<T>, Problem>
+where
+    F: Future<Output = Result<Vec<T>, Problem>>,
+{
+    let lists = stream::iter(subscriptions).map(|subscription| list(&subscription.id));
+    lists.buffered(CONCURRENCY).try_concat().await
+}
+
+fn at_most_one<T>(mut found: Vec<T>, id: impl Fn(&T) -> String, advice: &str) -> Result<Option<T>> {
+    let ids: Vec<_> = found.iter().map(id).collect();
+    ensure!(
+        ids.len() <= 1,
+        "several resources have that name; {advice}:\n  {}",
+        ids.join("\n  ")
+    );
+    Ok(found.pop())
+}
+
+/// The issuer of the cluster's tokens, and the keys that sign them.
+async fn read_issuer(config: kube::Config) -> Result<(String, Option<Value>)> {
+    let client = kube::Client::try_from(config)?;
+    let get = async |path: &str| -> Result<Value> {
+        let request = axum::http::Request::get(path).body(Vec::new())?;
+        api::call(client.request(request))
+            .await
+            .map_err(|error| anyhow!("{error}"))
+    };
+    let unknown = "cannot read the cluster's OIDC issuer; check the kubeconfig, or pass --issuer";
+    let document = get(issuer::DISCOVERY_PATH).await.context(unknown)?;
+    let issuer = document["issuer"].as_str().context(unknown)?;
+    Ok((issuer.into(), get("/openid/v1/jwks").await.ok()))
+}

@@ -1,0 +1,97 @@
+//! From a registry's name to an identity that may pull from it, and the Helm values that use it.
+//!
+//! [`discover`] only reads. [`Plan::new`] decides, and the plan is then printed, [`apply`]'d, or
+//! rendered as a script or a Terraform module.
+
+mod apply;
+pub mod arm;
+mod decide;
+mod discover;
+mod issuer;
+mod names;
+mod plan;
+pub mod render;
+#[cfg(test)]
+mod tests;
+mod values;
+
+use std::{path::PathBuf, str::FromStr};
+
+use self::arm::{REGISTRIES, ResourceId};
+pub use self::{
+    apply::{Applied, apply},
+    discover::{Discovery, Kubernetes},
+    plan::Plan,
+    values::{ImageName, ValuesFile},
+};
+use super::shell::Target;
+use crate::config::Host;
+
+/// What the user asked for. Every name in it has been checked.
+#[derive(Debug)]
+pub struct Request {
+    pub registry: RegistryName,
+    /// An id or a display name.
+    pub subscription: Option<String>,
+    pub route: Route,
+    /// Sorted and unique. Empty means the whole registry.
+    pub repositories: Vec<String>,
+    pub release: Release,
+}
+
+/// Which identity will pull.
+#[derive(Debug)]
+pub enum Route {
+    Federated(Federation),
+    ServicePrincipal(PathBuf),
+    /// With the AKS cluster's name or resource id, unless the kubeconfig tells.
+    Kubelet(Option<String>),
+}
+
+/// A managed identity that trusts one ServiceAccount of the cluster.
+#[derive(Debug, Default)]
+pub struct Federation {
+    /// The namespace whose identity it is. With none, it is pullkey's own.
+    pub team: Option<String>,
+    pub identity_name: Option<String>,
+    pub resource_group: Option<String>,
+    pub issuer: Option<String>,
+    pub skip_issuer_check: bool,
+}
+
+/// The Helm release, and how to reach its cluster.
+#[derive(Debug, Default)]
+pub struct Release {
+    pub name: String,
+    pub namespace: String,
+    pub chart: String,
+    pub image: Option<ImageName>,
+    pub cluster: Target,
+}
+
+#[derive(Clone, Debug)]
+pub enum RegistryName {
+    Name(String),
+    Server(Host),
+    Id(ResourceId),
+}
+
+impl FromStr for RegistryName {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let text = text.trim();
+        if text.starts_with('/') {
+            let id: ResourceId = text.parse()?;
+            (id.kind == REGISTRIES)
+                .then_some(Self::Id(id))
+                .ok_or("is not the id of a registry".into())
+        } else if text.contains('.') {
+            text.parse().map(Self::Server)
+        } else if !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric()) {
+            Ok(Self::Name(text.into()))
+        } else {
+            Err("a registry's name has only letters and digits; give a login server whole, with its suffix".into())
+        }
+    }
+}

@@ -1,0 +1,190 @@
+//! What should exist and how far it does, as plain data. The field names are part of the JSON output.
+
+use std::path::PathBuf;
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::{
+    arm::{Assignment, Credential, Ids, Registry, ResourceId, Role},
+    values::Edit,
+};
+use crate::config::Cloud;
+
+/// The keys of the Secret that holds a service principal's files.
+pub const CREDENTIALS_KEY: &str = "credentials.json";
+pub const CERTIFICATE_KEY: &str = "certificate.pem";
+
+/// What discovery saw.
+#[derive(Debug)]
+pub struct Observed {
+    pub cloud: Cloud,
+    pub tenant: String,
+    pub registry: Registry,
+    pub found: Found,
+    /// The identity's, on the registry or above it.
+    pub assignments: Vec<Assignment>,
+}
+
+#[derive(Debug)]
+pub enum Found {
+    Managed {
+        id: ResourceId,
+        ids: Option<Ids>,
+        issuer: String,
+        credentials: Vec<Credential>,
+    },
+    ServicePrincipal {
+        ids: Ids,
+        file: PathBuf,
+        certificate: Option<PathBuf>,
+        can_write: bool,
+    },
+    Kubelet {
+        id: ResourceId,
+        ids: Ids,
+    },
+}
+
+impl Found {
+    pub fn ids(&self) -> Option<&Ids> {
+        match self {
+            Self::Managed { ids, .. } => ids.as_ref(),
+            Self::ServicePrincipal { ids, .. } | Self::Kubelet { ids, .. } => Some(ids),
+        }
+    }
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Plan {
+    pub tenant_id: String,
+    pub registry: Registry,
+    pub identity: Identity,
+    pub role: Grant,
+    pub values: ValuesStep,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Action {
+    Create,
+    Change,
+    Keep,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(
+    tag = "type",
+    rename_all = "camelCase",
+    rename_all_fields = "camelCase"
+)]
+pub enum Identity {
+    Federated(Federated),
+    ServicePrincipal {
+        #[serde(flatten)]
+        ids: Ids,
+        file: PathBuf,
+        certificate: Option<PathBuf>,
+        /// The Secret that the files go into.
+        secret: String,
+    },
+    Kubelet {
+        resource_id: ResourceId,
+        #[serde(flatten)]
+        ids: Ids,
+    },
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Federated {
+    pub resource_id: ResourceId,
+    /// `None` until it has been created.
+    #[serde(flatten)]
+    pub ids: Option<Ids>,
+    pub team: Option<String>,
+    pub credential: Credential,
+    pub credential_action: Action,
+}
+
+/// The pull role, on the registry alone.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Grant {
+    pub action: Action,
+    #[serde(flatten)]
+    pub role: Role,
+    /// The name of the assignment, if there is one already.
+    pub assignment: Option<String>,
+    pub condition: Option<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct ValuesStep {
+    pub action: Action,
+    pub file: PathBuf,
+    #[serde(flatten)]
+    pub edit: Edit,
+}
+
+impl Identity {
+    pub fn ids(&self) -> Option<&Ids> {
+        match self {
+            Self::Federated(federated) => federated.ids.as_ref(),
+            Self::ServicePrincipal { ids, .. } | Self::Kubelet { ids, .. } => Some(ids),
+        }
+    }
+
+    pub fn team(&self) -> Option<&str> {
+        match self {
+            Self::Federated(federated) => federated.team.as_deref(),
+            _ => None,
+        }
+    }
+
+    /// Its entry under `identities`.
+    pub fn in_values(&self, tenant: &str) -> Value {
+        match self {
+            Self::Federated(Federated { team, ids, .. }) => {
+                federated_in_values(team.as_deref(), tenant, ids.as_ref())
+            }
+            Self::ServicePrincipal {
+                certificate,
+                secret,
+                ..
+            } => {
+                let reference = |key| json!({ "name": secret, "key": key });
+                let mut identity = json!({ "type": "servicePrincipal", "credentialsRef": reference(CREDENTIALS_KEY) });
+                if certificate.is_some() {
+                    identity["certificateRef"] = reference(CERTIFICATE_KEY);
+                }
+                identity
+            }
+            Self::Kubelet { ids, .. } => {
+                json!({ "type": "managedIdentity", "clientId": ids.client_id })
+            }
+        }
+    }
+}
+
+pub(super) fn federated_in_values(team: Option<&str>, tenant: &str, ids: Option<&Ids>) -> Value {
+    match team {
+        Some(_) => json!({ "type": "namespace", "tenantId": tenant }),
+        None => {
+            json!({ "type": "workloadIdentity", "tenantId": tenant, "clientId": ids.map(|ids| &ids.client_id) })
+        }
+    }
+}
+
+impl Plan {
+    pub fn changes_azure(&self) -> bool {
+        self.role.action != Action::Keep
+            || matches!(&self.identity, Identity::Federated(federated) if federated.credential_action != Action::Keep)
+    }
+
+    pub fn changes_anything(&self) -> bool {
+        self.changes_azure() || self.values.action != Action::Keep
+    }
+}

@@ -1,0 +1,108 @@
+//! The Azure part of a plan, as a script for the Azure CLI.
+
+use crate::tools::{
+    setup::{
+        arm::Assignment,
+        plan::{Action, Federated, Identity, Plan},
+    },
+    shell::flag,
+};
+
+const HEADER: &str = "\
+#!/usr/bin/env bash
+# Lets pullkey pull from a registry. It is safe to run again, as it may need to be while Azure replicates.
+# Afterwards, `pullkey setup` finds nothing to change in Azure, and writes the Helm values.
+# shellcheck disable=SC2016 # Names are text, even with a dollar sign.
+set -euo pipefail
+# Git Bash would take resource ids for paths.
+export MSYS_NO_PATHCONV=1";
+
+pub fn script(plan: &Plan) -> String {
+    let mut parts = vec![HEADER.to_owned()];
+    if let Identity::Federated(identity) = &plan.identity {
+        parts.extend(federated(identity, &plan.registry.location));
+    }
+    parts.push(format!("# {}\n{}", plan.role.role.name, assignment(plan)));
+    parts.join("\n\n")
+}
+
+fn federated(identity: &Federated, location: &str) -> Vec<String> {
+    let Federated {
+        resource_id: id,
+        credential,
+        ..
+    } = identity;
+    let place = [
+        flag("subscription", &id.subscription),
+        flag("resource-group", &id.group),
+    ];
+    let mut commands = Vec::new();
+    // Creating an identity again would drop its tags.
+    if identity.ids.is_none() {
+        let own = [
+            flag("name", &id.name),
+            flag("location", location),
+            flag("query", "principalId"),
+        ];
+        let create = az("identity create", place.iter().cloned().chain(own), "tsv");
+        commands.push(format!("object_id=$({create})"));
+    }
+    let trust = [
+        flag("identity-name", &id.name),
+        flag("name", &credential.name),
+        flag("issuer", &credential.issuer),
+        flag("subject", credential.subject.as_deref().unwrap_or_default()),
+        flag("audiences", &credential.audiences.concat()),
+    ];
+    commands.push(az(
+        "identity federated-credential create",
+        place.into_iter().chain(trust),
+        "none",
+    ));
+    commands
+}
+
+fn assignment(plan: &Plan) -> String {
+    let (grant, registry, ids) = (&plan.role, &plan.registry.id, plan.identity.ids());
+    if let (Action::Change, Some(name), Some(ids)) = (grant.action, &grant.assignment, ids) {
+        // `az role assignment create` leaves an existing assignment's condition as it is.
+        let (path, body) =
+            grant
+                .role
+                .assignment(registry, name, &ids.object_id, grant.condition.as_deref());
+        let url = format!("{path}?api-version={}", Assignment::API);
+        return az(
+            "rest",
+            [
+                flag("method", "put"),
+                flag("url", &url),
+                flag("body", &body.to_string()),
+            ],
+            "none",
+        );
+    }
+    let mut flags = vec![
+        flag("subscription", &registry.subscription),
+        flag("scope", &registry.to_string()),
+        flag("role", grant.role.id),
+        ids.map_or(r#"--assignee-object-id="$object_id""#.into(), |ids| {
+            flag("assignee-object-id", &ids.object_id)
+        }),
+        flag("assignee-principal-type", "ServicePrincipal"),
+    ];
+    if let Some(condition) = &grant.condition {
+        flags.extend([
+            flag("condition", condition),
+            flag("condition-version", "2.0"),
+        ]);
+    }
+    az("role assignment create", flags, "none")
+}
+
+fn az(command: &str, flags: impl IntoIterator<Item = String>, output: &str) -> String {
+    let words = [format!("az {command}")]
+        .into_iter()
+        .chain(flags)
+        .chain([flag("output", output)]);
+    words.collect::<Vec<_>>().join(" \\\n  ")
+}

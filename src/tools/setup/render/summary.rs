@@ -1,0 +1,103 @@
+//! The plan as a person reads it before agreeing.
+
+use console::Style;
+
+use crate::tools::setup::{
+    arm::Mode,
+    plan::{Action, Identity, Plan},
+};
+
+/// `base` says which stream it is for, and so whether it has colour.
+pub fn summary(plan: &Plan, base: &Style) -> String {
+    let Plan {
+        registry,
+        role,
+        values,
+        ..
+    } = plan;
+    let mode = match registry.permission_mode {
+        Mode::Legacy => "registry-wide roles",
+        Mode::Abac => "ABAC permissions",
+    };
+    let mut lines = vec![format!(
+        "{} ({mode})\nin resource group {} of subscription {}\n",
+        base.apply_to(&registry.login_server).bold(),
+        registry.id.group,
+        registry.id.subscription
+    )];
+    let mut step = |action, what: &str, details: &[String]| {
+        let action = match action {
+            Action::Create => base.apply_to("create").green(),
+            Action::Change => base.apply_to("change").yellow(),
+            Action::Keep => base.apply_to("keep").dim(),
+        };
+        lines.push(format!(
+            "  {action:<6}  {what:<20}  {}",
+            details.join(&format!("\n{:32}", ""))
+        ));
+    };
+
+    match &plan.identity {
+        Identity::Federated(identity) => {
+            let (id, credential) = (&identity.resource_id, &identity.credential);
+            let action = identity
+                .ids
+                .as_ref()
+                .map_or(Action::Create, |_| Action::Keep);
+            step(
+                action,
+                "managed identity",
+                &[format!("{} in {}", id.name, id.group)],
+            );
+            let trust = [
+                credential.subject.clone().unwrap_or_default(),
+                format!("from {}", credential.issuer),
+            ];
+            step(identity.credential_action, "federated credential", &trust);
+        }
+        Identity::ServicePrincipal { ids, .. } => {
+            step(
+                Action::Keep,
+                "service principal",
+                &[
+                    format!("client id {}", ids.client_id),
+                    format!("object id {}", ids.object_id),
+                ],
+            );
+        }
+        Identity::Kubelet { resource_id, ids } => {
+            let details = [
+                resource_id.to_string(),
+                format!("client id {}", ids.client_id),
+                format!("object id {}", ids.object_id),
+            ];
+            step(Action::Keep, "kubelet identity", &details);
+        }
+    }
+
+    let edit = &values.edit;
+    let limit =
+        (!edit.repositories.is_empty()).then(|| format!("only {}", edit.repositories.join(", ")));
+    let mut details = vec![format!("{} on {}", role.role.name, registry.id.name)];
+    details.extend(limit.clone().filter(|_| edit.namespace.is_some()));
+    step(role.action, "role assignment", &details);
+
+    let recipients = edit
+        .namespace
+        .as_ref()
+        .map_or("every opted-in namespace".into(), |team| {
+            format!("namespace {team}")
+        });
+    let mut details = vec![
+        values.file.display().to_string(),
+        format!("{} for {recipients}, with this identity", edit.server),
+    ];
+    details.extend(limit);
+    details.extend(
+        edit.image
+            .iter()
+            .map(|image| format!("pullkey's image from {}", image.repository)),
+    );
+    step(values.action, "Helm values", &details);
+    lines.join("\n")
+}

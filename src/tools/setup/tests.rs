@@ -1,0 +1,324 @@
+use std::path::Path;
+
+use super::{
+    arm::{Assignment, Credential, IDENTITIES, Ids, Mode, Registry, Role},
+    plan::{Action, Found, Identity, Observed},
+    *,
+};
+use crate::{config::cloud, rules::problem::Problem};
+
+const GUID: &str = "11111111-2222-3333-4444-555555555555";
+const ISSUER: &str = "https://oidc.example/";
+
+fn registry_id() -> ResourceId {
+    ResourceId {
+        subscription: GUID.into(),
+        group: "g".into(),
+        kind: REGISTRIES,
+        name: "contoso".into(),
+    }
+}
+
+/// An identity that exists, and whatever else a test adds.
+#[derive(Default)]
+struct Case {
+    team: Option<&'static str>,
+    repositories: &'static [&'static str],
+    legacy: bool,
+    identity_name: Option<&'static str>,
+    values: Option<String>,
+    credentials: Vec<Credential>,
+    assignments: Vec<Assignment>,
+}
+
+impl Case {
+    fn plan(self) -> Result<Plan, Problem> {
+        let request = Request {
+            registry: RegistryName::Id(registry_id()),
+            subscription: None,
+            route: Route::Federated(Federation {
+                team: self.team.map(Into::into),
+                identity_name: self.identity_name.map(Into::into),
+                ..Federation::default()
+            }),
+            repositories: self.repositories.iter().map(ToString::to_string).collect(),
+            release: Release {
+                name: "x".into(),
+                namespace: "system".into(),
+                ..Release::default()
+            },
+        };
+        let observed = Observed {
+            cloud: cloud::KNOWN[0].clone(),
+            tenant: GUID.into(),
+            registry: Registry {
+                id: registry_id(),
+                location: "westeurope".into(),
+                login_server: "contoso.azurecr.io".parse().unwrap(),
+                permission_mode: if self.legacy {
+                    Mode::Legacy
+                } else {
+                    Mode::Abac
+                },
+            },
+            found: Found::Managed {
+                id: ResourceId {
+                    kind: IDENTITIES,
+                    ..registry_id()
+                },
+                ids: Some(Ids {
+                    client_id: GUID.into(),
+                    object_id: GUID.into(),
+                }),
+                issuer: ISSUER.into(),
+                credentials: self.credentials,
+            },
+            assignments: self.assignments,
+        };
+        Plan::new(
+            &request,
+            observed,
+            &ValuesFile::parse(Path::new("v"), self.values).unwrap(),
+        )
+    }
+
+    fn credential(self) -> Credential {
+        match self.plan().unwrap().identity {
+            Identity::Federated(identity) => identity.credential,
+            other => panic!("{other:?}"),
+        }
+    }
+}
+
+impl Plan {
+    /// Between them, these have every field.
+    pub fn examples() -> [Self; 2] {
+        let [federated, mut other] = [(); 2].map(|()| Case::default().plan().unwrap());
+        other.values.edit.image = "registry.example/pullkey:1".parse().ok();
+        other.identity = Identity::ServicePrincipal {
+            ids: other.identity.ids().unwrap().clone(),
+            file: "sp.json".into(),
+            certificate: None,
+            secret: String::new(),
+        };
+        [federated, other]
+    }
+}
+
+fn reader(scope: &str, condition: Option<&str>) -> Vec<Assignment> {
+    vec![Assignment {
+        name: GUID.into(),
+        scope: scope.to_uppercase(),
+        role_definition_id: Role::puller(Mode::Abac).definition(GUID),
+        condition: condition.map(Into::into),
+    }]
+}
+
+#[test]
+fn the_subject_follows_the_charts_naming_rule() {
+    let subject = |values: &str| {
+        Case {
+            values: Some(values.into()),
+            ..Case::default()
+        }
+        .credential()
+        .subject
+        .unwrap()
+    };
+    assert_eq!(subject(""), "system:serviceaccount:system:x-pullkey");
+    assert_eq!(
+        subject("fullnameOverride: own"),
+        "system:serviceaccount:system:own"
+    );
+    assert_eq!(names::installation("my-pullkey-2", None), "my-pullkey-2");
+    assert_eq!(
+        names::installation("x", Some(&format!("{}-b", "a".repeat(62)))),
+        "a".repeat(62)
+    );
+}
+
+#[test]
+fn an_identitys_name_fits_azure_and_tells_clusters_apart() {
+    let name = names::identity("arn:aws:eks:eu-west-1:1/Prod é", ISSUER, None);
+    assert!(
+        name.starts_with("pullkey-arn-aws-eks-eu-west-1-1-prod-"),
+        "{name}"
+    );
+    assert_ne!(
+        names::identity("default", ISSUER, None),
+        names::identity("default", "https://b.example/", None)
+    );
+    assert!(names::identity(&"a".repeat(300), ISSUER, Some(&"t".repeat(63))).len() <= 128);
+}
+
+#[test]
+fn the_credential_has_the_audience_that_the_values_give_the_identity() {
+    let values = format!(
+        "identities: {{a: {{type: workloadIdentity, tenantId: {GUID}, clientId: {GUID}, audience: own}}}}"
+    );
+    let own = Case {
+        values: Some(values),
+        ..Case::default()
+    }
+    .credential();
+    assert_eq!(own.audiences, ["own"]);
+    let clash = Case {
+        credentials: vec![own],
+        ..Case::default()
+    }
+    .plan();
+    assert!(clash.unwrap_err().message.contains("audience \"own\""));
+}
+
+#[test]
+fn a_limited_role_is_never_widened_by_leaving_the_limit_out() {
+    let assignments = reader(&registry_id().to_string(), Some("limit"));
+    let grant = Case {
+        team: Some("shop"),
+        assignments,
+        ..Case::default()
+    }
+    .plan()
+    .unwrap()
+    .role;
+    assert_eq!(
+        (grant.action, grant.condition.as_deref()),
+        (Action::Keep, Some("limit"))
+    );
+}
+
+#[test]
+fn a_limit_that_would_not_hold_is_refused_or_pointed_out() {
+    let limited = || Case {
+        team: Some("shop"),
+        repositories: &["shop/api"],
+        ..Case::default()
+    };
+    assert!(
+        Case {
+            legacy: true,
+            ..limited()
+        }
+        .plan()
+        .unwrap_err()
+        .message
+        .contains("ABAC")
+    );
+    let plan = Case {
+        assignments: reader("/subscriptions/s", None),
+        ..limited()
+    }
+    .plan()
+    .unwrap();
+    assert_eq!(plan.role.action, Action::Create);
+    assert!(
+        plan.warnings
+            .concat()
+            .contains("still pull every repository")
+    );
+}
+
+#[test]
+fn the_shared_identitys_role_is_not_limited_by_one_entrys_repositories() {
+    let plan = Case {
+        repositories: &["shop/api"],
+        ..Case::default()
+    }
+    .plan()
+    .unwrap();
+    assert_eq!(plan.role.condition, None);
+    assert_eq!(plan.values.edit.repositories, ["shop/api"]);
+}
+
+#[test]
+fn an_inherited_role_is_enough() {
+    let plan = Case {
+        assignments: reader("/subscriptions/s", None),
+        ..Case::default()
+    }
+    .plan();
+    assert_eq!(plan.unwrap().role.action, Action::Keep);
+}
+
+#[test]
+fn moving_an_entry_to_another_identity_is_pointed_out() {
+    let values = "{registries: [{server: contoso.azurecr.io}], identities: {default: {type: managedIdentity}}}".into();
+    let warnings = Case {
+        values: Some(values),
+        ..Case::default()
+    }
+    .plan()
+    .unwrap()
+    .warnings;
+    assert!(
+        warnings
+            .concat()
+            .contains("no longer use the identity \"default\"")
+    );
+}
+
+#[test]
+fn changing_the_limit_of_a_shared_identity_names_who_else_it_affects() {
+    let of = |team| {
+        Case {
+            team: Some(team),
+            ..Case::default()
+        }
+        .credential()
+    };
+    for (identity_name, credentials, others) in [
+        (None, vec![of("shop")], None),
+        (
+            Some("shared"),
+            vec![of("shop")],
+            Some("anything else that uses it"),
+        ),
+        (
+            Some("shared"),
+            vec![of("shop"), of("bank")],
+            Some(r#"users ("system:serviceaccount:bank:acr-pull")"#),
+        ),
+    ] {
+        let case = Case {
+            team: Some("shop"),
+            repositories: &["shop/api"],
+            identity_name,
+            credentials,
+            assignments: reader(&registry_id().to_string(), None),
+            ..Case::default()
+        };
+        let plan = case.plan().unwrap();
+        let warnings = plan.warnings.concat();
+        assert_eq!(plan.role.action, Action::Change);
+        assert_eq!(warnings.contains("pull only shop/api"), others.is_some());
+        assert!(
+            others.is_none_or(|others| warnings.contains(others)),
+            "{warnings}"
+        );
+    }
+}
+
+#[test]
+fn a_new_values_file_comes_with_the_way_to_keep_an_installations_grants() {
+    let warns = |values| {
+        let plan = Case {
+            values,
+            ..Case::default()
+        }
+        .plan()
+        .unwrap();
+        plan.warnings
+            .concat()
+            .contains("helm get values x --namespace=system --output=yaml >v")
+    };
+    assert!(warns(None));
+    assert!(!warns(Some("renewEvery: 1h".into())));
+}
+
+#[test]
+fn terraform_only_reads_an_identity_that_exists() {
+    let module = render::terraform(&Case::default().plan().unwrap());
+    assert!(!module.contains(r#"resource "azurerm_user_assigned_identity""#));
+    assert!(module.contains("= data.azurerm_user_assigned_identity.pullkey.principal_id"));
+    assert!(module.contains("destroy = false"));
+}
