@@ -14,7 +14,7 @@ use super::{
     privilege::{self, Assessment, PROBE_ACTIONS, PROBE_REPOSITORY, PULL_ACTIONS},
 };
 use crate::{
-    config::{Access, Cloud, Host, Identity, Rights},
+    config::{Cloud, Grant, Host, Identity, Rights},
     rules::{
         credential::{Lifetime, later},
         problem::{Kind, Problem},
@@ -76,16 +76,16 @@ pub async fn access_token(
 }
 
 /// Narrows `refresh` to the rights that `access` allows, or shows that it is within them.
-pub async fn password(http: &Http, access: &Access, refresh: &Token) -> Result<Password, Problem> {
-    let server = &access.server;
-    if let Rights::Repositories(names) = &access.rights {
+pub async fn password(http: &Http, grant: &Grant, refresh: &Token) -> Result<Password, Problem> {
+    let server = &grant.server;
+    if let Rights::Repositories(names) = &grant.rights {
         let scopes: Vec<_> = names.iter().map(|name| scope(name, PULL_ACTIONS)).collect();
         let token = access_token(http, server, refresh, &scopes.join(" ")).await?;
         let assessment = privilege::of_scoped(server, names, &Claims::of(&token.secret))?;
         return Ok(Password { token, assessment });
     }
     let assessment = if let Some(permissions) = Claims::of(&refresh.secret).permissions() {
-        privilege::of_permissions(access, &permissions)?
+        privilege::of_permissions(grant, &permissions)?
     } else {
         let probe = access_token(
             http,
@@ -94,7 +94,7 @@ pub async fn password(http: &Http, access: &Access, refresh: &Token) -> Result<P
             &scope(PROBE_REPOSITORY, PROBE_ACTIONS),
         )
         .await?;
-        privilege::of_probe(access, &Claims::of(&probe.secret))?
+        privilege::of_probe(grant, &Claims::of(&probe.secret))?
     };
     Ok(Password {
         token: refresh.clone(),

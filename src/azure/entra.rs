@@ -158,12 +158,12 @@ async fn as_application(
         Evidence::Assertion(assertion) => Claims::of(assertion),
         Evidence::Secret(_) => Claims::default(),
     };
-    let courier = Courier::new(http, Destination::Entra(principal.clone(), assertion));
+    let transport = SignInTransport::new(http, Destination::Entra(principal.clone(), assertion));
     let mut cloud = CustomConfiguration::default();
     cloud.authority_host = authority.into();
     let client_options = ClientOptions {
         cloud: Some(Arc::new(cloud.into())),
-        ..courier.options()
+        ..transport.options()
     };
 
     let (tenant, client_id) = (principal.tenant.clone(), principal.client_id.clone());
@@ -172,13 +172,13 @@ async fn as_application(
             let secret = Secret::new(secret.expose_secret().to_owned());
             let options = ClientSecretCredentialOptions { client_options };
             let credential = ClientSecretCredential::new(&tenant, client_id, secret, Some(options));
-            courier.token(credential, scope).await
+            transport.token(credential, scope).await
         }
         Evidence::Assertion(assertion) => {
             let options = Some(ClientAssertionCredentialOptions { client_options });
             let credential =
                 ClientAssertionCredential::new(tenant, client_id, Assertion(assertion), options);
-            courier.token(credential, scope).await
+            transport.token(credential, scope).await
         }
     }
 }
@@ -189,7 +189,7 @@ async fn as_managed(
     endpoint: &Url,
     scope: &str,
 ) -> Result<SecretString, Problem> {
-    let courier = Courier::new(http, Destination::Metadata(endpoint.clone()));
+    let transport = SignInTransport::new(http, Destination::Metadata(endpoint.clone()));
     let options = ManagedIdentityCredentialOptions {
         user_assigned_id: match id.clone() {
             ManagedId::System => None,
@@ -197,9 +197,9 @@ async fn as_managed(
             ManagedId::Object(id) => Some(UserAssignedId::ObjectId(id)),
             ManagedId::Resource(id) => Some(UserAssignedId::ResourceId(id)),
         },
-        client_options: courier.options(),
+        client_options: transport.options(),
     };
-    courier
+    transport
         .token(ManagedIdentityCredential::new(Some(options)), scope)
         .await
 }
@@ -227,7 +227,7 @@ async fn as_user(tenant_id: Option<String>, scope: &str) -> Result<SecretString,
 /// the code of any reply whose description has an escape, and retries the metadata service for
 /// over a minute whatever its options say.
 #[derive(Debug)]
-struct Courier {
+struct SignInTransport {
     http: Http,
     destination: Destination,
     problem: Mutex<Option<Problem>>,
@@ -241,7 +241,7 @@ enum Destination {
     Metadata(Url),
 }
 
-impl Courier {
+impl SignInTransport {
     fn new(http: &Http, destination: Destination) -> Arc<Self> {
         Arc::new(Self {
             http: http.clone(),
@@ -305,7 +305,7 @@ impl Courier {
 }
 
 #[async_trait]
-impl HttpClient for Courier {
+impl HttpClient for SignInTransport {
     async fn execute_request(&self, request: &Request) -> azure_core::Result<AsyncRawResponse> {
         let body = self.deliver(request).await.map_err(|problem| {
             *self.problem.lock() = Some(problem);

@@ -4,7 +4,7 @@
 
 use super::{claims::Claims, explain::GRANT_A_ROLE};
 use crate::{
-    config::{Access, Host, Rights},
+    config::{Grant, Host, Rights},
     rules::problem::{Kind, Problem},
 };
 
@@ -65,7 +65,7 @@ pub fn of_scoped(
 }
 
 /// Judges a legacy registry's refresh token by the permissions that it lists.
-pub fn of_permissions(access: &Access, permissions: &[&str]) -> Result<Assessment, Problem> {
+pub fn of_permissions(grant: &Grant, permissions: &[&str]) -> Result<Assessment, Problem> {
     let actions = permissions.iter().flat_map(|permission| -> &[&str] {
         match permission.to_ascii_lowercase().as_str() {
             "read" => &["pull"],
@@ -77,14 +77,14 @@ pub fn of_permissions(access: &Access, permissions: &[&str]) -> Result<Assessmen
             _ => &[],
         }
     });
-    let actions = within_rights(access, distinct(actions.copied()))?;
+    let actions = within_rights(grant, distinct(actions.copied()))?;
     if actions.iter().any(|action| action == "pull") {
         return Ok(Assessment {
             actions,
             doubt: None,
         });
     }
-    let server = &access.server;
+    let server = &grant.server;
     Err(Kind::Refused.because(format!(
         "The identity's role on {server} cannot pull. {GRANT_A_ROLE}."
     )))
@@ -92,8 +92,8 @@ pub fn of_permissions(access: &Access, permissions: &[&str]) -> Result<Assessmen
 
 /// Judges a refresh token that lists no permissions by what it was granted on the probe
 /// repository. A role whose condition names other repositories does not show there.
-pub fn of_probe(access: &Access, probe: &Claims) -> Result<Assessment, Problem> {
-    let server = &access.server;
+pub fn of_probe(grant: &Grant, probe: &Claims) -> Result<Assessment, Problem> {
+    let server = &grant.server;
     let Some(actions) = probe.actions_on(PROBE_REPOSITORY) else {
         let doubt = Kind::Unavailable.because(format!(
             "The tokens of {server} do not say what they can do, so they are handed out \
@@ -104,7 +104,7 @@ pub fn of_probe(access: &Access, probe: &Claims) -> Result<Assessment, Problem> 
             doubt: Some(doubt),
         });
     };
-    let actions = within_rights(access, distinct(actions))?;
+    let actions = within_rights(grant, distinct(actions))?;
     let doubt = (!actions.iter().any(|action| action == "pull")).then(|| {
         Kind::Refused.because(format!(
             "The identity cannot pull from {server}, unless its role is limited to certain \
@@ -114,17 +114,17 @@ pub fn of_probe(access: &Access, probe: &Claims) -> Result<Assessment, Problem> 
     Ok(Assessment { actions, doubt })
 }
 
-fn within_rights(access: &Access, actions: Vec<String>) -> Result<Vec<String>, Problem> {
+fn within_rights(grant: &Grant, actions: Vec<String>) -> Result<Vec<String>, Problem> {
     let writes = |action: &&str| matches!(*action, "push" | "delete" | "metadata_write" | "*");
     let excess: Vec<_> = actions.iter().map(String::as_str).filter(writes).collect();
-    if excess.is_empty() || access.rights == Rights::Any {
+    if excess.is_empty() || grant.rights == Rights::Any {
         return Ok(actions);
     }
     Err(Kind::Withheld.because(format!(
         "The token for {} is withheld, because the identity can also {}. List `repositories` to \
          get a token that can only pull them, or use a pull-only identity. `allowPush: true` \
          hands it out as it is.",
-        access.server,
+        grant.server,
         excess.join(", ")
     )))
 }
@@ -148,9 +148,9 @@ mod tests {
     use super::*;
     use crate::config::Settings;
 
-    fn access(keys: &str) -> Arc<Access> {
+    fn grant(keys: &str) -> Arc<Grant> {
         Settings::example(&format!("registries: [{{server: a.azurecr.io, {keys}}}]"))
-            .accesses
+            .grants
             .remove(0)
     }
 
@@ -165,7 +165,7 @@ mod tests {
     fn a_legacy_token_must_pull_and_must_not_write() {
         let judge = |keys, claims: Value| {
             outcome(of_permissions(
-                &access(keys),
+                &grant(keys),
                 &Claims::from(claims).permissions().unwrap(),
             ))
         };
@@ -184,7 +184,7 @@ mod tests {
 
     #[test]
     fn a_probe_withholds_what_it_sees_writing_and_doubts_what_it_cannot_see() {
-        let judge = |claims: Value| outcome(of_probe(&access(""), &claims.into()));
+        let judge = |claims: Value| outcome(of_probe(&grant(""), &claims.into()));
         let with = |actions: &[&str]| json!({ "access": [{ "name": PROBE_REPOSITORY, "actions": actions }] });
         assert_eq!(judge(with(&["pull"])), Ok(false));
         assert_eq!(judge(with(&["pull", "push"])), Err(Kind::Withheld));
@@ -198,7 +198,7 @@ mod tests {
             let claims =
                 json!({ "access": [{ "Name": "a", "Actions": a }, { "name": "b", "actions": b }] });
             outcome(of_scoped(
-                &access("").server,
+                &grant("").server,
                 &["a".into(), "b".into()],
                 &claims.into(),
             ))

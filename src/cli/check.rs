@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     azure::Http,
-    config::{Access, Environment, Rights, Settings},
+    config::{Environment, Grant, Rights, Settings},
     rules::image::{self, Image},
     tools::{check::Report, findings::any_failed},
 };
@@ -62,16 +62,16 @@ impl Args {
             .transpose()?;
         let http = Http::new(&[], DEADLINE).context("cannot load the trusted CAs")?;
 
-        let report = |access| {
+        let report = |grant| {
             Report::of(
                 &http,
-                access,
+                grant,
                 image
                     .as_ref()
-                    .filter(|image| tries(access, image, &settings)),
+                    .filter(|image| tries(grant, image, &settings)),
             )
         };
-        let reports = stream::iter(settings.accesses.iter().map(|access| report(access)));
+        let reports = stream::iter(settings.grants.iter().map(|grant| report(grant)));
         let registries: Vec<_> = reports.buffered(CONCURRENCY).collect().await;
         let ok = !registries.iter().any(|report| any_failed(&report.findings));
         self.output.print(&Outcome { ok, registries }, text)?;
@@ -81,7 +81,7 @@ impl Args {
 
 /// With one registry, its name can be left out of the image's.
 fn with_host(text: &str, settings: &Settings) -> String {
-    match &settings.accesses[..] {
+    match &settings.grants[..] {
         [only] if image::registry(text).is_none() => format!("{}/{text}", only.server),
         _ => text.into(),
     }
@@ -93,9 +93,9 @@ fn parse_image<'a>(text: &'a str, settings: &Settings) -> anyhow::Result<Image<'
     })?;
     ensure!(
         settings
-            .accesses
+            .grants
             .iter()
-            .any(|access| *access.server == *image.host),
+            .any(|grant| *grant.server == *image.host),
         "--image: {} is not one of the registries being checked; the host must match exactly, \
          in lower case and with no port",
         image.host
@@ -105,16 +105,16 @@ fn parse_image<'a>(text: &'a str, settings: &Settings) -> anyhow::Result<Image<'
 
 /// The image is tried with the entries that are meant to pull it, or failing any, with all of
 /// its registry's, so that the refusal shows.
-fn tries(access: &Access, image: &Image, settings: &Settings) -> bool {
-    let on_host = |access: &Access| *access.server == *image.host;
-    let covers = |access: &Access| match &access.rights {
+fn tries(grant: &Grant, image: &Image, settings: &Settings) -> bool {
+    let on_host = |grant: &Grant| *grant.server == *image.host;
+    let covers = |grant: &Grant| match &grant.rights {
         Rights::Repositories(names) => names.iter().any(|name| name == image.repository),
         Rights::PullOnly | Rights::Any => true,
     };
-    on_host(access)
-        && (covers(access)
+    on_host(grant)
+        && (covers(grant)
             || !settings
-                .accesses
+                .grants
                 .iter()
                 .any(|other| on_host(other) && covers(other)))
 }

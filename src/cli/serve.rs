@@ -12,7 +12,7 @@ use crate::{
     k8s::certificate,
     server::{
         Listen, Service,
-        cache::Installation,
+        cache::Replica,
         telemetry::logs,
         tls::{self, Files},
     },
@@ -85,15 +85,15 @@ impl Args {
         if self.proxy_api_server {
             kube.proxy_url = Some(https_proxy()?);
         }
-        let replica = env::var("POD_NAME").or_else(|_| env::var("HOSTNAME"));
+        let pod = env::var("POD_NAME").or_else(|_| env::var("HOSTNAME"));
         let service = Service {
             settings,
-            installation: Installation {
+            replica: Replica {
                 name: self.name,
                 namespace: self
                     .namespace
                     .unwrap_or_else(|| kube.default_namespace.clone()),
-                replica: replica.unwrap_or_else(|_| format!("pullkey-{}", uuid::Uuid::new_v4())),
+                pod: pod.unwrap_or_else(|_| format!("pullkey-{}", uuid::Uuid::new_v4())),
             },
             kube,
             listen: self.listen,

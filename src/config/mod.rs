@@ -40,8 +40,8 @@ pub const ARGOCD_SECRET_TYPE: &str = "argocd.argoproj.io/secret-type";
 pub struct Settings {
     /// In the order written: for each server, the first entry that matches a namespace decides.
     pub registries: Vec<Registry>,
-    /// Every distinct [`Access`] of `registries` and `argocd`, indexed by [`Access::id`].
-    pub accesses: Vec<Arc<Access>>,
+    /// Every distinct [`Grant`] of `registries` and `argocd`, indexed by [`Grant::id`].
+    pub grants: Vec<Arc<Grant>>,
     pub renew_every: Duration,
     pub secret_name: String,
     pub namespace_selector: Selector,
@@ -54,7 +54,7 @@ pub struct Settings {
 /// One entry of `registries`.
 #[derive(Debug)]
 pub struct Registry {
-    pub access: Arc<Access>,
+    pub grant: Arc<Grant>,
     pub recipients: Recipients,
 }
 
@@ -68,7 +68,7 @@ pub enum Recipients {
 
 /// A way into a registry: as whom, and with which rights. Entries that agree share one.
 #[derive(Clone, Debug)]
-pub struct Access {
+pub struct Grant {
     pub id: usize,
     pub server: Host,
     pub cloud: Cloud,
@@ -77,13 +77,13 @@ pub struct Access {
     pub rights: Rights,
 }
 
-impl PartialEq for Access {
+impl PartialEq for Grant {
     fn eq(&self, other: &Self) -> bool {
         self.id == other.id
     }
 }
 
-impl Eq for Access {}
+impl Eq for Grant {}
 
 /// The most that a token may be able to do.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -108,7 +108,7 @@ pub struct SecretMetadata {
 #[derive(Debug)]
 pub struct ArgoCd {
     pub namespace: String,
-    pub registries: Vec<Arc<Access>>,
+    pub registries: Vec<Arc<Grant>>,
 }
 
 impl Settings {

@@ -22,10 +22,10 @@ fn environment() -> Environment {
 fn a_flag_and_the_environment_are_a_whole_configuration() {
     let servers = ["https://Contoso.azurecr.io/".to_owned()];
     let settings = Settings::load(None, &servers, &environment()).unwrap();
-    let access = &settings.registries[0].access;
-    assert_eq!(&*access.server, "contoso.azurecr.io");
-    assert_eq!(access.identity.type_name(), "servicePrincipal");
-    assert_eq!(access.rights, Rights::PullOnly);
+    let grant = &settings.registries[0].grant;
+    assert_eq!(&*grant.server, "contoso.azurecr.io");
+    assert_eq!(grant.identity.type_name(), "servicePrincipal");
+    assert_eq!(grant.rights, Rights::PullOnly);
     assert_eq!(settings.renew_every, Duration::from_mins(30));
     assert_eq!(settings.secret_name, "acr-pull");
     assert!(!format!("{settings:?}").contains("s3~cret"));
@@ -41,7 +41,7 @@ fn az_login_is_a_default_only_on_a_workstation() {
         Settings::load(None, &["a.azurecr.io".into()], &env)
     };
     assert_eq!(
-        load(true).unwrap().accesses[0].identity.type_name(),
+        load(true).unwrap().grants[0].identity.type_name(),
         "azureCli"
     );
     assert!(
@@ -59,7 +59,7 @@ fn the_suffix_chooses_the_cloud() {
 registries: [{server: a-b1.azurecr.io}, {server: a.azurecr.us}, {server: a.eastus2.geo.azurecr.cn}, {server: a.acr.example}]",
     );
     let authorities: Vec<_> = settings
-        .accesses
+        .grants
         .iter()
         .map(|a| &*a.cloud.authority)
         .collect();
@@ -72,9 +72,9 @@ registries: [{server: a-b1.azurecr.io}, {server: a.azurecr.us}, {server: a.eastu
             "https://login.example"
         ]
     );
-    assert_eq!(&*settings.accesses[2].server.token_issuer(), "a.azurecr.cn");
+    assert_eq!(&*settings.grants[2].server.token_issuer(), "a.azurecr.cn");
     assert_eq!(
-        settings.accesses[3].cloud.registry_scope(),
+        settings.grants[3].cloud.registry_scope(),
         "https://acr.example/.default"
     );
 }
@@ -88,7 +88,7 @@ fn entries_that_agree_share_one_access() {
   - {server: a.azurecr.io}
 argocd: {registries: [{server: A.azurecr.io}]}",
     );
-    assert_eq!(settings.accesses.len(), 2);
+    assert_eq!(settings.grants.len(), 2);
 }
 
 #[test]

@@ -10,7 +10,7 @@ use kube::core::{Expression, Selector};
 use wildmatch::WildMatch;
 
 use super::{
-    ARGOCD_SECRET_TYPE, Access, ArgoCd, Cloud, DEFAULT_SECRET_NAME, Environment, Error, Host,
+    ARGOCD_SECRET_TYPE, ArgoCd, Cloud, DEFAULT_SECRET_NAME, Environment, Error, Grant, Host,
     INJECT, Identity, MANAGED_BY, Recipients, Registry, Rights, SecretMetadata, Settings, cloud,
     file::{self, File, Operator},
     identity, syntax,
@@ -25,7 +25,7 @@ pub fn settings(file: File, servers: &[String], env: &Environment) -> Result<Set
         env,
         custom_cloud: file.cloud.map(custom_cloud).transpose()?,
         identities: BTreeMap::new(),
-        accesses: Vec::new(),
+        grants: Vec::new(),
     };
     for (name, raw) in file.identities.unwrap_or_default() {
         let identity = identity::validate(&name, raw, env)?;
@@ -47,14 +47,14 @@ pub fn settings(file: File, servers: &[String], env: &Environment) -> Result<Set
         .argocd
         .map(|raw| argocd(raw, &mut catalog))
         .transpose()?;
-    if catalog.accesses.is_empty() {
+    if catalog.grants.is_empty() {
         let advice = "none is configured; list one, or pass --registry contoso.azurecr.io";
         return Err(Error::new("registries", advice));
     }
 
     Ok(Settings {
         registries,
-        accesses: catalog.accesses,
+        grants: catalog.grants,
         renew_every: file
             .renew_every
             .as_deref()
@@ -106,11 +106,11 @@ struct Catalog<'a> {
     env: &'a Environment,
     custom_cloud: Option<Cloud>,
     identities: BTreeMap<String, Identity>,
-    accesses: Vec<Arc<Access>>,
+    grants: Vec<Arc<Grant>>,
 }
 
 impl Catalog<'_> {
-    fn access(&mut self, place: Place, entry: &file::Registry) -> Result<Arc<Access>, Error> {
+    fn grant(&mut self, place: Place, entry: &file::Registry) -> Result<Arc<Grant>, Error> {
         let server: Host = entry
             .server
             .parse()
@@ -120,22 +120,22 @@ impl Catalog<'_> {
             .map_err(|why| place.error("server", why))?;
         let identity_name = entry.identity.as_deref().unwrap_or(identity::DEFAULT);
         let rights = rights(place, entry)?;
-        let same = |known: &&Arc<Access>| {
+        let same = |known: &&Arc<Grant>| {
             known.server == server && known.identity_name == identity_name && known.rights == rights
         };
-        if let Some(known) = self.accesses.iter().find(same) {
+        if let Some(known) = self.grants.iter().find(same) {
             return Ok(known.clone());
         }
-        let access = Arc::new(Access {
-            id: self.accesses.len(),
+        let grant = Arc::new(Grant {
+            id: self.grants.len(),
             server,
             cloud,
             identity_name: identity_name.into(),
             identity: self.identity(place, identity_name)?,
             rights,
         });
-        self.accesses.push(access.clone());
-        Ok(access)
+        self.grants.push(grant.clone());
+        Ok(grant)
     }
 
     /// An Entra token is good at every registry, so a host outside Azure must never be sent one.
@@ -180,15 +180,15 @@ fn registry(
     earlier: &[Registry],
     catalog: &mut Catalog,
 ) -> Result<Registry, Error> {
-    let access = catalog.access(place, &entry)?;
+    let grant = catalog.grant(place, &entry)?;
     let shadows = |above: &Registry| {
-        above.access.server == access.server && matches!(above.recipients, Recipients::All)
+        above.grant.server == grant.server && matches!(above.recipients, Recipients::All)
     };
     if earlier.iter().any(shadows) {
         let advice = format!(
             "an earlier entry grants {} to every namespace, so this one would never be used; \
              put the narrower entry first, or remove one",
-            access.server
+            grant.server
         );
         return Err(place.error("server", advice));
     }
@@ -204,7 +204,7 @@ fn registry(
             return Err(place.error("namespaceSelector", advice));
         }
     };
-    Ok(Registry { access, recipients })
+    Ok(Registry { grant, recipients })
 }
 
 fn named(globs: &[String]) -> Result<Recipients, String> {
@@ -267,24 +267,24 @@ fn argocd(raw: file::ArgoCd, catalog: &mut Catalog) -> Result<ArgoCd, Error> {
         let advice = format!("{namespace:?} is not a namespace's name");
         return Err(Error::new("argocd.namespace", advice));
     }
-    let mut registries: Vec<Arc<Access>> = Vec::new();
+    let mut registries: Vec<Arc<Grant>> = Vec::new();
     for (place, entry) in Place::number("argocd.registries", raw.registries) {
-        let access = catalog.access(place, &entry)?;
+        let grant = catalog.grant(place, &entry)?;
         if entry.namespaces.is_some() || entry.namespace_selector.is_some() {
             let advice =
                 "Argo CD's credentials serve every project; remove the limit on namespaces";
             return Err(place.error("namespaces", advice));
         }
-        if matches!(access.identity, Identity::Namespace { .. }) {
+        if matches!(grant.identity, Identity::Namespace { .. }) {
             let advice = "a `namespace` identity cannot serve Argo CD; name one of another type";
             return Err(place.error("identity", advice));
         }
-        if registries.iter().any(|known| known.server == access.server) {
+        if registries.iter().any(|known| known.server == grant.server) {
             let advice =
                 "is listed twice, but Argo CD takes one credential a host; merge the entries";
             return Err(place.error("server", advice));
         }
-        registries.push(access);
+        registries.push(grant);
     }
     Ok(ArgoCd {
         namespace,

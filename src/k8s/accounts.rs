@@ -58,7 +58,7 @@ impl Cluster {
     }
 
     /// Sends an account through the webhook. `None` if it is gone.
-    pub async fn nudge(
+    pub async fn send_empty_patch(
         &self,
         namespace: &str,
         name: &str,

@@ -9,14 +9,14 @@ use tempfile::TempDir;
 use super::read;
 use crate::{
     azure::Http,
-    config::{Access, Environment, Settings},
+    config::{Environment, Grant, Settings},
     rules::{
         account::Binding,
         argocd::Form,
         secret::{Layout, Template},
     },
     server::{
-        broker::{Broker, Tenancy},
+        broker::{Broker, Requester},
         telemetry::Metrics,
     },
 };
@@ -69,7 +69,7 @@ impl Release {
     }
 
     /// Requires that `stored` is read whole, is of today's `access`, and would be written the same.
-    fn assert_current(&self, stored: &Secret, layout: Layout, access: &Access) {
+    fn assert_current(&self, stored: &Secret, layout: Layout, grant: &Grant) {
         let template = Template {
             name: stored.name_any(),
             layout,
@@ -79,20 +79,20 @@ impl Release {
             client_id: BOUND_CLIENT.into(),
             tenant: None,
         };
-        let tenancy = Tenancy {
+        let requester = Requester {
             namespace: "any",
             uid: NAMESPACE_UID,
             binding: Some(&binding),
         };
-        let offer = self.broker.offer(access, Some(tenancy), Timestamp::MIN);
+        let offer = self.broker.offer(grant, Some(requester), Timestamp::MIN);
 
         let observed = template.observe(stored);
         let contents = observed.ours().unwrap();
-        assert!(contents.tidy, "{}", access.identity_name);
+        assert!(contents.intact, "{}", grant.identity_name);
         assert_eq!(
             contents.entries[0].grant, offer.grant,
             "{}",
-            access.identity_name
+            grant.identity_name
         );
         let mut written = template.render(&template.credentials(stored));
         written.metadata.namespace = stored.namespace();
@@ -107,8 +107,8 @@ fn the_pull_secret_of_each_identity_is_read_and_keeps_its_digest() {
         serde_json::from_str(&read("pull-secrets.json")).unwrap();
     assert_eq!(release.settings.registries.len(), stored.len());
     for entry in &release.settings.registries {
-        let access = &entry.access;
-        release.assert_current(&stored[&access.identity_name], Layout::DockerConfig, access);
+        let grant = &entry.grant;
+        release.assert_current(&stored[&grant.identity_name], Layout::DockerConfig, grant);
     }
 }
 
@@ -116,14 +116,14 @@ fn the_pull_secret_of_each_identity_is_read_and_keeps_its_digest() {
 fn argo_cds_secrets_are_found_by_name_and_read() {
     let release = Release::new();
     let stored: Vec<Secret> = serde_json::from_str(&read("argocd-secrets.json")).unwrap();
-    let access = &release.settings.argocd.as_ref().unwrap().registries[0];
+    let grant = &release.settings.argocd.as_ref().unwrap().registries[0];
     for form in Form::ALL {
-        let name = form.secret_name(&release.settings.secret_name, &access.server);
+        let name = form.secret_name(&release.settings.secret_name, &grant.server);
         let secret = stored.iter().find(|secret| secret.name_any() == name);
         release.assert_current(
             secret.unwrap(),
-            Layout::ArgoCd(form, access.server.clone()),
-            access,
+            Layout::ArgoCd(form, grant.server.clone()),
+            grant,
         );
     }
 }

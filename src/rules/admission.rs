@@ -9,12 +9,12 @@ use json_patch::PatchOperation;
 
 use super::{
     account::{Account, ENFORCE_MOUNTABLE, Exclusion, Intent},
-    grants::Standing,
+    grants::OptIn,
     image,
     patch::PullSecrets,
-    supply::Supply,
+    secret_state::SecretState,
 };
-use crate::config::{Access, Settings, cloud};
+use crate::config::{Grant, Settings, cloud};
 
 /// The warning that proves to a replica that the API server reached the webhook.
 pub const SELF_TEST_WARNING: &str = "pullkey: self-test reached the webhook";
@@ -136,12 +136,8 @@ impl Pod {
         }
     }
 
-    pub fn screen_namespace(
-        &self,
-        standing: &Standing,
-        settings: &Settings,
-    ) -> Result<(), Verdict> {
-        screen_namespace(standing).map_err(|verdict| match verdict.reason {
+    pub fn screen_namespace(&self, opt_in: &OptIn, settings: &Settings) -> Result<(), Verdict> {
+        screen_namespace(opt_in).map_err(|verdict| match verdict.reason {
             Reason::NoGrant => self.warn_of_hosts(verdict, &[], settings),
             _ => verdict,
         })
@@ -161,16 +157,22 @@ impl Pod {
         }
     }
 
-    pub fn verdict(&self, supply: &Supply, grants: &[Arc<Access>], settings: &Settings) -> Verdict {
+    pub fn verdict(
+        &self,
+        state: &SecretState,
+        grants: &[Arc<Grant>],
+        settings: &Settings,
+    ) -> Verdict {
         let secret = &settings.secret_name;
         let append = |reason| Verdict::patch(reason, self.pull_secrets.append(secret));
-        let verdict = match supply {
-            Supply::Foreign => return foreign(secret),
-            Supply::Usable | Supply::Adoptable => append(Reason::Ok),
+        let verdict = match state {
+            SecretState::Foreign => return foreign(secret),
+            SecretState::Usable | SecretState::Adoptable => append(Reason::Ok),
             // The kubelet retries until a late Secret arrives, but a pod's list never changes.
-            Supply::Incomplete(why) | Supply::Absent(why) => append(Reason::SecretLate).warn(
-                &format!("Secret {secret} is not ready, so pulls may fail until it is: {why}"),
-            ),
+            SecretState::Incomplete(why) | SecretState::Absent(why) => append(Reason::SecretLate)
+                .warn(&format!(
+                    "Secret {secret} is not ready, so pulls may fail until it is: {why}"
+                )),
         };
         self.warn_of_hosts(verdict, grants, settings)
     }
@@ -178,7 +180,7 @@ impl Pod {
     fn warn_of_hosts(
         &self,
         verdict: Verdict,
-        grants: &[Arc<Access>],
+        grants: &[Arc<Grant>],
         settings: &Settings,
     ) -> Verdict {
         let warnings = self
@@ -191,7 +193,7 @@ impl Pod {
     }
 }
 
-fn host_warning(host: &str, grants: &[Arc<Access>], settings: &Settings) -> Option<String> {
+fn host_warning(host: &str, grants: &[Arc<Grant>], settings: &Settings) -> Option<String> {
     let name = image::without_port(host);
     if let Some(grant) = grants
         .iter()
@@ -206,7 +208,7 @@ fn host_warning(host: &str, grants: &[Arc<Access>], settings: &Settings) -> Opti
     }
     let mut clouds = cloud::KNOWN
         .iter()
-        .chain(settings.accesses.iter().map(|access| &access.cloud));
+        .chain(settings.grants.iter().map(|grant| &grant.cloud));
     clouds.any(|cloud| cloud.hosts(name)).then(|| {
         format!("{host} is not granted to this namespace; add it to `registries` in pullkey's configuration")
     })
@@ -244,26 +246,26 @@ impl AccountChange {
         })
     }
 
-    pub fn verdict(&self, supply: &Supply, secret: &str) -> Verdict {
-        match supply {
-            Supply::Usable | Supply::Incomplete(_) => {
+    pub fn verdict(&self, state: &SecretState, secret: &str) -> Verdict {
+        match state {
+            SecretState::Usable | SecretState::Incomplete(_) => {
                 Verdict::patch(Reason::Ok, self.pull_secrets.append(secret))
             }
             // Flux fails on a reference to a missing Secret, and an account can be patched later.
-            Supply::Absent(why) => Verdict::skip(Reason::SecretLate).warn(&format!(
+            SecretState::Absent(why) => Verdict::skip(Reason::SecretLate).warn(&format!(
                 "{secret} will be added to this account once it exists: {why}"
             )),
-            Supply::Adoptable => Verdict::skip(Reason::SecretLate),
-            Supply::Foreign => foreign(secret),
+            SecretState::Adoptable => Verdict::skip(Reason::SecretLate),
+            SecretState::Foreign => foreign(secret),
         }
     }
 }
 
-pub fn screen_namespace(standing: &Standing) -> Result<(), Verdict> {
-    match standing {
-        Standing::Selected(grants) if grants.is_empty() => Err(Verdict::skip(Reason::NoGrant)),
-        Standing::Selected(_) => Ok(()),
-        Standing::Disabled | Standing::Unselected => Err(Verdict::skip(Reason::NotOptedIn)),
+pub fn screen_namespace(opt_in: &OptIn) -> Result<(), Verdict> {
+    match opt_in {
+        OptIn::Selected(grants) if grants.is_empty() => Err(Verdict::skip(Reason::NoGrant)),
+        OptIn::Selected(_) => Ok(()),
+        OptIn::Disabled | OptIn::Unselected => Err(Verdict::skip(Reason::NotOptedIn)),
     }
 }
 
@@ -315,18 +317,18 @@ mod tests {
     #[test]
     fn a_late_secret_is_referenced_by_a_pod_but_not_by_an_account() {
         let settings = settings();
-        for (supply, pod_outcome, account_outcome) in [
-            (Supply::Usable, "patched", "patched"),
-            (Supply::Incomplete("why".into()), "patched", "patched"),
-            (Supply::Absent("why".into()), "patched", "skipped"),
-            (Supply::Adoptable, "patched", "skipped"),
-            (Supply::Foreign, "skipped", "skipped"),
+        for (state, pod_outcome, account_outcome) in [
+            (SecretState::Usable, "patched", "patched"),
+            (SecretState::Incomplete("why".into()), "patched", "patched"),
+            (SecretState::Absent("why".into()), "patched", "skipped"),
+            (SecretState::Adoptable, "patched", "skipped"),
+            (SecretState::Foreign, "skipped", "skipped"),
         ] {
-            let verdict = pod(&[]).verdict(&supply, &settings.accesses, &settings);
-            assert_eq!(verdict.outcome(), pod_outcome, "{supply:?}");
+            let verdict = pod(&[]).verdict(&state, &settings.grants, &settings);
+            assert_eq!(verdict.outcome(), pod_outcome, "{state:?}");
             assert_eq!(verdict.warnings.is_empty(), verdict.reason == Reason::Ok);
-            let verdict = account(&[], None, false).verdict(&supply, "acr-pull");
-            assert_eq!(verdict.outcome(), account_outcome, "{supply:?}");
+            let verdict = account(&[], None, false).verdict(&state, "acr-pull");
+            assert_eq!(verdict.outcome(), account_outcome, "{state:?}");
         }
     }
 
@@ -341,7 +343,7 @@ mod tests {
             ("a.azurecr.io:443", Some("write the host as a.azurecr.io")),
             ("b.AzureCR.us", Some("b.AzureCR.us is not granted")),
         ] {
-            let verdict = pod(&[host]).verdict(&Supply::Usable, &settings.accesses, &settings);
+            let verdict = pod(&[host]).verdict(&SecretState::Usable, &settings.grants, &settings);
             assert_eq!(verdict.outcome(), "patched");
             match warning {
                 Some(text) => assert!(verdict.warnings[0].contains(text), "{verdict:?}"),

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 
-use crate::config::{Access, Host, Rights};
+use crate::config::{Grant, Host, Rights};
 
 /// The user name that goes with every ACR token.
 pub const USERNAME: &str = "00000000-0000-0000-0000-000000000000";
@@ -94,15 +94,15 @@ impl Digest {
     }
 
     /// Identifies what a token may do: a change of `principal` or of rights changes it.
-    pub fn of_grant(access: &Access, principal: &str) -> Self {
-        let (rights, repositories) = match &access.rights {
+    pub fn of_grant(grant: &Grant, principal: &str) -> Self {
+        let (rights, repositories) = match &grant.rights {
             Rights::Repositories(names) => ("repositories", names.as_slice()),
             Rights::PullOnly => ("pull-only", [].as_slice()),
             Rights::Any => ("any", [].as_slice()),
         };
         let repositories = repositories.iter().map(String::as_str);
         Self::of(
-            [&access.server, principal, rights]
+            [&grant.server, principal, rights]
                 .into_iter()
                 .chain(repositories),
         )
@@ -182,7 +182,7 @@ pub mod tests {
         let digest = |keys: &str, principal| {
             let settings =
                 Settings::example(&format!("registries: [{{server: a.azurecr.io, {keys}}}]"));
-            Digest::of_grant(&settings.accesses[0], principal)
+            Digest::of_grant(&settings.grants[0], principal)
         };
         assert_eq!(digest("", "me").to_string(), "c0b552881f32af2e");
         assert_eq!(

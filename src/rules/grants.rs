@@ -6,18 +6,18 @@ use jiff::Timestamp;
 use kube::core::{Expression, Selector, SelectorExt};
 
 use super::secret::Contents;
-use crate::config::{Access, INJECT, Recipients, Settings};
+use crate::config::{Grant, INJECT, Recipients, Settings};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum OptIn {
     /// Opted in. There is at most one grant for each server, and there may be none.
-    Selected(Box<[Arc<Access>]>),
+    Selected(Box<[Arc<Grant>]>),
     /// Labelled `pullkey/inject=disabled`, which wins over any selector.
     Disabled,
     Unselected,
 }
 
-impl Standing {
+impl OptIn {
     pub fn of(settings: &Settings, name: &str, labels: &BTreeMap<String, String>) -> Self {
         if labels.get(INJECT).is_some_and(|value| value == "disabled") {
             return Self::Disabled;
@@ -25,7 +25,7 @@ impl Standing {
         if !settings.namespace_selector.matches(labels) {
             return Self::Unselected;
         }
-        let mut grants: Vec<Arc<Access>> = Vec::new();
+        let mut grants: Vec<Arc<Grant>> = Vec::new();
         for registry in &settings.registries {
             let matches = match &registry.recipients {
                 Recipients::All => true,
@@ -35,15 +35,15 @@ impl Standing {
             if matches
                 && !grants
                     .iter()
-                    .any(|grant| grant.server == registry.access.server)
+                    .any(|grant| grant.server == registry.grant.server)
             {
-                grants.push(registry.access.clone());
+                grants.push(registry.grant.clone());
             }
         }
         Self::Selected(grants.into())
     }
 
-    pub fn grants(&self) -> &[Arc<Access>] {
+    pub fn grants(&self) -> &[Arc<Grant>] {
         match self {
             Self::Selected(grants) => grants,
             Self::Disabled | Self::Unselected => &[],
@@ -65,7 +65,7 @@ impl Standing {
                     .map(|entry| entry.lifetime.expires_at)
                     .max();
                 // With nothing of ours left in it, it is empty, or somebody has taken it back.
-                last_expiry.or(secret.tidy.then_some(Timestamp::MIN))
+                last_expiry.or(secret.intact.then_some(Timestamp::MIN))
             }
         }
     }
@@ -105,9 +105,9 @@ mod tests {
     use super::*;
     use crate::rules::credential::tests::{credential, minute};
 
-    fn standing(yaml: &str, name: &str, labels: &[(&str, &str)]) -> Standing {
+    fn opt_in(yaml: &str, name: &str, labels: &[(&str, &str)]) -> OptIn {
         let labels = labels.iter().map(|&(k, v)| (k.into(), v.into())).collect();
-        Standing::of(&Settings::example(yaml), name, &labels)
+        OptIn::of(&Settings::example(yaml), name, &labels)
     }
 
     #[test]
@@ -117,8 +117,8 @@ mod tests {
   - {server: a.azurecr.io}
   - {server: b.azurecr.io, namespaceSelector: {matchLabels: {team: b}}}";
         let ids = |name, team| -> Vec<_> {
-            let standing = standing(yaml, name, &[(INJECT, "enabled"), ("team", team)]);
-            standing.grants().iter().map(|access| access.id).collect()
+            let opt_in = opt_in(yaml, name, &[(INJECT, "enabled"), ("team", team)]);
+            opt_in.grants().iter().map(|grant| grant.id).collect()
         };
         assert_eq!(ids("shop-eu", "a"), [0]);
         assert_eq!(ids("cafe", "b"), [0, 2]);
@@ -130,15 +130,9 @@ mod tests {
     fn disabled_wins_over_a_selector_for_all_but_some() {
         let yaml = "registries: [{server: a.azurecr.io}]
 namespaceSelector: {matchExpressions: [{key: tier, operator: NotIn, values: [system]}]}";
-        assert_eq!(standing(yaml, "x", &[]).grants().len(), 1);
-        assert_eq!(
-            standing(yaml, "x", &[("tier", "system")]),
-            Standing::Unselected
-        );
-        assert_eq!(
-            standing(yaml, "x", &[(INJECT, "disabled")]),
-            Standing::Disabled
-        );
+        assert_eq!(opt_in(yaml, "x", &[]).grants().len(), 1);
+        assert_eq!(opt_in(yaml, "x", &[("tier", "system")]), OptIn::Unselected);
+        assert_eq!(opt_in(yaml, "x", &[(INJECT, "disabled")]), OptIn::Disabled);
     }
 
     #[test]
@@ -149,20 +143,17 @@ namespaceSelector: {matchExpressions: [{key: tier, operator: NotIn, values: [sys
         ];
         let secret = Contents {
             entries: entries.into(),
-            tidy: true,
-            frozen: false,
+            intact: true,
+            must_recreate: false,
             deleted: false,
         };
-        assert_eq!(Standing::Unselected.clean_up_at(&secret), Some(minute(200)));
+        assert_eq!(OptIn::Unselected.clean_up_at(&secret), Some(minute(200)));
+        assert_eq!(OptIn::Disabled.clean_up_at(&secret), Some(Timestamp::MIN));
         assert_eq!(
-            Standing::Disabled.clean_up_at(&secret),
+            OptIn::Selected([].into()).clean_up_at(&secret),
             Some(Timestamp::MIN)
         );
-        assert_eq!(
-            Standing::Selected([].into()).clean_up_at(&secret),
-            Some(Timestamp::MIN)
-        );
-        let granted = standing(
+        let granted = opt_in(
             "registries: [{server: a.azurecr.io}]",
             "x",
             &[(INJECT, "enabled")],
@@ -172,15 +163,15 @@ namespaceSelector: {matchExpressions: [{key: tier, operator: NotIn, values: [sys
 
     #[test]
     fn a_secret_that_somebody_refilled_by_hand_outlives_the_label() {
-        let secret = |tidy| Contents {
+        let secret = |intact| Contents {
             entries: [].into(),
-            tidy,
-            frozen: false,
+            intact,
+            must_recreate: false,
             deleted: false,
         };
-        assert_eq!(Standing::Unselected.clean_up_at(&secret(false)), None);
+        assert_eq!(OptIn::Unselected.clean_up_at(&secret(false)), None);
         assert_eq!(
-            Standing::Unselected.clean_up_at(&secret(true)),
+            OptIn::Unselected.clean_up_at(&secret(true)),
             Some(Timestamp::MIN)
         );
     }

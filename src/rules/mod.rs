@@ -13,7 +13,7 @@ pub mod patch;
 pub mod plan;
 pub mod problem;
 pub mod secret;
-pub mod supply;
+pub mod secret_state;
 
 /// The field manager of everything that pullkey writes, and the value of its `managed-by` label.
 pub const MANAGER: &str = "pullkey";

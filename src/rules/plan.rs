@@ -55,7 +55,7 @@ pub struct Policy {
 }
 
 /// One Secret, as one writer sees it.
-pub struct Situation<'a> {
+pub struct PlanInput<'a> {
     pub namespace: &'a str,
     pub observed: Option<&'a Observed>,
     pub offers: &'a [Offer],
@@ -81,11 +81,11 @@ pub enum Source {
     Offered(Arc<Credential>),
 }
 
-impl Situation<'_> {
+impl PlanInput<'_> {
     pub fn plan(&self) -> Result<Plan, Refusal> {
         match self.observed {
             None => Ok(self.improve(&[], true)),
-            Some(Observed::Ours(contents)) => Ok(self.improve(&contents.entries, contents.tidy)),
+            Some(Observed::Ours(contents)) => Ok(self.improve(&contents.entries, contents.intact)),
             Some(Observed::Foreign(_)) if !self.policy.adopt => Err(Refusal::NotAsked),
             Some(Observed::Foreign(hosts)) => {
                 let ready = adoption::is_possible(hosts.as_deref(), self.offers)?;
@@ -98,17 +98,17 @@ impl Situation<'_> {
         }
     }
 
-    fn improve(&self, held: &[Entry], tidy: bool) -> Plan {
+    fn improve(&self, held: &[Entry], intact: bool) -> Plan {
         let leads = self.writer == Writer::Leader;
         let mut plan = Plan::default();
         let mut sources = Vec::new();
-        let (mut improves, mut untidy) = (false, !tidy);
+        let (mut improves, mut damaged) = (false, !intact);
 
         for (index, offer) in self.offers.iter().enumerate() {
             let found = held.iter().find(|entry| entry.server == offer.server);
             // To the leader, a token from an older and perhaps wider grant is as good as none.
             let entry = found.filter(|entry| !leads || entry.grant == offer.grant);
-            untidy |= found.is_some() && entry.is_none();
+            damaged |= found.is_some() && entry.is_none();
 
             let due_at = entry.map_or(Timestamp::MIN, |entry| self.due_at(entry));
             let due = due_at <= self.now;
@@ -134,7 +134,7 @@ impl Situation<'_> {
         let must_write = if leads {
             // A replacement that is moments away is worth more than a gap.
             let awaited = plan.lacking.iter().any(|&index| self.offers[index].pending);
-            improves || ungranted.next().is_some() || (untidy && !awaited)
+            improves || ungranted.next().is_some() || (damaged && !awaited)
         } else {
             sources.extend(ungranted.map(|entry| Source::Kept(entry.server.clone())));
             improves

@@ -50,9 +50,9 @@ pub struct Contents {
     /// The entries that are still as pullkey wrote them.
     pub entries: Box<[Entry]>,
     /// Whether everything else is, too.
-    pub tidy: bool,
+    pub intact: bool,
     /// Whether it can be mended only by replacing it: it is immutable or of another type.
-    pub frozen: bool,
+    pub must_recreate: bool,
     /// Whether it has been deleted, and only a finalizer keeps it.
     pub deleted: bool,
 }
@@ -193,10 +193,10 @@ impl Template {
     }
 
     pub fn observe(&self, secret: &Secret) -> Observed {
-        let frozen =
+        let must_recreate =
             secret.immutable == Some(true) || secret.type_.as_deref() != Some(self.secret_type());
         if !is_ours(&secret.metadata) {
-            let adoptable = !frozen && matches!(self.layout, Layout::DockerConfig);
+            let adoptable = !must_recreate && matches!(self.layout, Layout::DockerConfig);
             let auths = auths(secret).filter(|_| adoptable);
             return Observed::Foreign(
                 auths.map(|auths| auths.keys().map(|key| host_of(key)).collect()),
@@ -206,14 +206,14 @@ impl Template {
         let wanted = self.render(&credentials);
         Observed::Ours(Contents {
             entries: credentials.into_iter().map(|held| held.entry).collect(),
-            tidy: !frozen
+            intact: !must_recreate
                 && includes(secret.data.as_ref(), wanted.data)
                 && includes(secret.metadata.labels.as_ref(), wanted.metadata.labels)
                 && includes(
                     secret.metadata.annotations.as_ref(),
                     wanted.metadata.annotations,
                 ),
-            frozen,
+            must_recreate,
             deleted: secret.metadata.deletion_timestamp.is_some(),
         })
     }
@@ -305,8 +305,8 @@ mod tests {
         assert_eq!(template.render(std::slice::from_ref(&credential)), stored);
         let contents = Contents {
             entries: [credential.entry].into(),
-            tidy: true,
-            frozen: false,
+            intact: true,
+            must_recreate: false,
             deleted: false,
         };
         assert_eq!(template.observe(&stored), Observed::Ours(contents));
@@ -341,14 +341,14 @@ mod tests {
             ),
             (|s| s.immutable = Some(true), 2, false),
         ];
-        for (index, (edit, intact, tidy)) in cases.into_iter().enumerate() {
+        for (index, (edit, kept, intact)) in cases.into_iter().enumerate() {
             let mut secret = two_entries();
             edit(&mut secret);
             let observed = template(Layout::DockerConfig).observe(&secret);
             let contents = observed.ours().unwrap();
             assert_eq!(
-                (contents.entries.len(), contents.tidy),
-                (intact, tidy),
+                (contents.entries.len(), contents.intact),
+                (kept, intact),
                 "case {index}"
             );
         }

@@ -33,7 +33,7 @@ use tracing::info;
 
 use self::{
     broker::Broker,
-    cache::{Cluster, Installation},
+    cache::{Cluster, Replica},
     controller::lease,
     http::{Server, Shutdown},
     telemetry::{Metrics, admin},
@@ -51,7 +51,7 @@ const FINISH_REQUESTS: Duration = Duration::from_secs(10);
 pub struct Service {
     pub settings: Settings,
     pub kube: kube::Config,
-    pub installation: Installation,
+    pub replica: Replica,
     pub listen: Listen,
     pub admin_listen: Listen,
     pub tls: tls::Source,
@@ -79,9 +79,9 @@ impl Service {
             metrics.clone(),
             crate::k8s::accounts::account_tokens(client.clone()),
         )?;
-        let tls = tls::start(self.tls, &client, &self.installation, metrics.clone())
+        let tls = tls::start(self.tls, &client, &self.replica, metrics.clone())
             .map_err(|why| anyhow!(why))?;
-        let cluster = Cluster::start(client, self.installation, settings, broker, metrics.clone());
+        let cluster = Cluster::start(client, self.replica, settings, broker, metrics.clone());
 
         let listener = self
             .listen

@@ -48,7 +48,7 @@ pub async fn run(cluster: Arc<Cluster>) {
 }
 
 async fn attempt(cluster: &Cluster) -> Result<(), String> {
-    let own = &cluster.installation;
+    let own = &cluster.replica;
     let (params, patch) = accounts::empty_patch(Intent::SelfTest, &cluster.settings.secret_name);
     let request = Request::new(cluster.account_api(&own.namespace).resource_url())
         .patch(&own.name, &params, &patch)

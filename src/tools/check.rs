@@ -13,7 +13,7 @@ use crate::{
         entra,
         registry::Repository,
     },
-    config::{Access, Host, Identity, Rights},
+    config::{Grant, Host, Identity, Rights},
     rules::{
         credential::until,
         image::Image,
@@ -39,21 +39,21 @@ pub struct Report {
 }
 
 impl Report {
-    pub async fn of(http: &Http, access: &Access, image: Option<&Image<'_>>) -> Self {
+    pub async fn of(http: &Http, grant: &Grant, image: Option<&Image<'_>>) -> Self {
         let mut report = Self {
-            server: access.server.clone(),
-            identity: access.identity_name.clone(),
-            identity_type: access.identity.type_name(),
+            server: grant.server.clone(),
+            identity: grant.identity_name.clone(),
+            identity_type: grant.identity.type_name(),
             permission_mode: None,
             rights: Vec::new(),
-            repositories: match &access.rights {
+            repositories: match &grant.rights {
                 Rights::Repositories(names) => Some(names.clone()),
                 Rights::PullOnly | Rights::Any => None,
             },
             expires_at: None,
             findings: Vec::new(),
         };
-        if let Err(last) = report.walk(http, access, image).await {
+        if let Err(last) = report.walk(http, grant, image).await {
             report.findings.push(last);
         }
         report
@@ -63,23 +63,23 @@ impl Report {
     async fn walk(
         &mut self,
         http: &Http,
-        access: &Access,
+        grant: &Grant,
         image: Option<&Image<'_>>,
     ) -> Result<(), Finding> {
         let failed = |link| move |problem: Problem| Status::Failed.on_problem(link, &problem);
-        if matches!(access.identity, Identity::Namespace { .. }) {
+        if matches!(grant.identity, Identity::Namespace { .. }) {
             let message =
                 "Each namespace signs in with its own account. Use `pullkey doctor -n NAMESPACE`.";
             return Err(Status::NotChecked.on("identity", message));
         }
-        let entra = acr::sign_in(http, &access.cloud, &access.identity)
+        let entra = acr::sign_in(http, &grant.cloud, &grant.identity)
             .await
             .map_err(failed("identity"))?;
-        let who = entra::describe(&access.identity).unwrap_or_default();
+        let who = entra::describe(&grant.identity).unwrap_or_default();
         self.findings
             .push(Status::Ok.on("identity", format!("Signed in as {who}.")));
 
-        let refresh = acr::exchange(http, &access.server, &entra)
+        let refresh = acr::exchange(http, &grant.server, &entra)
             .await
             .map_err(failed("exchange"))?;
         let claims = Claims::of(&refresh.secret);
@@ -94,11 +94,11 @@ impl Report {
             format!("Accepted. The registry's permission mode {mode_words}."),
         ));
 
-        let password = match acr::password(http, access, &refresh).await {
+        let password = match acr::password(http, grant, &refresh).await {
             // A person's own login is never handed to a namespace, and can usually push.
             Err(problem)
                 if problem.kind == Kind::Withheld
-                    && matches!(access.identity, Identity::AzureCli { .. }) =>
+                    && matches!(grant.identity, Identity::AzureCli { .. }) =>
             {
                 let message = "You can also push. That is fine here, but a cluster's identity with \
                                these rights needs `repositories`, or its token is withheld.";
@@ -106,9 +106,9 @@ impl Report {
                     .push(Status::Warning.on("least privilege", message));
                 acr::password(
                     http,
-                    &Access {
+                    &Grant {
                         rights: Rights::Any,
-                        ..access.clone()
+                        ..grant.clone()
                     },
                     &refresh,
                 )
@@ -118,7 +118,7 @@ impl Report {
         };
         let Password { token, assessment } = password.map_err(failed("rights"))?;
         let tried = match image {
-            Some(image) => try_image(http, &access.server, image, &token.secret).await,
+            Some(image) => try_image(http, &grant.server, image, &token.secret).await,
             None => Vec::new(),
         };
 

@@ -31,19 +31,24 @@ pub struct Location {
     pub name: String,
 }
 
-pub struct Installed {
+pub struct Installation {
     pub location: Location,
     /// Or why they are not known.
     pub settings: Result<Settings, Finding>,
 }
 
 /// The one at `location`, or else all of them.
-pub async fn find(client: &Client, location: Option<&Location>) -> Seen<Vec<Installed>> {
+pub async fn find(client: &Client, location: Option<&Location>) -> Seen<Vec<Installation>> {
     let locations = match location {
         Some(location) => [location.clone()].into(),
         None => locations(client).await?,
     };
-    Ok(join_all(locations.into_iter().map(|at| Installed::read(client, at))).await)
+    Ok(join_all(
+        locations
+            .into_iter()
+            .map(|at| Installation::read(client, at)),
+    )
+    .await)
 }
 
 pub fn none_found() -> Finding {
@@ -80,7 +85,7 @@ async fn locations(client: &Client) -> Seen<BTreeSet<Location>> {
     }
 }
 
-impl Installed {
+impl Installation {
     async fn read(client: &Client, location: Location) -> Self {
         let maps = Api::<ConfigMap>::namespaced(client.clone(), &location.namespace);
         let settings = match api::call(maps.get_opt(&location.name)).await {
@@ -143,7 +148,7 @@ impl From<Location> for String {
 }
 
 #[cfg(test)]
-impl Installed {
+impl Installation {
     pub fn example(location: &str, yaml: &str) -> Self {
         Self {
             location: location.parse().unwrap(),

@@ -23,7 +23,7 @@ use super::{
         secret::{self, Expected},
         unseen,
     },
-    installation::{self, Installed, Location},
+    installation::{self, Installation, Location},
 };
 use crate::{
     config::{Host, Settings},
@@ -31,7 +31,7 @@ use crate::{
     rules::{
         account::{Account, BINDING_ACCOUNT},
         argocd::Form,
-        grants::Standing,
+        grants::OptIn,
         secret::{Layout, Observed, Template},
     },
 };
@@ -82,7 +82,7 @@ impl Overview {
         if installations.is_empty() {
             overview.findings.push(installation::none_found());
         }
-        for Installed { location, settings } in installations {
+        for Installation { location, settings } in installations {
             match settings {
                 Ok(settings) => {
                     let replicas = server::replicas_at(client, &location).await;
@@ -147,12 +147,12 @@ impl<'a> Survey<'a> {
         let secrets = self.observe(self.only, &template).await;
         let now = Timestamp::now();
         let row = |(namespace, labels): &(String, _)| {
-            let standing = Standing::of(settings, namespace, labels);
+            let opt_in = OptIn::of(settings, namespace, labels);
             let observed = secrets.as_ref().map(|secrets| secrets.get(namespace));
             let expected = Expected {
                 namespace,
                 name: &template.name,
-                grants: Some(standing.grants()),
+                grants: Some(opt_in.grants()),
                 bound: self
                     .bound
                     .as_ref()
@@ -160,8 +160,8 @@ impl<'a> Survey<'a> {
                 renew_every: settings.renew_every,
                 now,
             };
-            let findings = match standing.grants() {
-                [] => vec![ungranted(&standing, observed.ok().flatten())?],
+            let findings = match opt_in.grants() {
+                [] => vec![ungranted(&opt_in, observed.ok().flatten())?],
                 _ => self.judge(&expected, observed),
             };
             Some(Row::of(
@@ -182,10 +182,10 @@ impl<'a> Survey<'a> {
             return Vec::new();
         };
         let mut rows = Vec::new();
-        for access in &argocd.registries {
+        for grant in &argocd.registries {
             for form in Form::ALL {
-                let name = form.secret_name(&location.name, &access.server);
-                let template = Template::plain(&name, Layout::ArgoCd(form, access.server.clone()));
+                let name = form.secret_name(&location.name, &grant.server);
+                let template = Template::plain(&name, Layout::ArgoCd(form, grant.server.clone()));
                 let secrets = self.observe(Some(&argocd.namespace), &template).await;
                 let observed = secrets
                     .as_ref()
@@ -193,7 +193,7 @@ impl<'a> Survey<'a> {
                 let expected = Expected {
                     namespace: &argocd.namespace,
                     name: &name,
-                    grants: Some(slice::from_ref(access)),
+                    grants: Some(slice::from_ref(grant)),
                     bound: false,
                     renew_every: settings.renew_every,
                     now: Timestamp::now(),
@@ -233,14 +233,14 @@ where
 }
 
 /// A namespace that is owed nothing is worth a row if it asked, or still has our Secret.
-fn ungranted(standing: &Standing, observed: Option<&Observed>) -> Option<Finding> {
-    let message = match (standing, observed.and_then(Observed::ours)) {
-        (Standing::Selected(_), _) => "Opted in, but no entry of `registries` matches it.",
+fn ungranted(opt_in: &OptIn, observed: Option<&Observed>) -> Option<Finding> {
+    let message = match (opt_in, observed.and_then(Observed::ours)) {
+        (OptIn::Selected(_), _) => "Opted in, but no entry of `registries` matches it.",
         (_, None) => return None,
-        (Standing::Unselected, _) => {
+        (OptIn::Unselected, _) => {
             "No longer opted in. The Secret is not renewed, and goes when it expires."
         }
-        (Standing::Disabled, _) => {
+        (OptIn::Disabled, _) => {
             "Opted out, but the Secret is still there. See the namespace's events."
         }
     };

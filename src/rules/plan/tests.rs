@@ -5,7 +5,7 @@ use super::{
 use crate::rules::{
     credential::tests::{credential, minute},
     secret::Contents,
-    supply::{Supply, Write},
+    secret_state::{SecretState, Write},
 };
 
 const POLICY: Policy = Policy {
@@ -23,25 +23,25 @@ fn offer(server: &str, grant: &str, issued: Option<i64>) -> Offer {
     }
 }
 
-fn holding(entries: &[(&str, &str, i64)], tidy: bool) -> Observed {
+fn holding(entries: &[(&str, &str, i64)], intact: bool) -> Observed {
     let entries = entries
         .iter()
         .map(|&(server, grant, issued)| credential(server, grant, issued).entry);
     Observed::Ours(Contents {
         entries: entries.collect(),
-        tidy,
-        frozen: false,
+        intact,
+        must_recreate: false,
         deleted: false,
     })
 }
 
-fn situation<'a>(
+fn input<'a>(
     writer: Writer,
     observed: &'a Observed,
     offers: &'a [Offer],
     now: i64,
-) -> Situation<'a> {
-    Situation {
+) -> PlanInput<'a> {
+    PlanInput {
         namespace: "shop",
         observed: Some(observed),
         offers,
@@ -52,12 +52,12 @@ fn situation<'a>(
 }
 
 /// The planned write as text, such as `new a, kept b`.
-fn write(situation: &Situation) -> Option<String> {
+fn write(input: &PlanInput) -> Option<String> {
     let describe = |source: &Source| match source {
         Source::Kept(server) => format!("kept {server}"),
         Source::Offered(credential) => format!("new {}", credential.entry.server),
     };
-    let sources = situation.plan().unwrap().write?;
+    let sources = input.plan().unwrap().write?;
     Some(sources.iter().map(describe).collect::<Vec<_>>().join(", "))
 }
 
@@ -67,11 +67,11 @@ fn a_missing_secret_is_created_only_with_something_to_put_in_it() {
     for writer in [Webhook, Leader] {
         for (issued, expected) in [(Some(0), Some("new a")), (None, None)] {
             let offers = [offer("a", "g", issued), offer("b", "g", None)];
-            let situation = Situation {
+            let input = PlanInput {
                 observed: None,
-                ..situation(writer, &empty, &offers, 1)
+                ..input(writer, &empty, &offers, 1)
             };
-            assert_eq!(write(&situation).as_deref(), expected);
+            assert_eq!(write(&input).as_deref(), expected);
         }
     }
 }
@@ -79,15 +79,8 @@ fn a_missing_secret_is_created_only_with_something_to_put_in_it() {
 #[test]
 fn the_leader_renews_after_a_period_and_the_webhook_in_the_last_tenth() {
     let held = holding(&[("a", "g", 0)], true);
-    let writes = |writer, now| {
-        write(&situation(
-            writer,
-            &held,
-            &[offer("a", "g", Some(now))],
-            now,
-        ))
-        .is_some()
-    };
+    let writes =
+        |writer, now| write(&input(writer, &held, &[offer("a", "g", Some(now))], now)).is_some();
     assert!(!writes(Leader, 29) && writes(Leader, 38));
     assert!(!writes(Webhook, 161) && writes(Webhook, 162));
 }
@@ -97,7 +90,7 @@ fn an_entry_is_never_replaced_by_one_that_expires_sooner() {
     let held = holding(&[("a", "g", 10)], true);
     let offers = [offer("a", "g", Some(5))];
     for writer in [Webhook, Leader] {
-        let plan = situation(writer, &held, &offers, 175).plan().unwrap();
+        let plan = input(writer, &held, &offers, 175).plan().unwrap();
         assert!(plan.write.is_none());
         assert_eq!(plan.lacking, [0]);
     }
@@ -108,7 +101,7 @@ fn a_failing_registry_keeps_its_entry_and_holds_up_no_other() {
     let held = holding(&[("a", "g", 0), ("b", "g", 0)], true);
     let offers = [offer("a", "g", None), offer("b", "g", Some(40))];
     assert_eq!(
-        write(&situation(Leader, &held, &offers, 40)).unwrap(),
+        write(&input(Leader, &held, &offers, 40)).unwrap(),
         "kept a, new b"
     );
 }
@@ -122,10 +115,7 @@ fn only_the_leader_replaces_or_drops_an_entry_of_another_grant() {
         (Webhook, Some(11), "kept a, new b, kept gone"),
     ] {
         let offers = [offer("a", "narrow", issued), offer("b", "g", Some(11))];
-        assert_eq!(
-            write(&situation(writer, &held, &offers, 11)).unwrap(),
-            expected
-        );
+        assert_eq!(write(&input(writer, &held, &offers, 11)).unwrap(), expected);
     }
 }
 
@@ -138,7 +128,7 @@ fn a_wider_token_is_dropped_unless_its_replacement_is_moments_away() {
             ..offer("a", "narrow", None)
         }];
         assert_eq!(
-            write(&situation(Leader, &held, &offers, 1)).as_deref(),
+            write(&input(Leader, &held, &offers, 1)).as_deref(),
             expected
         );
     }
@@ -148,11 +138,8 @@ fn a_wider_token_is_dropped_unless_its_replacement_is_moments_away() {
 fn only_the_leader_tidies() {
     let held = holding(&[("a", "g", 0)], false);
     let offers = [offer("a", "g", None)];
-    assert_eq!(
-        write(&situation(Leader, &held, &offers, 1)).unwrap(),
-        "kept a"
-    );
-    assert_eq!(write(&situation(Webhook, &held, &offers, 1)), None);
+    assert_eq!(write(&input(Leader, &held, &offers, 1)).unwrap(), "kept a");
+    assert_eq!(write(&input(Webhook, &held, &offers, 1)), None);
 }
 
 #[test]
@@ -162,9 +149,9 @@ fn renewals_are_spread_evenly_over_a_quarter_of_the_period() {
     let mut turns = [0; 5];
     for index in 0..1000 {
         let namespace = &format!("team-{index}");
-        let next = Situation {
+        let next = PlanInput {
             namespace,
-            ..situation(Leader, &held, &offers, 1)
+            ..input(Leader, &held, &offers, 1)
         }
         .plan()
         .unwrap()
@@ -184,9 +171,9 @@ fn a_foreign_secret_is_adopted_only_when_asked_and_when_nothing_is_lost() {
     let offers = [offer("a", "g", Some(0)), offer("b", "g", None)];
     let adopts = |observed: &Observed, writer, adopt| {
         let policy = Policy { adopt, ..POLICY };
-        let plan = Situation {
+        let plan = PlanInput {
             policy,
-            ..situation(writer, observed, &offers, 1)
+            ..input(writer, observed, &offers, 1)
         }
         .plan();
         plan.map(|plan| plan.write.is_some())
@@ -211,26 +198,26 @@ fn a_foreign_secret_is_adopted_only_when_asked_and_when_nothing_is_lost() {
 #[test]
 fn a_dry_run_is_answered_as_if_the_write_had_been_made() {
     let empty = holding(&[], true);
-    let supply = |offers: &[Offer], write| {
-        Situation {
+    let state = |offers: &[Offer], write| {
+        PlanInput {
             observed: None,
-            ..situation(Webhook, &empty, offers, 1)
+            ..input(Webhook, &empty, offers, 1)
         }
-        .supply(write)
+        .state(write)
     };
     let offers = [offer("a", "g", Some(0)), offer("b", "g", None)];
-    assert_eq!(supply(&offers[..1], Write::Assumed), Supply::Usable);
+    assert_eq!(state(&offers[..1], Write::Assumed), SecretState::Usable);
     assert_eq!(
-        supply(&offers[..1], Write::Failed("quota")),
-        Supply::Absent("quota".into())
+        state(&offers[..1], Write::Failed("quota")),
+        SecretState::Absent("quota".into())
     );
     assert!(matches!(
-        supply(&offers, Write::Assumed),
-        Supply::Incomplete(_)
+        state(&offers, Write::Assumed),
+        SecretState::Incomplete(_)
     ));
     assert!(matches!(
-        supply(&offers[1..], Write::Assumed),
-        Supply::Absent(_)
+        state(&offers[1..], Write::Assumed),
+        SecretState::Absent(_)
     ));
 }
 
@@ -238,7 +225,7 @@ fn a_dry_run_is_answered_as_if_the_write_had_been_made() {
 fn an_entry_is_usable_until_it_expires() {
     let held = holding(&[("a", "g", 0)], true);
     let offers = [offer("a", "g", None)];
-    let supply = |now| situation(Webhook, &held, &offers, now).supply(Write::Underway);
-    assert_eq!(supply(179), Supply::Usable);
-    assert!(matches!(supply(180), Supply::Incomplete(_)));
+    let state = |now| input(Webhook, &held, &offers, now).state(Write::Underway);
+    assert_eq!(state(179), SecretState::Usable);
+    assert!(matches!(state(180), SecretState::Incomplete(_)));
 }

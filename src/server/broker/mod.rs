@@ -5,7 +5,7 @@
 //! namespace is fetched when its Secret needs it, and forgotten when nobody asks any more.
 
 mod backoff;
-mod gate;
+mod rate_limit;
 mod renewal;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
@@ -19,11 +19,11 @@ use tokio::{
     time::Instant,
 };
 
-use self::{gate::Gate, renewal::Renewal};
+use self::{rate_limit::RateLimit, renewal::Renewal};
 use super::telemetry::Metrics;
 use crate::{
     azure::{Http, entra},
-    config::{self, Access, Identity, Principal, Settings, syntax},
+    config::{self, Grant, Identity, Principal, Settings, syntax},
     rules::{
         account::{BINDING_ACCOUNT, Binding, CLIENT_ID, TENANT_ID},
         credential::{Credential, Digest},
@@ -41,7 +41,7 @@ pub type AccountTokens =
 
 /// The namespace that a credential is wanted for.
 #[derive(Clone, Copy)]
-pub struct Tenancy<'a> {
+pub struct Requester<'a> {
     pub namespace: &'a str,
     pub uid: &'a str,
     pub binding: Option<&'a Binding>,
@@ -55,10 +55,10 @@ pub struct Broker {
     renew_every: Duration,
     metrics: Arc<Metrics>,
     account_tokens: AccountTokens,
-    /// By [`Access::id`]. Those of one registry share a gate, and hold up no other registry.
-    gates: Vec<Arc<Gate>>,
+    /// By [`Grant::id`]. Those of one registry share a gate, and hold up no other registry.
+    rate_limits: Vec<Arc<RateLimit>>,
     changes: broadcast::Sender<Change>,
-    /// By [`Access::id`]. For a `namespace` identity, the grant of a namespace with no binding.
+    /// By [`Grant::id`]. For a `namespace` identity, the grant of a namespace with no binding.
     grants: Vec<Digest>,
     slots: Mutex<HashMap<Key, Arc<Slot>>>,
 }
@@ -100,32 +100,32 @@ impl Broker {
         metrics: Arc<Metrics>,
         account_tokens: AccountTokens,
     ) -> Result<Arc<Self>, config::Error> {
-        let grant = |access: &Arc<Access>| match entra::describe(&access.identity) {
+        let grant = |access: &Arc<Grant>| match entra::describe(&access.identity) {
             Ok(principal) => Ok(Digest::of_grant(access, &principal)),
             Err(why) => Err(config::Error::new(
                 format!("identities.{}", access.identity_name),
                 why,
             )),
         };
-        let mut gates = HashMap::new();
-        let mut gate = |access: &Arc<Access>| {
-            Arc::clone(gates.entry(access.server.token_issuer()).or_default())
+        let mut rate_limits = HashMap::new();
+        let mut rate_limit = |access: &Arc<Grant>| {
+            Arc::clone(rate_limits.entry(access.server.token_issuer()).or_default())
         };
         let broker = Arc::new(Self {
             http,
             renew_every: settings.renew_every,
             metrics,
             account_tokens,
-            gates: settings.accesses.iter().map(&mut gate).collect(),
+            rate_limits: settings.grants.iter().map(&mut rate_limit).collect(),
             changes: broadcast::Sender::new(1024),
             grants: settings
-                .accesses
+                .grants
                 .iter()
                 .map(grant)
                 .collect::<Result<_, _>>()?,
             slots: Mutex::default(),
         });
-        for access in &settings.accesses {
+        for access in &settings.grants {
             broker.want(access, None);
         }
         Ok(broker)
@@ -136,7 +136,7 @@ impl Broker {
     }
 
     /// What is in hand right now. This never waits and never calls Azure.
-    pub fn offer(&self, access: &Access, tenancy: Option<Tenancy>, now: Timestamp) -> Offer {
+    pub fn offer(&self, access: &Grant, requester: Option<Requester>, now: Timestamp) -> Offer {
         let mut offer = Offer {
             server: access.server.clone(),
             grant: self.grants[access.id],
@@ -144,7 +144,7 @@ impl Broker {
             pending: false,
             problem: None,
         };
-        let key = match Key::of(access, tenancy) {
+        let key = match Key::of(access, requester) {
             Ok(key) => key,
             Err(problem) => {
                 return Offer {
@@ -167,7 +167,7 @@ impl Broker {
             problem,
         } = slot.state.lock().clone();
         // A place in a queue that is moving is as good as a request that has just been sent.
-        let queued = key.owner.is_some() && self.gates[access.id].succeeded_within(PATIENCE);
+        let queued = key.owner.is_some() && self.rate_limits[access.id].succeeded_within(PATIENCE);
         let expected = queued || slot.started.elapsed() < PATIENCE;
         Offer {
             grant: grant.unwrap_or(offer.grant),
@@ -179,8 +179,8 @@ impl Broker {
     }
 
     /// Says that a Secret needs a better credential than the one on offer. Backoff still holds.
-    pub fn want(self: &Arc<Self>, access: &Arc<Access>, tenancy: Option<Tenancy>) {
-        let Ok(key) = Key::of(access, tenancy) else {
+    pub fn want(self: &Arc<Self>, access: &Arc<Grant>, requester: Option<Requester>) {
+        let Ok(key) = Key::of(access, requester) else {
             return;
         };
         let mut slots = self.slots.lock();
@@ -212,18 +212,18 @@ impl Broker {
 }
 
 impl Key {
-    fn of(access: &Access, tenancy: Option<Tenancy>) -> Result<Self, Problem> {
+    fn of(access: &Grant, requester: Option<Requester>) -> Result<Self, Problem> {
         let Identity::Namespace { default_tenant, .. } = &access.identity else {
             return Ok(Self {
                 access: access.id,
                 owner: None,
             });
         };
-        let Some(Tenancy {
+        let Some(Requester {
             namespace,
             uid,
             binding: Some(binding),
-        }) = tenancy
+        }) = requester
         else {
             return Err(Kind::Misconfigured.because(format!(
                 "This namespace must bring its own identity. Annotate its ServiceAccount \

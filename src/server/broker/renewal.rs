@@ -17,7 +17,7 @@ use crate::{
         acr::{self, Password, Token},
         entra,
     },
-    config::{Access, Identity, Proof, Rights},
+    config::{Grant, Identity, Proof, Rights},
     rules::{
         credential::{Credential, Digest, Entry, Lifetime, until},
         problem::{Kind, Problem},
@@ -26,7 +26,7 @@ use crate::{
 
 pub struct Renewal {
     broker: Arc<Broker>,
-    access: Arc<Access>,
+    access: Arc<Grant>,
     key: Key,
     slot: Arc<Slot>,
     /// Kept only for scoped tokens, which it outlives by two hours.
@@ -43,7 +43,7 @@ struct Outcome {
 }
 
 impl Renewal {
-    pub(super) fn new(broker: Arc<Broker>, access: Arc<Access>, key: Key, slot: Arc<Slot>) -> Self {
+    pub(super) fn new(broker: Arc<Broker>, access: Arc<Grant>, key: Key, slot: Arc<Slot>) -> Self {
         let period = broker.renew_every;
         Self {
             broker,
@@ -78,7 +78,7 @@ impl Renewal {
     async fn attempt(&mut self) -> Outcome {
         let broker = self.broker.clone();
         let _turn = match self.key.owner {
-            Some(_) => broker.gates[self.access.id].pass().await,
+            Some(_) => broker.rate_limits[self.access.id].pass().await,
             None => None,
         };
         let (refresh, failure) = match self.sign_in().await {
@@ -155,7 +155,7 @@ impl Renewal {
         };
         let mut rest = Duration::ZERO;
         if let Some(Password { token, assessment }) = password {
-            self.broker.gates[self.access.id].record_success();
+            self.broker.rate_limits[self.access.id].record_success();
             self.period = token.lifetime.period(self.broker.renew_every);
             rest = until(self.renewal_of(token.lifetime), Timestamp::now()).max(FIRST_RETRY);
             let entry = Entry {

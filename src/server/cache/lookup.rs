@@ -16,7 +16,7 @@ impl Cluster {
     /// ago. So only a grant is taken from memory, and the lack of one is checked.
     pub async fn namespace(&self, name: &str) -> Result<Option<Namespace>, api::Error> {
         match self.namespaces.get(name) {
-            Some(namespace) if !namespace.standing.grants().is_empty() => Ok(Some(namespace)),
+            Some(namespace) if !namespace.opt_in.grants().is_empty() => Ok(Some(namespace)),
             _ => Box::pin(self.read_namespace(name)).await,
         }
     }

@@ -15,30 +15,30 @@ use tokio::sync::broadcast;
 use self::secrets::Secrets;
 use super::{broker::Broker, events::Events, telemetry::Metrics};
 use crate::{
-    config::{Access, Settings},
+    config::{Grant, Settings},
     k8s::{accounts, store::Store, watch},
     rules::{
         account::Account,
         argocd,
-        grants::{self, Standing},
+        grants::{self, OptIn},
         secret::{Layout, Template},
     },
 };
 
 /// The names that the chart gives pullkey's own objects.
 #[derive(Clone, Debug)]
-pub struct Installation {
+pub struct Replica {
     /// Of the Service, the account, the Lease and the webhook registration.
     pub name: String,
     pub namespace: String,
     /// Of this replica.
-    pub replica: String,
+    pub pod: String,
 }
 
 pub struct Cluster {
     pub settings: Arc<Settings>,
     pub client: Client,
-    pub installation: Installation,
+    pub replica: Replica,
     pub broker: Arc<Broker>,
     pub metrics: Arc<Metrics>,
     pub events: Arc<Events>,
@@ -48,13 +48,13 @@ pub struct Cluster {
     /// By `namespace/name`.
     pub accounts: Store<Account>,
     pub pull_secrets: Arc<Secrets>,
-    pub argocd_secrets: Vec<(Arc<Secrets>, Arc<Access>)>,
+    pub argocd_secrets: Vec<(Arc<Secrets>, Arc<Grant>)>,
 }
 
 /// All that is kept of a namespace.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Namespace {
-    pub standing: Standing,
+    pub opt_in: OptIn,
     pub uid: Box<str>,
     pub terminating: bool,
 }
@@ -70,7 +70,7 @@ pub enum Subject {
 impl Namespace {
     fn of(namespace: &core::Namespace, settings: &Settings) -> Self {
         Self {
-            standing: Standing::of(settings, &namespace.name_any(), namespace.labels()),
+            opt_in: OptIn::of(settings, &namespace.name_any(), namespace.labels()),
             uid: namespace.uid().unwrap_or_default().into(),
             terminating: namespace.metadata.deletion_timestamp.is_some(),
         }
@@ -81,7 +81,7 @@ impl Cluster {
     /// Starts the watches.
     pub fn start(
         client: Client,
-        installation: Installation,
+        replica: Replica,
         settings: Arc<Settings>,
         broker: Arc<Broker>,
         metrics: Arc<Metrics>,
@@ -102,22 +102,22 @@ impl Cluster {
         };
 
         let mut argocd_secrets = Vec::new();
-        for access in settings.argocd.iter().flat_map(|argocd| &argocd.registries) {
+        for grant in settings.argocd.iter().flat_map(|argocd| &argocd.registries) {
             for form in argocd::Form::ALL {
                 let (changes, subject) = (changes.clone(), Subject::ArgoCd(argocd_secrets.len()));
                 let secrets = Secrets::watch(
                     &client,
                     settings.argocd.as_ref().map(|argocd| &*argocd.namespace),
                     template(
-                        form.secret_name(&installation.name, &access.server),
-                        Layout::ArgoCd(form, access.server.clone()),
+                        form.secret_name(&replica.name, &grant.server),
+                        Layout::ArgoCd(form, grant.server.clone()),
                     ),
                     Store::new(move |_| _ = changes.send(subject.clone())),
                 );
-                argocd_secrets.push((secrets, access.clone()));
+                argocd_secrets.push((secrets, grant.clone()));
             }
         }
-        let events = Arc::new(Events::start(client.clone(), installation.replica.clone()));
+        let events = Arc::new(Events::start(client.clone(), replica.pod.clone()));
         let namespaces = {
             let (events, announce) = (events.clone(), in_namespace());
             // A namespace that is recreated, or opts in anew, has to be told what is wrong again.
@@ -136,7 +136,7 @@ impl Cluster {
             changes,
             settings,
             client,
-            installation,
+            replica,
             broker,
             metrics,
         });
@@ -183,6 +183,6 @@ impl Cluster {
     }
 
     pub fn is_system(&self, namespace: &str) -> bool {
-        grants::is_system(namespace, &self.installation.namespace)
+        grants::is_system(namespace, &self.replica.namespace)
     }
 }

@@ -27,13 +27,13 @@ pub const DEADLINE: Duration = Duration::from_secs(2 * DURATION_SECONDS);
 
 /// Campaigns until `stop`, then gives the Lease up.
 pub async fn campaign(cluster: Arc<Cluster>, client: Client, stop: CancellationToken) {
-    let own = &cluster.installation;
+    let own = &cluster.replica;
     let mut reported = false;
     while !stop.is_cancelled() {
         // Built afresh after any error, which also brings back a Lease that was deleted.
         let builder = LeaseManagerBuilder::new(client.clone(), &own.name)
             .with_namespace(&own.namespace)
-            .with_identity(&own.replica)
+            .with_identity(&own.pod)
             .with_duration(DURATION_SECONDS)
             .with_grace(GRACE_SECONDS);
         let ended = match builder.build().await {
@@ -85,7 +85,7 @@ async fn hold(
 
 /// The library sleeps until the expiry that it last read, and would not notice a release.
 async fn vacated(cluster: &Cluster) {
-    let own = &cluster.installation;
+    let own = &cluster.replica;
     let leases = Api::<Lease>::namespaced(cluster.client.clone(), &own.namespace);
     loop {
         sleep(RETRY).await;

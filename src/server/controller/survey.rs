@@ -45,16 +45,16 @@ impl Cluster {
         match subject {
             Subject::Namespace(name) => {
                 let namespace = self.namespaces.get(name)?;
-                let is_owed = !namespace.terminating && !namespace.standing.grants().is_empty();
+                let is_owed = !namespace.terminating && !namespace.opt_in.grants().is_empty();
                 is_owed.then(|| self.target(name, &namespace))
             }
             Subject::ArgoCd(index) => {
-                let (secrets, access) = self.argocd_secrets.get(*index)?;
+                let (secrets, grant) = self.argocd_secrets.get(*index)?;
                 let namespace = &self.settings.argocd.as_ref()?.namespace;
                 secrets
                     .store
                     .is_synced()
-                    .then(|| Target::argocd(secrets, namespace, access))
+                    .then(|| Target::argocd(secrets, namespace, grant))
             }
         }
     }
@@ -86,8 +86,8 @@ impl Cluster {
     }
 
     fn survey_secret(&self, target: &Target, view: &View) -> Needs {
-        let situation = view.situation(target, Writer::Leader);
-        let plan = match situation.plan() {
+        let input = view.input(target, Writer::Leader);
+        let plan = match input.plan() {
             Ok(plan) => plan,
             Err(refusal) => {
                 let reason = match refusal {
@@ -104,7 +104,7 @@ impl Cluster {
             .request(target, view, &plan)
             .then(|| later(view.now, RECHECK_PENDING));
         let expiry = |offer| {
-            situation
+            input
                 .entry_for(offer)
                 .map_or(Timestamp::MIN, |entry| entry.lifetime.expires_at)
         };
@@ -125,18 +125,18 @@ impl Cluster {
     }
 
     fn report_problems(&self, target: &Target, view: &View, plan: &Plan) {
-        let situation = view.situation(target, Writer::Leader);
-        for (index, (access, offer)) in target.grants.iter().zip(&view.offers).enumerate() {
+        let input = view.input(target, Writer::Leader);
+        for (index, (grant, offer)) in target.grants.iter().zip(&view.offers).enumerate() {
             let Some(problem) = &offer.problem else {
                 continue;
             };
             // An outage that the Secret is riding out is the operator's concern, not the team's.
             let hurts = || {
-                let entry = situation.entry_for(offer);
+                let entry = input.entry_for(offer);
                 plan.lacking.contains(&index)
                     && entry.is_none_or(|entry| entry.lifetime.last_tenth() <= view.now)
             };
-            let (object, reason) = match (&access.identity, &target.binding) {
+            let (object, reason) = match (&grant.identity, &target.binding) {
                 (Identity::Namespace { .. }, Some(_)) => (
                     Object::account(&target.namespace, BINDING_ACCOUNT),
                     Reason::FederationFailed,
@@ -160,7 +160,7 @@ impl Cluster {
             .get(name)
             .filter(|namespace| !namespace.terminating)?;
         let observed = self.pull_secrets.store.get(name)?;
-        let at = namespace.standing.clean_up_at(observed.ours()?)?;
+        let at = namespace.opt_in.clean_up_at(observed.ours()?)?;
         if at <= Timestamp::now() {
             return Some(Needs {
                 tasks: vec![(Priority::CleanUp, Task::CleanUp)],

@@ -102,7 +102,7 @@ impl Cluster {
     }
 
     async fn change(&self, namespace: &str, account: &str, intent: Intent) -> Result<(), Obstacle> {
-        let unchanged = match self.nudge(namespace, account, intent).await {
+        let unchanged = match self.send_empty_patch(namespace, account, intent).await {
             Ok(None) => false,
             Ok(Some(account)) if intent == Intent::Withdraw => account.lists_secret,
             Ok(Some(account)) => account.lacks_reference(),
@@ -180,7 +180,7 @@ impl Cluster {
             info!(namespace, "removed the Secret and its references");
             return Ok(Outcome::Done);
         };
-        if !(contents.entries.is_empty() && contents.tidy) {
+        if !(contents.entries.is_empty() && contents.intact) {
             secrets
                 .apply(namespace, version, &[])
                 .await
@@ -218,7 +218,7 @@ impl Cluster {
         let due = || {
             let (version, observed) = store.versioned(name)?;
             let contents = observed.ours()?;
-            let at = namespace?.standing.clean_up_at(contents)?;
+            let at = namespace?.opt_in.clean_up_at(contents)?;
             (at <= Timestamp::now()).then(|| (version, contents.clone()))
         };
         Ok(due())

@@ -26,7 +26,7 @@ use crate::{
         watch::follow,
     },
     rules::{MANAGER, credential::until, secret::is_ours},
-    server::cache::Installation,
+    server::cache::Replica,
 };
 
 const CERTIFICATE: &str = "tls.crt";
@@ -38,7 +38,7 @@ const RECHECK: Duration = Duration::from_mins(1);
 
 pub async fn keep(
     client: Client,
-    own: Installation,
+    own: Replica,
     validity: Duration,
     offer: watch::Sender<Option<Arc<Pair>>>,
 ) {
@@ -89,7 +89,7 @@ pub fn open(secret: &Secret, host: &str) -> Option<Pair> {
 
 async fn replace(
     client: &Client,
-    own: &Installation,
+    own: &Replica,
     name: &str,
     old: Option<Secret>,
     host: &str,

@@ -18,7 +18,7 @@ use tokio_rustls::TlsAcceptor;
 
 pub use self::files::Files;
 use self::rotation::{Rotation, Serving};
-use super::{cache::Installation, telemetry::Metrics};
+use super::{cache::Replica, telemetry::Metrics};
 
 pub enum Source {
     /// Made by pullkey, valid for this long, and shared between replicas through a Secret.
@@ -36,7 +36,7 @@ pub struct Tls {
 pub fn start(
     source: Source,
     client: &Client,
-    own: &Installation,
+    own: &Replica,
     metrics: Arc<Metrics>,
 ) -> Result<Tls, String> {
     let (offer, offered) = watch::channel(None);

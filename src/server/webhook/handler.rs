@@ -20,7 +20,7 @@ use crate::{
     server::{
         cache::{Cluster, Namespace},
         telemetry::Metrics,
-        writer::Urgency,
+        writer::WriteBudget,
     },
 };
 
@@ -94,19 +94,19 @@ impl Webhook {
         }
         pod.screen()?;
         let namespace = self.namespace(name, deadline).await?;
-        pod.screen_namespace(&namespace.standing, settings)?;
+        pod.screen_namespace(&namespace.opt_in, settings)?;
         let account = self
             .look_up("its account", deadline, cluster.account(name, &pod.account))
             .await?;
         pod.screen_account(&account.unwrap_or_default(), &settings.secret_name)?;
 
-        let urgency = if request.dry_run {
-            Urgency::DryRun
+        let budget = if request.dry_run {
+            WriteBudget::DryRun
         } else {
-            Urgency::WaitAndWrite(deadline)
+            WriteBudget::WaitAndWrite(deadline)
         };
-        let supply = cluster.supply(name, &namespace, urgency).await;
-        Ok(pod.verdict(&supply, namespace.standing.grants(), settings))
+        let state = cluster.ensure_for_admission(name, &namespace, budget).await;
+        Ok(pod.verdict(&state, namespace.opt_in.grants(), settings))
     }
 
     async fn admit_account(
@@ -124,16 +124,16 @@ impl Webhook {
             ACCOUNT_PATIENCE
         };
         let namespace = self.namespace(name, start + lookup).await?;
-        admission::screen_namespace(&namespace.standing)?;
+        admission::screen_namespace(&namespace.opt_in)?;
         account.screen(settings, cluster.secret_is_foreign(name))?;
 
-        let urgency = if request.dry_run {
-            Urgency::DryRun
+        let budget = if request.dry_run {
+            WriteBudget::DryRun
         } else {
-            Urgency::Write(start + ACCOUNT_PATIENCE)
+            WriteBudget::Write(start + ACCOUNT_PATIENCE)
         };
-        let supply = cluster.supply(name, &namespace, urgency).await;
-        Ok(account.verdict(&supply, &settings.secret_name))
+        let state = cluster.ensure_for_admission(name, &namespace, budget).await;
+        Ok(account.verdict(&state, &settings.secret_name))
     }
 
     /// Anyone who reaches the port can send a review, so the opt-in is taken from the cluster.

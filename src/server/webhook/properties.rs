@@ -15,7 +15,7 @@ use crate::{
     config::Settings,
     rules::{
         admission::{Reason, Verdict},
-        supply::Supply,
+        secret_state::SecretState,
     },
 };
 
@@ -77,8 +77,8 @@ fn admit(review: &Value, withdraw: bool) -> Option<Value> {
             patch: Some(account.pull_secrets.remove(SECRET)),
             ..Verdict::skip(Reason::Withdrawn)
         },
-        Ok(Subject::Account(account)) => account.verdict(&Supply::Usable, SECRET),
-        Ok(Subject::Pod(pod)) => pod.verdict(&Supply::Usable, &settings.accesses, &settings),
+        Ok(Subject::Account(account)) => account.verdict(&SecretState::Usable, SECRET),
+        Ok(Subject::Pod(pod)) => pod.verdict(&SecretState::Usable, &settings.grants, &settings),
         Err(reason) => Verdict::skip(*reason),
     };
     let answer: Value = serde_json::from_slice(&parsed.answer(&verdict)).unwrap();

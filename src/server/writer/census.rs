@@ -20,17 +20,13 @@ impl Cluster {
 
     fn count(&self, target: &Target, census: &mut Census) {
         let view = self.view(target);
-        let situation = view.situation(target, Writer::Leader);
+        let input = view.input(target, Writer::Leader);
         // A team that has not bound an identity is owed nothing yet.
-        let owed = target
-            .grants
-            .iter()
-            .zip(&view.offers)
-            .filter(|(access, _)| {
-                target.binding.is_some() || !matches!(access.identity, Identity::Namespace { .. })
-            });
+        let owed = target.grants.iter().zip(&view.offers).filter(|(grant, _)| {
+            target.binding.is_some() || !matches!(grant.identity, Identity::Namespace { .. })
+        });
         let lifetimes: Vec<_> = owed
-            .map(|(_, offer)| Some(situation.entry_for(offer)?.lifetime))
+            .map(|(_, offer)| Some(input.entry_for(offer)?.lifetime))
             .collect();
         if lifetimes.is_empty() {
             return;

@@ -9,12 +9,12 @@ use tokio::time::{Instant, timeout_at};
 use tracing::debug;
 
 use super::{
-    broker::Tenancy,
+    broker::Requester,
     cache::{Cluster, Namespace, secrets::Secrets},
     events::{Object, Reason},
 };
 use crate::{
-    config::{Access, Identity},
+    config::{Grant, Identity},
     k8s::{
         accounts,
         api::{self, ABSENT},
@@ -23,9 +23,9 @@ use crate::{
     rules::{
         account::{BINDING_ACCOUNT, Binding},
         credential::Credential,
-        plan::{Offer, Plan, Policy, Situation, Source, Writer},
+        plan::{Offer, Plan, PlanInput, Policy, Source, Writer},
         secret::{Contents, Observed},
-        supply::{Supply, Write},
+        secret_state::{SecretState, Write},
     },
 };
 
@@ -38,7 +38,7 @@ const QUIET_AFTER_FAILURE: Duration = Duration::from_secs(5);
 pub struct Target {
     pub secrets: Arc<Secrets>,
     pub namespace: Arc<str>,
-    pub grants: Box<[Arc<Access>]>,
+    pub grants: Box<[Arc<Grant>]>,
     pub binding: Option<Box<Binding>>,
     uid: Box<str>,
 }
@@ -54,7 +54,7 @@ pub struct View {
 
 /// How much an admission can afford to do about the Secret.
 #[derive(Clone, Copy)]
-pub enum Urgency {
+pub enum WriteBudget {
     DryRun,
     /// Write by this time, with the credentials in hand.
     Write(Instant),
@@ -63,11 +63,11 @@ pub enum Urgency {
 }
 
 impl Target {
-    pub fn argocd(secrets: &Arc<Secrets>, namespace: &str, access: &Arc<Access>) -> Self {
+    pub fn argocd(secrets: &Arc<Secrets>, namespace: &str, grant: &Arc<Grant>) -> Self {
         Self {
             secrets: secrets.clone(),
             namespace: namespace.into(),
-            grants: [access.clone()].into(),
+            grants: [grant.clone()].into(),
             binding: None,
             uid: Box::default(),
         }
@@ -77,8 +77,8 @@ impl Target {
         Object::secret(&self.namespace, &self.secrets.template.name)
     }
 
-    fn tenancy(&self) -> Tenancy<'_> {
-        Tenancy {
+    fn requester(&self) -> Requester<'_> {
+        Requester {
             namespace: &self.namespace,
             uid: &self.uid,
             binding: self.binding.as_deref(),
@@ -92,8 +92,8 @@ impl Target {
 }
 
 impl View {
-    pub fn situation<'a>(&'a self, target: &'a Target, writer: Writer) -> Situation<'a> {
-        Situation {
+    pub fn input<'a>(&'a self, target: &'a Target, writer: Writer) -> PlanInput<'a> {
+        PlanInput {
             namespace: &target.namespace,
             observed: self.observed.as_ref(),
             offers: &self.offers,
@@ -105,16 +105,16 @@ impl View {
 
     /// Nothing is planned for a Secret that is not ours to write.
     fn plan(&self, target: &Target, writer: Writer) -> Plan {
-        self.situation(target, writer).plan().unwrap_or_default()
+        self.input(target, writer).plan().unwrap_or_default()
     }
 }
 
 impl Cluster {
     pub fn target(&self, name: &str, namespace: &Namespace) -> Target {
-        let grants = namespace.standing.grants();
+        let grants = namespace.opt_in.grants();
         let binds = grants
             .iter()
-            .any(|access| matches!(access.identity, Identity::Namespace { .. }));
+            .any(|grant| matches!(grant.identity, Identity::Namespace { .. }));
         let account = binds.then(|| self.accounts.get(&accounts::key(name, BINDING_ACCOUNT)));
         Target {
             secrets: self.pull_secrets.clone(),
@@ -128,7 +128,7 @@ impl Cluster {
     pub fn view(&self, target: &Target) -> View {
         let now = Timestamp::now();
         let (version, observed) = target.secrets.store.versioned(&target.namespace).unzip();
-        let offer = |access: &Arc<Access>| self.broker.offer(access, Some(target.tenancy()), now);
+        let offer = |grant: &Arc<Grant>| self.broker.offer(grant, Some(target.requester()), now);
         View {
             observed,
             offers: target.grants.iter().map(offer).collect(),
@@ -145,26 +145,26 @@ impl Cluster {
     pub fn request(&self, target: &Target, view: &View, plan: &Plan) -> bool {
         for &index in &plan.lacking {
             self.broker
-                .want(&target.grants[index], Some(target.tenancy()));
+                .want(&target.grants[index], Some(target.requester()));
         }
         plan.lacking.iter().any(|&index| view.offers[index].pending)
     }
 
     /// Makes sure of a namespace's Secret for an admission. A usable one costs no call.
-    pub async fn supply(
+    pub async fn ensure_for_admission(
         self: &Arc<Self>,
         name: &str,
         namespace: &Namespace,
-        urgency: Urgency,
-    ) -> Supply {
+        budget: WriteBudget,
+    ) -> SecretState {
         let target = self.target(name, namespace);
         let mut view = self.view(&target);
         let plan = view.plan(&target, Writer::Webhook);
-        if let Urgency::Write(deadline) | Urgency::WaitAndWrite(deadline) = urgency
+        if let WriteBudget::Write(deadline) | WriteBudget::WaitAndWrite(deadline) = budget
             && (plan.write.is_some() || !plan.lacking.is_empty())
         {
             // Half the time is kept for writing the entries that there are.
-            let patience = matches!(urgency, Urgency::WaitAndWrite(_))
+            let patience = matches!(budget, WriteBudget::WaitAndWrite(_))
                 .then(|| deadline.saturating_duration_since(Instant::now()) / 2);
             timeout_at(deadline, Box::pin(self.provide(&target, patience)))
                 .await
@@ -172,12 +172,12 @@ impl Cluster {
             view = self.view(&target);
         }
         let failure = target.secrets.failure(name);
-        let write = match (&failure, urgency) {
+        let write = match (&failure, budget) {
             (Some(failure), _) => Write::Failed(&failure.why),
-            (None, Urgency::DryRun) => Write::Assumed,
+            (None, WriteBudget::DryRun) => Write::Assumed,
             (None, _) => Write::Underway,
         };
-        view.situation(&target, Writer::Webhook).supply(write)
+        view.input(&target, Writer::Webhook).state(write)
     }
 
     async fn provide(self: &Arc<Self>, target: &Target, patience: Option<Duration>) {
@@ -249,7 +249,10 @@ impl Cluster {
         let result = async {
             let version = match view.observed {
                 Some(Observed::Foreign(_)) => secrets.release(namespace, view.version).await?,
-                Some(Observed::Ours(Contents { frozen: true, .. })) => {
+                Some(Observed::Ours(Contents {
+                    must_recreate: true,
+                    ..
+                })) => {
                     secrets.delete(namespace, view.version).await?;
                     ABSENT
                 }

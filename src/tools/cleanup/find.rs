@@ -15,7 +15,7 @@ use crate::{
         argocd::Form,
         secret::{DOCKER_CONFIG_TYPE, Layout, Template, is_ours},
     },
-    tools::installation::{self, Installed},
+    tools::installation::{self, Installation},
 };
 
 impl Request {
@@ -72,9 +72,9 @@ impl Request {
         Ok(items)
     }
 
-    fn ensure_unmanaged(&self, installed: &[Installed]) -> anyhow::Result<()> {
+    fn ensure_unmanaged(&self, installed: &[Installation]) -> anyhow::Result<()> {
         let secret = &self.secret_name;
-        for Installed { location, settings } in installed {
+        for Installation { location, settings } in installed {
             match settings {
                 Ok(settings) if settings.secret_name != *secret => {}
                 Ok(_) => bail!(
@@ -92,19 +92,19 @@ impl Request {
     }
 
     /// The names for these registries, less those that an installation still keeps.
-    fn argocd_names(&self, hosts: &BTreeSet<Host>, installed: &[Installed]) -> BTreeSet<String> {
+    fn argocd_names(&self, hosts: &BTreeSet<Host>, installed: &[Installation]) -> BTreeSet<String> {
         let names_for =
             |name: &str, host: &Host| Form::ALL.map(|form| form.secret_name(name, host));
         let mut names: BTreeSet<_> = hosts
             .iter()
             .flat_map(|host| names_for(&self.name, host))
             .collect();
-        for Installed { location, settings } in installed {
+        for Installation { location, settings } in installed {
             let kept = settings
                 .iter()
                 .flat_map(|settings| &settings.argocd)
                 .flat_map(|argocd| &argocd.registries);
-            for name in kept.flat_map(|access| names_for(&location.name, &access.server)) {
+            for name in kept.flat_map(|grant| names_for(&location.name, &grant.server)) {
                 names.remove(&name);
             }
         }
@@ -112,12 +112,12 @@ impl Request {
     }
 
     /// The Lease has no label. It is ours if nobody, or one of the installation's pods, holds it.
-    fn is_left(&self, lease: &Lease, installed: &[Installed]) -> bool {
+    fn is_left(&self, lease: &Lease, installed: &[Installation]) -> bool {
         let holder = lease
             .spec
             .as_ref()
             .and_then(|spec| spec.holder_identity.as_deref());
-        let in_use = installed.iter().any(|Installed { location, .. }| {
+        let in_use = installed.iter().any(|Installation { location, .. }| {
             location.name == self.name
                 && Some(&location.namespace) == lease.metadata.namespace.as_ref()
         });
@@ -142,8 +142,8 @@ mod tests {
         }
     }
 
-    fn live() -> [Installed; 1] {
-        [Installed::example(
+    fn live() -> [Installation; 1] {
+        [Installation::example(
             "system/pullkey",
             "argocd: {namespace: argocd, registries: [{server: a.azurecr.io}]}",
         )]

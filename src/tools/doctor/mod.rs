@@ -32,11 +32,11 @@ use super::{
 };
 use crate::{
     azure::Http,
-    config::{Access, DEFAULT_SECRET_NAME, Settings, cloud},
+    config::{DEFAULT_SECRET_NAME, Grant, Settings, cloud},
     k8s::api,
     rules::{
         account::{Account, BINDING_ACCOUNT},
-        grants::{Standing, is_system},
+        grants::{OptIn, is_system},
         image,
         secret::{Layout, Template},
     },
@@ -88,7 +88,7 @@ struct Scope<'a> {
     question: &'a Question,
     secret: &'a str,
     /// `None` if the configuration or the namespace cannot be read.
-    grants: Option<&'a [Arc<Access>]>,
+    grants: Option<&'a [Arc<Grant>]>,
     accounts: &'a Seen<Vec<ServiceAccount>>,
 }
 
@@ -150,29 +150,29 @@ impl Report {
         let settings = installed
             .as_ref()
             .and_then(|found| found.settings.as_ref().ok());
-        let standing = settings
+        let opt_in = settings
             .zip(labels.as_ref().ok())
-            .map(|(settings, labels)| Standing::of(settings, name, labels));
+            .map(|(settings, labels)| OptIn::of(settings, name, labels));
         let own_namespace = installed
             .as_ref()
             .map_or("", |found| &found.location.namespace);
         let patched = !is_system(name, own_namespace);
         if let Some(installed) = &installed {
             self.installation = Some(installed.location.clone());
-            let is_selected = patched && matches!(standing, Some(Standing::Selected(_)));
+            let is_selected = patched && matches!(opt_in, Some(OptIn::Selected(_)));
             let server = gather::server(client, &installed.location).await;
             let labels = labels.as_ref().ok().filter(|_| is_selected);
             self.findings
                 .extend(server.judge(installed, labels, Timestamp::now()));
         }
 
-        let opt_in = namespace::opt_in(question, labels.as_ref(), settings, patched);
-        let is_out = opt_in.status == Status::Failed;
-        self.findings.push(opt_in);
+        let finding = namespace::opt_in(question, labels.as_ref(), settings, patched);
+        let is_out = finding.status == Status::Failed;
+        self.findings.push(finding);
         if is_out {
             return Ok("Needs the opt-in.");
         }
-        let grants = standing.as_ref().map(Standing::grants);
+        let grants = opt_in.as_ref().map(OptIn::grants);
         self.findings.push(namespace::grant(grants));
         if grants.is_some_and(<[_]>::is_empty) {
             return Ok("Needs a grant.");
@@ -192,7 +192,7 @@ impl Report {
         http: &Http,
         question: &Question,
         settings: Option<&Settings>,
-        grants: Option<&[Arc<Access>]>,
+        grants: Option<&[Arc<Grant>]>,
         patched: bool,
     ) -> anyhow::Result<&'static str> {
         let (accounts, pods) =
@@ -307,7 +307,7 @@ impl Scope<'_> {
     }
 
     /// The grant that was meant, even if `host` has capitals or a port.
-    fn grant_for(&self, host: &str) -> Option<&Arc<Access>> {
+    fn grant_for(&self, host: &str) -> Option<&Arc<Grant>> {
         let name = image::without_port(host);
         self.grants?
             .iter()
@@ -346,7 +346,7 @@ fn with_scope<T>(accounts: &str, judge: impl FnOnce(Scope) -> T) -> T {
     judge(Scope {
         question: &question,
         secret: DEFAULT_SECRET_NAME,
-        grants: Some(&settings.accesses),
+        grants: Some(&settings.grants),
         accounts: &Ok(super::findings::object(accounts)),
     })
 }

@@ -6,15 +6,15 @@ use anyhow::bail;
 
 use super::{Question, Scope};
 use crate::{
-    config::{Access, INJECT, Rights, Settings},
+    config::{Grant, INJECT, Rights, Settings},
     k8s::api,
     rules::{
         account::{ENFORCE_MOUNTABLE, Exclusion},
-        grants::{Standing, missing_labels},
+        grants::{OptIn, missing_labels},
     },
     tools::{
         findings::{Finding, Seen, Status, unseen},
-        installation::{self, Installed},
+        installation::{self, Installation},
     },
 };
 
@@ -25,7 +25,7 @@ pub const ACCOUNT: &str = "account";
 type Labels = BTreeMap<String, String>;
 
 pub enum Choice {
-    This(Box<Installed>),
+    This(Box<Installation>),
     /// The walk goes on without the configuration.
     Unknown(Finding),
     /// The walk ends.
@@ -34,7 +34,7 @@ pub enum Choice {
 
 /// Fails if several installations select the namespace.
 pub fn choose(
-    found: Seen<Vec<Installed>>,
+    found: Seen<Vec<Installation>>,
     question: &Question,
     labels: Option<&Labels>,
 ) -> anyhow::Result<Choice> {
@@ -42,20 +42,20 @@ pub fn choose(
         Ok(found) => found,
         Err(error) => return Ok(Choice::Unknown(unseen(installation::LINK, &error))),
     };
-    let names = |found: &[Installed]| {
+    let names = |found: &[Installation]| {
         let names: Vec<_> = found
             .iter()
             .map(|found| found.location.to_string())
             .collect();
         names.join(", ")
     };
-    let selects = |installed: &Installed| {
-        let standing = Standing::of(
+    let selects = |installed: &Installation| {
+        let opt_in = OptIn::of(
             installed.settings.as_ref().ok()?,
             &question.namespace,
             labels?,
         );
-        Some(matches!(standing, Standing::Selected(_)))
+        Some(matches!(opt_in, OptIn::Selected(_)))
     };
     let all = names(&found);
     if found.is_empty() {
@@ -122,7 +122,7 @@ pub fn opt_in(
         );
     };
     let selector = &settings.namespace_selector;
-    if Standing::of(settings, &question.namespace, labels) == Standing::Unselected {
+    if OptIn::of(settings, &question.namespace, labels) == OptIn::Unselected {
         let fix =
             missing_labels(selector, labels).map_or("Label it so that they do.".into(), |wanted| {
                 format!(
@@ -143,15 +143,15 @@ pub fn opt_in(
     }
 }
 
-pub fn grant(grants: Option<&[Arc<Access>]>) -> Finding {
-    let describe = |access: &Arc<Access>| match &access.rights {
+pub fn grant(grants: Option<&[Arc<Grant>]>) -> Finding {
+    let describe = |grant: &Arc<Grant>| match &grant.rights {
         Rights::Repositories(names) => format!(
             "{} ({}) as {}",
-            access.server,
+            grant.server,
             names.join(", "),
-            access.identity_name
+            grant.identity_name
         ),
-        Rights::PullOnly | Rights::Any => format!("{} as {}", access.server, access.identity_name),
+        Rights::PullOnly | Rights::Any => format!("{} as {}", grant.server, grant.identity_name),
     };
     match grants {
         None => Status::NotChecked.on(GRANT, "Needs the configuration and the namespace's labels."),
@@ -196,16 +196,16 @@ mod tests {
     use super::*;
     use crate::tools::{doctor::with_scope, findings::object};
 
-    fn selecting(name: &str, label: &str) -> Installed {
+    fn selecting(name: &str, label: &str) -> Installation {
         let yaml = format!(
             "{{registries: [{{server: a.azurecr.io}}], namespaceSelector: {{matchLabels: {{{label}: x}}}}}}"
         );
-        Installed::example(&format!("system/{name}"), &yaml)
+        Installation::example(&format!("system/{name}"), &yaml)
     }
 
     #[test]
     fn the_installation_that_selects_the_namespace_is_chosen() {
-        let hidden = |name| Installed {
+        let hidden = |name| Installation {
             settings: Err(Status::NotChecked.on(installation::LINK, "")),
             ..selecting(name, "z")
         };

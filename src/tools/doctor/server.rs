@@ -20,7 +20,7 @@ use crate::{
     rules::{account::Account, credential::later},
     tools::{
         findings::{Finding, Seen, Status, unseen},
-        installation::{self, Installed, Location},
+        installation::{self, Installation, Location},
     },
 };
 
@@ -62,11 +62,11 @@ impl Server {
     /// `labels` are those of a namespace whose pods the webhook should be called for.
     pub fn judge(
         &self,
-        installed: &Installed,
+        installed: &Installation,
         labels: Option<&BTreeMap<String, String>>,
         now: Timestamp,
     ) -> [Finding; 7] {
-        let Installed { location, settings } = installed;
+        let Installation { location, settings } = installed;
         let secret = settings
             .as_ref()
             .ok()

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::{Finding, Status, events::Warnings};
 use crate::{
-    config::{Access, Identity},
+    config::{Grant, Identity},
     rules::{
         account::{BINDING_ACCOUNT, CLIENT_ID},
         adoption::Refusal,
@@ -23,7 +23,7 @@ pub struct Expected<'a> {
     pub namespace: &'a str,
     pub name: &'a str,
     /// `None` if the configuration or the namespace cannot be read.
-    pub grants: Option<&'a [Arc<Access>]>,
+    pub grants: Option<&'a [Arc<Grant>]>,
     /// Whether the namespace has brought an identity of its own, or may have.
     pub bound: bool,
     pub renew_every: Duration,
@@ -37,7 +37,7 @@ impl Expected<'_> {
         // The kubelet may read a field other than the one that the entries were checked by.
         if observed
             .and_then(Observed::ours)
-            .is_some_and(|contents| !contents.tidy)
+            .is_some_and(|contents| !contents.intact)
         {
             let message = format!(
                 "Secret {} was edited, and pullkey has not repaired it yet.",
@@ -79,7 +79,7 @@ impl Expected<'_> {
                 _ => entries.iter().map(|entry| self.age(entry)).collect(),
             };
         };
-        let judge = |grant: &Arc<Access>| {
+        let judge = |grant: &Arc<Grant>| {
             let server = &grant.server;
             match entries.iter().find(|entry| entry.server == *server) {
                 Some(entry) => self.age(entry),
@@ -95,7 +95,7 @@ impl Expected<'_> {
         grants.iter().map(judge).collect()
     }
 
-    fn is_unbound(&self, grant: &Access) -> bool {
+    fn is_unbound(&self, grant: &Grant) -> bool {
         !self.bound && matches!(grant.identity, Identity::Namespace { .. })
     }
 
@@ -143,12 +143,12 @@ mod tests {
             "{registries: [{server: a.azurecr.io}, {server: b.azurecr.io, identity: own}], \
               identities: {own: {type: namespace}}}",
         );
-        let (shared, own) = (Some(&settings.accesses[..1]), Some(&settings.accesses[1..]));
-        let holding = |server, tidy| {
+        let (shared, own) = (Some(&settings.grants[..1]), Some(&settings.grants[1..]));
+        let holding = |server, intact| {
             Some(Observed::Ours(Contents {
                 entries: [credential(server, "g", 0).entry].into(),
-                tidy,
-                frozen: false,
+                intact,
+                must_recreate: false,
                 deleted: false,
             }))
         };

@@ -7,7 +7,8 @@ use super::{
     arm::{Credential, Mode, Registry, ResourceId, Role, repository_condition},
     names,
     plan::{
-        Action, Federated, Found, Grant, Identity, Observed, Plan, ValuesStep, federated_in_values,
+        Action, Federated, Found, Identity, Observed, Plan, RoleStep, ValuesStep,
+        federated_in_values,
     },
     render::commands,
     values::{Edit, Values},
@@ -189,7 +190,7 @@ fn grant(
     request: &Request,
     observed: &Observed,
     warnings: &mut Vec<String>,
-) -> Result<Grant, Problem> {
+) -> Result<RoleStep, Problem> {
     let Registry {
         id,
         permission_mode,
@@ -231,7 +232,7 @@ request.repositories.join(", "))));
             (Action::Keep, held.condition.clone())
         }
     };
-    Ok(Grant {
+    Ok(RoleStep {
         action,
         role,
         assignment: own.first().map(|held| held.name.clone()),

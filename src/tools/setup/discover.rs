@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     azure::{Http, acr, claims::Claims},
-    config::{Access, Cloud, Identity, Proof, Rights, credentials::CredentialsFile, syntax},
+    config::{Cloud, Grant, Identity, Proof, Rights, credentials::CredentialsFile, syntax},
     k8s::api,
     rules::problem::{Kind, Problem},
 };
@@ -154,7 +154,7 @@ impl<'a> Discovery<'a> {
             offer()
         );
         let file = CredentialsFile::read(path).map_err(|why| anyhow!(why))?;
-        let access = Access {
+        let grant = Grant {
             id: 0,
             server: self.registry.login_server.clone(),
             cloud: self.cloud.clone(),
@@ -166,7 +166,7 @@ impl<'a> Discovery<'a> {
             },
             rights: Rights::PullOnly,
         };
-        let token = acr::sign_in(self.http, self.cloud, &access.identity).await?;
+        let token = acr::sign_in(self.http, self.cloud, &grant.identity).await?;
         let claims = Claims::of(&token);
         let id = |claim| {
             let id = claims.text(claim).and_then(|id| syntax::guid(id).ok());
@@ -182,8 +182,8 @@ impl<'a> Discovery<'a> {
 
         // The registry also knows of roles that are custom, or held through a group.
         let password = async {
-            let refresh = acr::exchange(self.http, &access.server, &token).await?;
-            acr::password(self.http, &access, &refresh).await
+            let refresh = acr::exchange(self.http, &grant.server, &token).await?;
+            acr::password(self.http, &grant, &refresh).await
         };
         Ok(Found::ServicePrincipal {
             ids: Ids {

@@ -61,7 +61,7 @@ pub struct Plan {
     pub tenant_id: String,
     pub registry: Registry,
     pub identity: Identity,
-    pub role: Grant,
+    pub role: RoleStep,
     pub values: ValuesStep,
     pub warnings: Vec<String>,
 }
@@ -112,7 +112,7 @@ pub struct Federated {
 /// The pull role, on the registry alone.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Grant {
+pub struct RoleStep {
     pub action: Action,
     #[serde(flatten)]
     pub role: Role,

@@ -2,13 +2,13 @@
 
 use super::{
     credential::Entry,
-    plan::{Offer, Situation},
+    plan::{Offer, PlanInput},
     secret::Observed,
 };
 
 /// The Secret, after pullkey has done what it can in the time that it has.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Supply {
+pub enum SecretState {
     Usable,
     /// It is ours and exists, but lacks a working entry, for this reason.
     Incomplete(String),
@@ -28,18 +28,18 @@ pub enum Write<'a> {
     Failed(&'a str),
 }
 
-impl Situation<'_> {
+impl PlanInput<'_> {
     pub fn entry_for(&self, offer: &Offer) -> Option<&Entry> {
         let entries = &self.observed?.ours()?.entries;
         entries.iter().find(|entry| entry.server == offer.server)
     }
 
-    pub fn supply(&self, write: Write) -> Supply {
+    pub fn state(&self, write: Write) -> SecretState {
         if let Some(Observed::Foreign(_)) = self.observed {
             return if self.plan().is_ok() {
-                Supply::Adoptable
+                SecretState::Adoptable
             } else {
-                Supply::Foreign
+                SecretState::Foreign
             };
         }
         let assumed = |offer: &Offer| matches!(write, Write::Assumed) && offer.credential.is_some();
@@ -50,7 +50,7 @@ impl Situation<'_> {
                     .is_some_and(|entry| entry.lifetime.expires_at > self.now)
         };
         let Some(offer) = self.offers.iter().find(|offer| !works(offer)) else {
-            return Supply::Usable;
+            return SecretState::Usable;
         };
         let why = match (&offer.credential, &offer.problem, write) {
             (Some(_), _, Write::Failed(why)) => why.into(),
@@ -59,9 +59,9 @@ impl Situation<'_> {
             (None, None, _) => format!("No token for {} has arrived yet.", offer.server),
         };
         if self.observed.is_some() || self.offers.iter().any(assumed) {
-            Supply::Incomplete(why)
+            SecretState::Incomplete(why)
         } else {
-            Supply::Absent(why)
+            SecretState::Absent(why)
         }
     }
 }

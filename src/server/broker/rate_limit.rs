@@ -12,13 +12,13 @@ const CONCURRENCY: usize = 8;
 /// smallest registries allow 10,000, which the nodes' pulls share.
 const SPACING: Duration = Duration::from_millis(40);
 
-pub struct Gate {
+pub struct RateLimit {
     running: Semaphore,
     next_start: Mutex<Instant>,
     last_success: parking_lot::Mutex<Option<Instant>>,
 }
 
-impl Default for Gate {
+impl Default for RateLimit {
     fn default() -> Self {
         Self {
             running: Semaphore::new(CONCURRENCY),
@@ -28,7 +28,7 @@ impl Default for Gate {
     }
 }
 
-impl Gate {
+impl RateLimit {
     /// Waits for a turn, in order of arrival. The turn lasts as long as the result is kept.
     pub async fn pass(&self) -> Option<SemaphorePermit<'_>> {
         let permit = self.running.acquire().await.ok();
@@ -55,18 +55,18 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn turns_are_spaced_and_limited_in_number() {
-        let (gate, start) = (Gate::default(), Instant::now());
+        let (rate_limit, start) = (RateLimit::default(), Instant::now());
         let mut turns = Vec::new();
         for _ in 0..CONCURRENCY {
-            turns.push(gate.pass().await);
+            turns.push(rate_limit.pass().await);
         }
         assert!(start.elapsed() >= SPACING * 7);
         assert!(
-            tokio::time::timeout(Duration::from_mins(1), gate.pass())
+            tokio::time::timeout(Duration::from_mins(1), rate_limit.pass())
                 .await
                 .is_err()
         );
         turns.pop();
-        assert!(gate.pass().await.is_some());
+        assert!(rate_limit.pass().await.is_some());
     }
 }
