@@ -27,7 +27,7 @@ pub struct Installation {
     pub helm: &'static str,
     /// The directory of the chart that it installs or upgrades to.
     pub chart: String,
-    lab: Lab,
+    pub(crate) lab: Lab,
     values: Mutex<Value>,
     pub(crate) on_drop: OnDrop,
 }
@@ -130,6 +130,20 @@ impl Installation {
             TIMEOUT,
         ]);
         helm.stdin(self.values().to_string()).run().await?;
+        if self.values()["replicaCount"] != 0 {
+            // Helm waits for the pods, and a busy controller manager lists them in the Service later.
+            let ready = "--output=jsonpath={.items[*].endpoints[*].conditions.ready}";
+            let selector = format!("--selector=kubernetes.io/service-name={}", self.name);
+            let endpoints = || {
+                self.namespace
+                    .kubectl(&["get", "endpointslices", &selector, ready])
+                    .run()
+            };
+            until("the Service has an endpoint", endpoints, |ready| {
+                ready.contains("true")
+            })
+            .await?;
+        }
         Ok(())
     }
 
@@ -286,6 +300,13 @@ impl Installation {
             leader.with_context(|| format!("the holder is {holder:?}"))
         })
         .await
+    }
+
+    /// Requires that no replica runs the controller.
+    pub async fn has_no_leader(&self) -> Result<()> {
+        let leaders = self.metrics().await?.count("pullkey_leader", &[]);
+        ensure!(leaders == 0, "{leaders} replicas lead");
+        Ok(())
     }
 
     /// The logs of the current replicas, one after another.

@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 
 use crate::{Namespace, PullSecret, pull_secrets, throughout, until};
 
-/// Long enough for the controller to have done what it should not.
+/// Long enough for a write that has been decided on to arrive.
 pub const A_WHILE: Duration = Duration::from_secs(3);
 
 /// An `imagePullSecrets` list.
@@ -55,8 +55,14 @@ impl Namespace {
         .await
     }
 
-    /// Requires that nothing writes to the account for [`A_WHILE`].
-    pub async fn account_stays(&self, account: &ServiceAccount) -> Result<()> {
+    /// Requires that nothing writes to the account once `looked` has shown that the controller has
+    /// had its chance, as [`crate::Setup::controller_has_looked`] does.
+    pub async fn account_stays<T>(
+        &self,
+        account: &ServiceAccount,
+        looked: impl Future<Output = Result<T>>,
+    ) -> Result<()> {
+        looked.await?;
         throughout(A_WHILE, "the account is left alone", || async {
             let now = self.account(&account.name_any()).await?;
             ensure!(now == *account, "{account:?} became {now:?}");
@@ -76,8 +82,13 @@ impl Namespace {
         Ok(())
     }
 
-    /// Requires that no such Secret appears for [`A_WHILE`].
-    pub async fn secret_stays_away(&self, name: &str) -> Result<()> {
+    /// Like [`Self::account_stays`], for a Secret that must not appear.
+    pub async fn secret_stays_away<T>(
+        &self,
+        name: &str,
+        looked: impl Future<Output = Result<T>>,
+    ) -> Result<()> {
+        looked.await?;
         throughout(A_WHILE, "there is no Secret", || async {
             ensure!(!self.has_secret(name).await?, "{} has {name}", self.name);
             Ok(())
@@ -85,8 +96,13 @@ impl Namespace {
         .await
     }
 
-    /// Requires that nothing writes to the Secret for [`A_WHILE`].
-    pub async fn secret_stays(&self, secret: &PullSecret) -> Result<()> {
+    /// Like [`Self::account_stays`], for a Secret that nothing may write to.
+    pub async fn secret_stays<T>(
+        &self,
+        secret: &PullSecret,
+        looked: impl Future<Output = Result<T>>,
+    ) -> Result<()> {
+        looked.await?;
         throughout(A_WHILE, "the Secret is left alone", || async {
             let now = self.pull_secret(&secret.object.name_any()).await?;
             ensure!(now.version() == secret.version(), "it became {now:?}");

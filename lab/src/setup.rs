@@ -1,6 +1,8 @@
 //! The common case: a registry with an image, and pullkey with a workload identity that may pull it.
 
 use anyhow::{Result, anyhow};
+use k8s_openapi::api::core::v1::Secret;
+use kube::api::DeleteParams;
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
@@ -147,6 +149,26 @@ impl Setup {
         let secret = self.pullkey.secret_name();
         namespace.account_lists("default", &[&secret]).await?;
         Ok(namespace)
+    }
+
+    /// Returns once the controller has seen every change so far. Each of its three watches is in
+    /// order, so this sends a later change through each, and waits for what only it can do.
+    pub async fn controller_has_looked(&self) -> Result<()> {
+        let (sentinel, name) = (
+            self.pullkey.lab.namespace().await?,
+            self.pullkey.secret_name(),
+        );
+        sentinel.account("default").await?;
+        self.opt_in(&sentinel).await?;
+        self.secret(&sentinel).await?;
+        if self.pullkey.values()["injectServiceAccounts"] != false {
+            sentinel.account_lists("default", &[&name]).await?;
+        }
+        sentinel
+            .api::<Secret>()
+            .delete(&name, &DeleteParams::default())
+            .await?;
+        self.secret(&sentinel).await.map(drop)
     }
 
     /// Opts an existing namespace in.

@@ -27,18 +27,14 @@ pub struct Signer {
 impl Signer {
     /// Reads a PEM file that holds the key and its certificate, in any order and among others.
     pub fn read(path: &Path) -> Result<Self, String> {
-        let pem = text::read(path).map_err(|error| match error {
-            text::Error::NotText(_) => format!(
-                "{} is not PEM; convert a .pfx with `openssl pkcs12 -in FILE -noenc`",
-                path.display()
-            ),
-            error => error.to_string(),
-        })?;
+        let pem = text::read(path).map_err(|error| error.to_string())?;
         Self::parse(&pem).map_err(|problem| format!("{} {problem}", path.display()))
     }
 
     fn parse(pem: &str) -> Result<Self, &'static str> {
-        if pem.contains("ENCRYPTED PRIVATE KEY") || pem.contains("4,ENCRYPTED") {
+        if !pem.contains("-----BEGIN") {
+            return Err("is not PEM; convert a .pfx with `openssl pkcs12 -in FILE -noenc`");
+        } else if pem.contains("ENCRYPTED PRIVATE KEY") || pem.contains("4,ENCRYPTED") {
             return Err("holds an encrypted key; decrypt it with `openssl pkey -in FILE`");
         }
         let key = match PrivateKeyDer::from_pem_slice(pem.as_bytes()) {

@@ -3,7 +3,7 @@
 //! Each sign-in builds a new credential. That reads every file afresh, and leaves caching and
 //! retrying to the broker, which has deadlines to keep.
 
-use std::{path::Path, sync::Arc, time::Duration};
+use std::{fmt::Display, path::Path, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use azure_core::{
@@ -50,8 +50,7 @@ pub async fn sign_in(
             as_application(http, principal, proof, authority, scope).await
         }
         Identity::CredentialsFile { path, certificate, authority: own } => {
-            let (principal, proof) = from_file(path, certificate.as_deref()).map_err(misconfigured)?;
-            let principal = Principal { authority: own.clone().or(principal.authority), ..principal };
+            let (principal, proof) = from_file(path, certificate.as_deref(), own.as_ref()).map_err(misconfigured)?;
             as_application(http, &principal, &proof, authority, scope).await
         }
         Identity::Managed { id, endpoint } => as_managed(http, id, endpoint, scope).await,
@@ -62,39 +61,27 @@ pub async fn sign_in(
     }
 }
 
-/// Who `identity` is. Fails if its files are unusable.
-///
-/// These words go into the digest that is stored with each entry, so a change to them replaces
-/// every entry at the next upgrade.
-pub fn describe(identity: &Identity) -> Result<String, String> {
-    let application = |principal: &Principal, proof| {
-        Evidence::gather(proof, principal, "")?;
-        Ok(format!(
-            "client {} in tenant {}",
-            principal.client_id, principal.tenant
-        ))
-    };
-    match identity {
-        Identity::Application { principal, proof } => application(principal, proof),
+/// The application that `identity` signs in as, if it is one. Fails if its files are unusable.
+pub fn application(identity: &Identity) -> Result<Option<Principal>, String> {
+    let (principal, proof) = match identity {
+        Identity::Application { principal, proof } => (principal.clone(), proof.clone()),
         Identity::CredentialsFile {
-            path, certificate, ..
-        } => {
-            let (principal, proof) = from_file(path, certificate.as_deref())?;
-            application(&principal, &proof)
-        }
-        Identity::Managed { id, .. } => Ok(match id {
-            ManagedId::System => "the machine's managed identity".into(),
-            ManagedId::Client(id) | ManagedId::Object(id) | ManagedId::Resource(id) => {
-                format!("managed identity {id}")
-            }
-        }),
-        Identity::Namespace { .. } => Ok("each namespace's own identity".into()),
-        Identity::AzureCli { .. } => Ok("the user of `az login`".into()),
-    }
+            path,
+            certificate,
+            authority,
+        } => from_file(path, certificate.as_deref(), authority.as_ref())?,
+        _ => return Ok(None),
+    };
+    Evidence::gather(&proof, &principal, "").map(|_| Some(principal))
 }
 
-fn from_file(path: &Path, certificate: Option<&Path>) -> Result<(Principal, Proof), String> {
-    let file = CredentialsFile::read(path)?;
+fn from_file(
+    path: &Path,
+    certificate: Option<&Path>,
+    authority: Option<&String>,
+) -> Result<(Principal, Proof), String> {
+    let mut file = CredentialsFile::read(path)?;
+    file.principal.authority = authority.cloned().or(file.principal.authority);
     // The file's own certificate path is one on the machine where `az` ran.
     let proof = certificate
         .map(|path| Proof::CertificateFile(path.into()))
@@ -108,10 +95,8 @@ fn from_file(path: &Path, certificate: Option<&Path>) -> Result<(Principal, Proo
     Ok((file.principal, proof.ok_or_else(missing)?))
 }
 
-fn misconfigured(why: String) -> Problem {
-    let mut message = why;
-    message.insert_str(0, "The identity cannot be used: ");
-    Kind::Misconfigured.because(message + ".")
+fn misconfigured(why: impl Display) -> Problem {
+    Kind::Misconfigured.because(format!("The identity cannot be used: {why}."))
 }
 
 /// What is sent to Entra as proof.
@@ -126,7 +111,7 @@ impl Evidence {
             Proof::Secret(secret) => Self::Secret(secret.clone()),
             Proof::SecretFile(path) => Self::Secret(read_secret(path)?),
             Proof::Token(token) => Self::Assertion(token.clone()),
-            Proof::TokenFile(path) => Self::Assertion(read_secret(path)?),
+            Proof::TokenFile(path, _) => Self::Assertion(read_secret(path)?),
             Proof::CertificateFile(path) => {
                 let endpoint = format!("{authority}/{}/oauth2/v2.0/token", principal.tenant);
                 Self::Assertion(Signer::read(path)?.sign(&principal.client_id, &endpoint)?)
@@ -263,7 +248,7 @@ impl SignInTransport {
         credential: azure_core::Result<Arc<impl TokenCredential>>,
         scope: &str,
     ) -> Result<SecretString, Problem> {
-        let credential = credential.map_err(|error| misconfigured(error.to_string()))?;
+        let credential = credential.map_err(misconfigured)?;
         match credential.get_token(&[scope], None).await {
             Ok(token) if !token.token.secret().is_empty() => Ok(token.token.secret().into()),
             // The library's own errors can quote the reply, so they go no further.

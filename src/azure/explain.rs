@@ -34,11 +34,7 @@ pub fn entra(reply: &Reply, principal: &Principal, assertion: &Claims) -> Proble
 }
 
 fn entra_sentence(code: u64, principal: &Principal, assertion: &Claims) -> String {
-    let Principal {
-        tenant,
-        client_id: client,
-        ..
-    } = principal;
+    let (tenant, client) = (&principal.tenant, &principal.client_id);
     let federate = |cause: &str| {
         let claim = |key| assertion.text(key).unwrap_or("(unknown)");
         format!(

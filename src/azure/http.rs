@@ -1,19 +1,23 @@
 //! HTTP for requests that carry a credential: one deadline, a bounded reply, and no redirects.
 
-use std::{error::Error, time::Duration};
+use std::time::Duration;
 
+use anyhow::Context;
 use jiff::Timestamp;
 use reqwest::{
-    Certificate, Client, RequestBuilder, StatusCode, header::HeaderMap, redirect::Policy,
+    Certificate, Client, ClientBuilder, RequestBuilder, StatusCode, header::HeaderMap,
+    redirect::Policy,
 };
 use rustls::pki_types::CertificateDer;
 use serde_json::Value;
 
 use crate::rules::{
     credential::until,
-    problem::{Kind, Problem},
+    problem::{Kind, Problem, root_cause},
 };
 
+/// For one request, unless the caller has a reason for another.
+pub const DEADLINE: Duration = Duration::from_secs(15);
 const MAX_REPLY_BYTES: usize = 4 << 20;
 
 #[derive(Clone, Debug)]
@@ -34,18 +38,20 @@ pub struct Reply {
 }
 
 impl Http {
-    pub fn new(extra_roots: &[CertificateDer], deadline: Duration) -> reqwest::Result<Self> {
-        let builder = || {
+    pub fn new(extra_roots: &[CertificateDer], deadline: Duration) -> anyhow::Result<Self> {
+        let build = |adjust: fn(ClientBuilder) -> ClientBuilder| {
             let roots = extra_roots.iter().map(|der| Certificate::from_der(der));
-            Ok(Client::builder()
+            adjust(Client::builder())
                 .user_agent(concat!("pullkey/", env!("CARGO_PKG_VERSION")))
                 .redirect(Policy::none())
                 .timeout(deadline)
-                .tls_certs_merge(roots.collect::<reqwest::Result<Vec<_>>>()?))
+                .tls_certs_merge(roots.collect::<reqwest::Result<Vec<_>>>()?)
+                .build()
+                .context("cannot load the trusted CAs")
         };
         Ok(Self {
-            client: builder()?.https_only(true).build()?,
-            direct: builder()?.no_proxy().build()?,
+            client: build(|client| client.https_only(true))?,
+            direct: build(ClientBuilder::no_proxy)?,
             deadline,
         })
     }
@@ -86,7 +92,8 @@ impl Http {
                 "{host} did not answer within {} s. Check that firewalls and proxies let pullkey reach it.",
                 self.deadline.as_secs()
             )
-        } else if causes(error).any(|cause| cause.to_string().starts_with("dns error")) {
+        } else if anyhow::Chain::new(error).any(|cause| cause.to_string().starts_with("dns error"))
+        {
             format!(
                 "{host} was not found in DNS. Check the spelling, that it still exists, and any \
                  private DNS zone."
@@ -122,15 +129,4 @@ impl Reply {
             Some(until(date.ok()?, Timestamp::now()))
         })
     }
-}
-
-fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
-    std::iter::successors(Some(error), |&error| error.source())
-}
-
-fn root_cause(error: &reqwest::Error) -> String {
-    causes(error)
-        .last()
-        .map(ToString::to_string)
-        .unwrap_or_default()
 }

@@ -1,4 +1,4 @@
-//! Clients for Entra, ACR and ARM. Nothing here knows of Kubernetes, and only [`arm`] retries.
+//! Clients for Entra and ACR. Nothing here knows of Kubernetes, and nothing retries.
 //!
 //! An identity signs in to Entra ([`entra`]), ACR exchanges that token for a refresh token
 //! ([`acr`]), and [`privilege`] decides what of it a namespace may be handed.

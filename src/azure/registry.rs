@@ -76,17 +76,12 @@ impl<'a> Repository<'a> {
     }
 
     async fn get(&self, path: &str, verb: &str, missing: &str) -> Result<Reply, Problem> {
-        let Self {
-            http,
-            server,
-            name,
-            bearer,
-        } = self;
+        let (http, server, name) = (self.http, self.server, self.name);
         let request = http
             .client
             .get(format!("https://{server}/v2/{name}/{path}"))
             .header(ACCEPT, MANIFEST_TYPES)
-            .bearer_auth(bearer.expose_secret());
+            .bearer_auth(self.bearer.expose_secret());
         let reply = http.send(request).await?;
         let sentence = match reply.status.as_u16() {
             200 => return Ok(reply),

@@ -1,6 +1,6 @@
 //! `pullkey check`
 
-use std::{process::ExitCode, time::Duration};
+use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
 use console::style;
@@ -12,13 +12,12 @@ use super::{
     report::{self, OutputFlag},
 };
 use crate::{
-    azure::Http,
+    azure::http::{DEADLINE, Http},
     config::{Environment, Grant, Rights, Settings},
     rules::image::{self, Image},
     tools::{check::Report, findings::any_failed},
 };
 
-const DEADLINE: Duration = Duration::from_secs(15);
 const CONCURRENCY: usize = 4;
 
 /// Try each registry with its identity, without a cluster
@@ -45,7 +44,6 @@ pub struct Args {
 
 #[derive(Serialize)]
 struct Outcome {
-    ok: bool,
     registries: Vec<Report>,
 }
 
@@ -60,22 +58,16 @@ impl Args {
             .as_deref()
             .map(|text| parse_image(text, &settings))
             .transpose()?;
-        let http = Http::new(&[], DEADLINE).context("cannot load the trusted CAs")?;
+        let http = Http::new(&[], DEADLINE)?;
 
         let report = |grant| {
-            Report::of(
-                &http,
-                grant,
-                image
-                    .as_ref()
-                    .filter(|image| tries(grant, image, &settings)),
-            )
+            let image = image.iter().find(|image| tries(grant, image, &settings));
+            Report::of(&http, grant, image)
         };
         let reports = stream::iter(settings.grants.iter().map(|grant| report(grant)));
         let registries: Vec<_> = reports.buffered(CONCURRENCY).collect().await;
         let ok = !registries.iter().any(|report| any_failed(&report.findings));
-        self.output.print(&Outcome { ok, registries }, text)?;
-        Ok(report::exit_code(ok))
+        self.output.conclude(ok, Outcome { registries }, text)
     }
 }
 
@@ -121,25 +113,17 @@ fn tries(grant: &Grant, image: &Image, settings: &Settings) -> bool {
 
 fn text(outcome: &Outcome) -> String {
     let section = |report: &Report| {
-        let Report {
-            server,
-            identity,
-            identity_type,
-            findings,
-            ..
-        } = report;
+        let (server, lines) = (
+            style(&report.server).bold(),
+            report::lines(&report.findings),
+        );
         format!(
-            "{} as {identity} ({identity_type})\n{}",
-            style(server).bold(),
-            report::lines(findings)
+            "{server} as {} ({})\n{lines}",
+            report.identity, report.identity_type
         )
     };
-    outcome
-        .registries
-        .iter()
-        .map(section)
-        .collect::<Vec<_>>()
-        .join("\n\n")
+    let sections: Vec<_> = outcome.registries.iter().map(section).collect();
+    sections.join("\n\n")
 }
 
 #[cfg(test)]
@@ -161,9 +145,9 @@ mod tests {
         }];
         assert_json_keys(
             "check",
-            &[Outcome {
+            &[report::Concluded {
                 ok: true,
-                registries,
+                report: Outcome { registries },
             }],
         );
     }

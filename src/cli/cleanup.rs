@@ -51,7 +51,6 @@ pub struct Args {
 
 #[derive(Serialize)]
 struct Summary {
-    ok: bool,
     items: Vec<Item>,
 }
 
@@ -74,10 +73,8 @@ impl Args {
             report::while_showing("Removing", cleanup::carry_out(&client, &mut items)).await;
         }
         let ok = items.iter().all(|item| item.problem.is_none());
-        self.output.print(&Summary { ok, items }, |summary| {
-            text(&summary.items, &request)
-        })?;
-        Ok(report::exit_code(ok))
+        let text = |summary: &Summary| text(&summary.items, &request);
+        self.output.conclude(ok, Summary { items }, text)
     }
 }
 
@@ -125,7 +122,16 @@ mod tests {
 
     #[test]
     fn the_json_keeps_its_released_keys() {
-        let items = vec![Item::new(Kind::Lease, &kube::api::ObjectMeta::default())];
-        assert_json_keys("cleanup", &[Summary { ok: true, items }]);
+        let items = vec![Item::new(
+            Kind::Lease,
+            &k8s_openapi::api::coordination::v1::Lease::default(),
+        )];
+        assert_json_keys(
+            "cleanup",
+            &[report::Concluded {
+                ok: true,
+                report: Summary { items },
+            }],
+        );
     }
 }

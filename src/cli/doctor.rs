@@ -1,17 +1,15 @@
 //! `pullkey doctor`
 
-use std::{process::ExitCode, time::Duration};
+use std::process::ExitCode;
 
-use anyhow::Context;
 use console::style;
-use serde::Serialize;
 
 use super::{
     flags::{KubeFlags, StrictFlag, dns_label, object_name},
     report::{self, OutputFlag},
 };
 use crate::{
-    azure::Http,
+    azure::http::{DEADLINE, Http},
     rules::image,
     tools::{
         doctor::{Question, Report},
@@ -19,8 +17,6 @@ use crate::{
         installation::Location,
     },
 };
-
-const DEADLINE: Duration = Duration::from_secs(15);
 
 /// Find out why a namespace cannot pull
 ///
@@ -57,17 +53,10 @@ pub struct Args {
     output: OutputFlag,
 }
 
-#[derive(Serialize)]
-struct Outcome {
-    ok: bool,
-    #[serde(flatten)]
-    report: Report,
-}
-
 impl Args {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
         let client = self.kube.connect().await?;
-        let http = Http::new(&[], DEADLINE).context("cannot load the trusted CAs")?;
+        let http = Http::new(&[], DEADLINE)?;
         let question = Question {
             namespace: self
                 .namespace
@@ -80,12 +69,8 @@ impl Args {
         };
         let walk = Box::pin(Report::of(&client, &http, &question));
         let report = report::while_showing("Walking the chain", walk).await?;
-        let ok = report
-            .findings
-            .iter()
-            .all(|finding| self.strict.accepts(finding.status));
-        self.output.print(&Outcome { ok, report }, text)?;
-        Ok(report::exit_code(ok))
+        let ok = self.strict.accepts(&report.findings);
+        self.output.conclude(ok, report, text)
     }
 }
 
@@ -95,7 +80,7 @@ fn with_registry(text: &str) -> Result<String, &'static str> {
         .ok_or("write it with its registry, such as contoso.azurecr.io/shop/api:1.0")
 }
 
-fn text(Outcome { report, .. }: &Outcome) -> String {
+fn text(report: &Report) -> String {
     let with = |status| {
         report
             .findings
@@ -131,6 +116,6 @@ mod tests {
             installation: None,
             findings: vec![Finding::example()],
         };
-        assert_json_keys("doctor", &[Outcome { ok: true, report }]);
+        assert_json_keys("doctor", &[report::Concluded { ok: true, report }]);
     }
 }

@@ -8,7 +8,10 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use crate::{
     config::{self, Environment, Settings, syntax},
     k8s::api,
-    tools::{findings::Status, shell::Target},
+    tools::{
+        findings::{Finding, Status},
+        shell::Target,
+    },
 };
 
 #[derive(clap::Args)]
@@ -107,17 +110,26 @@ pub struct StrictFlag {
 }
 
 impl StrictFlag {
-    pub fn accepts(&self, status: Status) -> bool {
+    pub fn accepts(&self, findings: &[Finding]) -> bool {
+        findings.iter().all(|finding| self.allows(finding.status))
+    }
+
+    pub fn allows(&self, status: Status) -> bool {
         status == Status::Ok || (status != Status::Failed && !self.strict)
     }
 }
 
+/// `text` if it `is_valid`, or else the `rule` that it breaks.
+pub fn checked(text: &str, is_valid: bool, rule: &'static str) -> Result<String, &'static str> {
+    is_valid.then(|| text.into()).ok_or(rule)
+}
+
 pub fn dns_label(text: &str) -> Result<String, &'static str> {
-    let name = Some(text.to_owned()).filter(|name| syntax::is_dns_label(name));
-    name.ok_or("use up to 63 lower-case letters, digits and `-`")
+    let rule = "use up to 63 lower-case letters, digits and `-`";
+    checked(text, syntax::is_dns_label(text), rule)
 }
 
 pub fn object_name(text: &str) -> Result<String, &'static str> {
-    let name = Some(text.to_owned()).filter(|name| syntax::is_object_name(name));
-    name.ok_or("use up to 253 lower-case letters, digits, `-` and `.`")
+    let rule = "use up to 253 lower-case letters, digits, `-` and `.`";
+    checked(text, syntax::is_object_name(text), rule)
 }

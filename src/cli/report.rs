@@ -30,7 +30,25 @@ enum Format {
     Json,
 }
 
+#[derive(Serialize)]
+pub struct Concluded<T> {
+    pub ok: bool,
+    #[serde(flatten)]
+    pub report: T,
+}
+
 impl OutputFlag {
+    /// Prints `report`, with `ok` among its keys, and gives the exit code that goes with that.
+    pub fn conclude<T: Serialize>(
+        &self,
+        ok: bool,
+        report: T,
+        text: impl FnOnce(&T) -> String,
+    ) -> anyhow::Result<ExitCode> {
+        self.print(&Concluded { ok, report }, |whole| text(&whole.report))?;
+        Ok(ExitCode::from(u8::from(!ok)))
+    }
+
     /// Prints `result` as JSON, or else what `text` makes of it.
     pub fn print<T: Serialize>(
         &self,
@@ -52,14 +70,6 @@ pub fn print(text: &str) -> anyhow::Result<()> {
     }
 }
 
-pub fn exit_code(ok: bool) -> ExitCode {
-    if ok {
-        ExitCode::SUCCESS
-    } else {
-        ExitCode::FAILURE
-    }
-}
-
 /// A line for each finding, in columns.
 pub fn lines(findings: &[Finding]) -> String {
     let width = findings
@@ -67,14 +77,9 @@ pub fn lines(findings: &[Finding]) -> String {
         .map(|finding| finding.link.len())
         .max()
         .unwrap_or_default();
-    let line = |Finding {
-                    link,
-                    status,
-                    message,
-                    ..
-                }: &Finding| {
-        let status = word(*status);
-        format!("  {status:<11}  {link:<width$}  {message}")
+    let line = |finding: &Finding| {
+        let (status, link) = (word(finding.status), finding.link);
+        format!("  {status:<11}  {link:<width$}  {}", finding.message)
     };
     findings.iter().map(line).collect::<Vec<_>>().join("\n")
 }

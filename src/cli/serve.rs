@@ -11,8 +11,9 @@ use crate::{
     config::Environment,
     k8s::certificate,
     server::{
-        Listen, Service,
-        cache::Replica,
+        Service,
+        context::Replica,
+        listen::Listen,
         telemetry::logs,
         tls::{self, Files},
     },
@@ -76,15 +77,13 @@ impl Args {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
         logs::init(self.log_format, self.log_level);
         let settings = self.config.load(&Environment::of_process())?;
-        let extra_roots = self
-            .extra_ca
-            .as_deref()
-            .map(certificate::read_certificates)
-            .transpose();
+        let extra_roots = self.extra_ca.as_deref().map(certificate::read_certificates);
+        let extra_roots = extra_roots
+            .transpose()
+            .map_err(|why| anyhow!("--extra-ca: {why}"))?;
+        let proxy = self.proxy_api_server.then(https_proxy).transpose()?;
         let mut kube = self.kube.load().await?;
-        if self.proxy_api_server {
-            kube.proxy_url = Some(https_proxy()?);
-        }
+        kube.proxy_url = proxy.or(kube.proxy_url);
         let pod = env::var("POD_NAME").or_else(|_| env::var("HOSTNAME"));
         let service = Service {
             settings,
@@ -106,9 +105,7 @@ impl Args {
                 }),
                 None => tls::Source::BuiltIn(self.tls_validity),
             },
-            extra_roots: extra_roots
-                .map_err(|why| anyhow!("--extra-ca: {why}"))?
-                .unwrap_or_default(),
+            extra_roots: extra_roots.unwrap_or_default(),
             drain: self.drain,
         };
         service.run().await?;

@@ -9,7 +9,7 @@ use indicatif::ProgressBar;
 use serde::Serialize;
 
 use super::{
-    flags::{KubeFlags, dns_label},
+    flags::{KubeFlags, checked, dns_label},
     report::{self, OutputFlag},
 };
 use crate::{
@@ -164,7 +164,7 @@ impl Args {
 
     async fn set_up(&self) -> anyhow::Result<ExitCode> {
         let (request, file) = (self.request(), ValuesFile::read(&self.values)?);
-        let http = Http::new(&[], REQUEST_DEADLINE).context("cannot load the trusted CAs")?;
+        let http = Http::new(&[], REQUEST_DEADLINE)?;
         let progress = Progress::default();
         progress.show("Looking at Azure and the cluster");
         let active = ActiveCloud::of_cli().await?;
@@ -323,33 +323,20 @@ impl Progress {
     }
 }
 
-fn checked(text: &str, is_valid: bool, rule: &'static str) -> Result<String, &'static str> {
-    is_valid.then(|| text.into()).ok_or(rule)
-}
-
 fn release(text: &str) -> Result<String, &'static str> {
-    checked(
-        text,
-        text.len() <= 53 && syntax::is_dns_label(text),
-        "use up to 53 lower-case letters, digits and `-`",
-    )
+    let rule = "use up to 53 lower-case letters, digits and `-`";
+    checked(text, text.len() <= 53 && syntax::is_dns_label(text), rule)
 }
 
 fn repository(text: &str) -> Result<String, &'static str> {
     let is_valid = syntax::is_repository(text) && !text.contains(".azurecr.");
-    checked(
-        text,
-        is_valid,
-        "give a name such as shop/api, in lower case and with no registry, tag or wildcard",
-    )
+    let rule = "give a name such as shop/api, in lower case and with no registry, tag or wildcard";
+    checked(text, is_valid, rule)
 }
 
 fn resource_group(text: &str) -> Result<String, &'static str> {
-    checked(
-        text,
-        arm::is_name(text),
-        "use letters, digits, `-`, `_`, `.` and parentheses",
-    )
+    let rule = "use letters, digits, `-`, `_`, `.` and parentheses";
+    checked(text, arm::is_name(text), rule)
 }
 
 fn identity_name(text: &str) -> Result<String, &'static str> {
@@ -358,11 +345,8 @@ fn identity_name(text: &str) -> Result<String, &'static str> {
         && text
             .chars()
             .all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
-    checked(
-        text,
-        is_valid,
-        "use 3 to 128 letters, digits, `-` and `_`, and start with a letter or digit",
-    )
+    let rule = "use 3 to 128 letters, digits, `-` and `_`, and start with a letter or digit";
+    checked(text, is_valid, rule)
 }
 
 #[cfg(test)]

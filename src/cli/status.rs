@@ -3,14 +3,13 @@
 use std::process::ExitCode;
 
 use comfy_table::{Table, presets};
-use serde::Serialize;
 
 use super::{
     flags::{KubeFlags, StrictFlag, dns_label},
     report::{self, OutputFlag},
 };
 use crate::tools::{
-    check::time_left,
+    findings::time_left,
     installation::Location,
     status::{Overview, Row},
 };
@@ -39,13 +38,6 @@ pub struct Args {
     output: OutputFlag,
 }
 
-#[derive(Serialize)]
-struct Outcome {
-    ok: bool,
-    #[serde(flatten)]
-    overview: Overview,
-}
-
 impl Args {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
         let client = self.kube.connect().await?;
@@ -55,20 +47,14 @@ impl Args {
             self.installation.as_ref(),
         );
         let overview = report::while_showing("Reading the Secrets", Box::pin(survey)).await?;
-        let ok = overview
-            .findings
-            .iter()
-            .all(|finding| self.strict.accepts(finding.status))
-            && overview
-                .secrets
-                .iter()
-                .all(|row| self.strict.accepts(row.status));
-        self.output.print(&Outcome { ok, overview }, text)?;
-        Ok(report::exit_code(ok))
+        let mut rows = overview.secrets.iter();
+        let ok = self.strict.accepts(&overview.findings)
+            && rows.all(|row| self.strict.allows(row.status));
+        self.output.conclude(ok, overview, text)
     }
 }
 
-fn text(Outcome { overview, .. }: &Outcome) -> String {
+fn text(overview: &Overview) -> String {
     let body = match (&overview.secrets[..], &overview.findings[..]) {
         ([], []) => {
             "Nothing here is opted in. `pullkey doctor -n NAMESPACE` prints the label to set."
@@ -128,6 +114,12 @@ mod tests {
             findings: vec![Finding::example()],
             secrets: vec![row],
         };
-        assert_json_keys("status", &[Outcome { ok: true, overview }]);
+        assert_json_keys(
+            "status",
+            &[report::Concluded {
+                ok: true,
+                report: overview,
+            }],
+        );
     }
 }

@@ -2,16 +2,10 @@
 //!
 //! No message here repeats a file's contents.
 
-use std::{
-    fmt,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use secrecy::SecretString;
-use serde::{
-    Deserialize, Deserializer,
-    de::{MapAccess, Visitor},
-};
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::{Principal, Proof, cloud, syntax, text};
@@ -89,28 +83,9 @@ fn secret_in(text: &str) -> Result<SecretString, &'static str> {
 }
 
 /// An object's fields, with any repeats: a map would silently keep the last of two passwords.
-struct Fields(Vec<(String, Value)>);
-
-impl<'de> Deserialize<'de> for Fields {
-    fn deserialize<D: Deserializer<'de>>(object: D) -> Result<Self, D::Error> {
-        object.deserialize_map(Self(Vec::new()))
-    }
-}
-
-impl<'de> Visitor<'de> for Fields {
-    type Value = Self;
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(mut self, mut object: A) -> Result<Self, A::Error> {
-        while let Some(field) = object.next_entry()? {
-            self.0.push(field);
-        }
-        Ok(self)
-    }
-}
+#[serde_with::serde_as]
+#[derive(Deserialize)]
+struct Fields(#[serde_as(as = "serde_with::Map<_, _>")] Vec<(String, Value)>);
 
 impl Fields {
     /// Skips what a shell captured around the object, such as `az`'s WARNING lines.

@@ -3,7 +3,7 @@
 
 use std::{collections::BTreeMap, path::PathBuf};
 
-use serde::{Deserialize, Deserializer, de};
+use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::Value;
 
 use super::{Error, SecretMetadata};
@@ -47,13 +47,14 @@ pub struct Registry {
 }
 
 /// The keys of every type together, so that a misplaced key gets a sentence of its own.
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, Serialize)]
 #[serde(
     rename_all = "camelCase",
     deny_unknown_fields,
     expecting = "an identity with a `type`"
 )]
 pub struct Identity {
+    #[serde(skip_serializing)]
     pub r#type: Option<IdentityType>,
     pub tenant_id: Option<String>,
     #[serde(default, deserialize_with = "filled")]

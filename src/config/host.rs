@@ -1,14 +1,28 @@
 //! A registry's login server.
 
-use std::{fmt, ops::Deref, str::FromStr, sync::Arc};
+use std::{str::FromStr, sync::Arc};
 
-use serde::{Deserialize, Serialize};
+use derive_more::{Deref, Display};
+use serde::Serialize;
+use serde_with::DeserializeFromStr;
 
 use super::syntax;
 
 /// A host name in lower case, without scheme, port or path.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(try_from = "String")]
+#[derive(
+    Clone,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Deref,
+    Display,
+    Serialize,
+    DeserializeFromStr,
+)]
+#[deref(forward)]
 pub struct Host(Arc<str>);
 
 impl Host {
@@ -55,27 +69,5 @@ impl FromStr for Host {
         } else {
             Ok(Self(name.into()))
         }
-    }
-}
-
-impl TryFrom<String> for Host {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        text.parse()
-    }
-}
-
-impl Deref for Host {
-    type Target = str;
-
-    fn deref(&self) -> &str {
-        &self.0
-    }
-}
-
-impl fmt::Display for Host {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self)
     }
 }

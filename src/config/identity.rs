@@ -14,8 +14,8 @@ use super::{
 /// The audience that Entra expects of a Kubernetes token unless it was told another.
 pub const FEDERATION_AUDIENCE: &str = "api://AzureADTokenExchange";
 /// The identity of an entry that names none.
-pub(super) const DEFAULT: &str = "default";
-const METADATA_ENDPOINT: &str = "http://169.254.169.254";
+pub const DEFAULT_IDENTITY: &str = "default";
+pub const METADATA_ENDPOINT: &str = "http://169.254.169.254/";
 
 #[derive(Clone, Debug)]
 pub enum Identity {
@@ -46,7 +46,7 @@ pub enum Identity {
 }
 
 /// An application in a tenant.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Principal {
     pub tenant: String,
     pub client_id: String,
@@ -61,7 +61,8 @@ pub enum Proof {
     SecretFile(PathBuf),
     CertificateFile(PathBuf),
     Token(SecretString),
-    TokenFile(PathBuf),
+    /// With the audience that the token is projected for, which the chart takes from the same key.
+    TokenFile(PathBuf, String),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -77,7 +78,7 @@ impl Identity {
     pub fn type_name(&self) -> &'static str {
         match self {
             Self::Application {
-                proof: Proof::Token(_) | Proof::TokenFile(_),
+                proof: Proof::Token(_) | Proof::TokenFile(..),
                 ..
             } => "workloadIdentity",
             Self::Application { .. } | Self::CredentialsFile { .. } => "servicePrincipal",
@@ -146,11 +147,7 @@ pub(super) fn validate(
         Some(IdentityType::ManagedIdentity) => keys.managed()?,
         Some(IdentityType::Namespace) => Identity::Namespace {
             default_tenant: keys.required_tenant()?,
-            audience: keys
-                .raw
-                .audience
-                .take()
-                .unwrap_or(FEDERATION_AUDIENCE.into()),
+            audience: keys.audience(),
             authority: keys.authority()?,
         },
         Some(IdentityType::AzureCli) => Identity::AzureCli {
@@ -168,7 +165,7 @@ pub(super) fn validate(
                 "has no use in this {} identity; remove it",
                 identity.type_name()
             );
-            Err(keys.error(key, &advice))
+            Err(keys.error(&key, &advice))
         }
         None => Ok(identity),
     }
@@ -183,13 +180,14 @@ struct Keys<'a> {
 
 impl Keys<'_> {
     fn workload(&mut self) -> Result<Identity, Error> {
-        // Whoever projects the token chooses its audience: the chart does, from this key.
-        self.raw.audience = None;
         let principal = self.principal()?;
         let token_file = self.raw.token_file.take().or(self.env.token_file.clone());
         let advice =
             "is missing; set it or AZURE_FEDERATED_TOKEN_FILE to a projected account token";
-        let proof = Proof::TokenFile(token_file.ok_or_else(|| self.error("tokenFile", advice))?);
+        let proof = Proof::TokenFile(
+            token_file.ok_or_else(|| self.error("tokenFile", advice))?,
+            self.audience(),
+        );
         Ok(Identity::Application { principal, proof })
     }
 
@@ -255,6 +253,13 @@ impl Keys<'_> {
         })
     }
 
+    fn audience(&mut self) -> String {
+        self.raw
+            .audience
+            .take()
+            .unwrap_or(FEDERATION_AUDIENCE.into())
+    }
+
     fn tenant(&mut self) -> Result<Option<String>, Error> {
         let tenant = self.raw.tenant_id.take().or(self.env.tenant_id.clone());
         let tenant = tenant.as_deref().map(syntax::tenant).transpose();
@@ -280,26 +285,13 @@ impl Keys<'_> {
 
     /// A named identity must not turn into the environment's because a key was forgotten.
     fn if_default<T: Clone>(&self, value: Option<&T>) -> Option<T> {
-        value.filter(|_| self.name == DEFAULT).cloned()
+        value.filter(|_| self.name == DEFAULT_IDENTITY).cloned()
     }
 
-    fn unused(&self) -> Option<&'static str> {
-        let raw = &self.raw;
-        [
-            ("tenantId", raw.tenant_id.is_some()),
-            ("clientId", raw.client_id.is_some()),
-            ("objectId", raw.object_id.is_some()),
-            ("resourceId", raw.resource_id.is_some()),
-            ("audience", raw.audience.is_some()),
-            ("authorityHost", raw.authority_host.is_some()),
-            ("endpoint", raw.endpoint.is_some()),
-            ("tokenFile", raw.token_file.is_some()),
-            ("clientSecretFile", raw.client_secret_file.is_some()),
-            ("certificateFile", raw.certificate_file.is_some()),
-            ("credentialsFile", raw.credentials_file.is_some()),
-        ]
-        .into_iter()
-        .find_map(|(key, unused)| unused.then_some(key))
+    fn unused(&self) -> Option<String> {
+        let keys = serde_json::to_value(&self.raw).ok()?;
+        let mut keys = keys.as_object()?.iter();
+        keys.find_map(|(key, value)| (!value.is_null()).then(|| key.clone()))
     }
 
     fn error(&self, key: &str, advice: &str) -> Error {

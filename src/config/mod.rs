@@ -8,6 +8,7 @@ pub mod credentials;
 mod file;
 mod host;
 mod identity;
+mod recipients;
 pub mod syntax;
 #[cfg(test)]
 mod tests;
@@ -18,12 +19,15 @@ use std::{collections::BTreeMap, fmt, path::Path, sync::Arc, time::Duration};
 
 use kube::core::Selector;
 use serde::Deserialize;
-use wildmatch::WildMatch;
 
 pub use self::{
     cloud::Cloud,
     host::Host,
-    identity::{Environment, FEDERATION_AUDIENCE, Identity, ManagedId, Principal, Proof},
+    identity::{
+        DEFAULT_IDENTITY, Environment, FEDERATION_AUDIENCE, Identity, METADATA_ENDPOINT, ManagedId,
+        Principal, Proof,
+    },
+    recipients::{Recipients, opt_in_selector},
 };
 
 /// The Secret's name unless `secretName` says otherwise.
@@ -58,14 +62,6 @@ pub struct Registry {
     pub recipients: Recipients,
 }
 
-/// Which of the opted-in namespaces an entry is for.
-#[derive(Debug)]
-pub enum Recipients {
-    All,
-    Named(Vec<WildMatch>),
-    Selected(Selector),
-}
-
 /// A way into a registry: as whom, and with which rights. Entries that agree share one.
 #[derive(Clone, Debug)]
 pub struct Grant {
@@ -75,6 +71,13 @@ pub struct Grant {
     pub identity_name: String,
     pub identity: Identity,
     pub rights: Rights,
+}
+
+impl Grant {
+    /// Whether each namespace signs in with an identity of its own.
+    pub fn is_per_namespace(&self) -> bool {
+        matches!(self.identity, Identity::Namespace { .. })
+    }
 }
 
 impl PartialEq for Grant {

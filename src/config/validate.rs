@@ -6,14 +6,12 @@ use std::{
     time::Duration,
 };
 
-use kube::core::{Expression, Selector};
-use wildmatch::WildMatch;
-
 use super::{
-    ARGOCD_SECRET_TYPE, ArgoCd, Cloud, DEFAULT_SECRET_NAME, Environment, Error, Grant, Host,
-    INJECT, Identity, MANAGED_BY, Recipients, Registry, Rights, SecretMetadata, Settings, cloud,
-    file::{self, File, Operator},
-    identity, syntax,
+    ARGOCD_SECRET_TYPE, ArgoCd, Cloud, DEFAULT_IDENTITY, DEFAULT_SECRET_NAME, Environment, Error,
+    Grant, Host, Identity, MANAGED_BY, Recipients, Registry, Rights, SecretMetadata, Settings,
+    cloud,
+    file::{self, File},
+    identity, recipients, syntax,
 };
 
 const DEFAULT_RENEW_EVERY: Duration = Duration::from_mins(30);
@@ -62,10 +60,8 @@ pub fn settings(file: File, servers: &[String], env: &Environment) -> Result<Set
         secret_name: file
             .secret_name
             .map_or(Ok(DEFAULT_SECRET_NAME.into()), secret_name)?,
-        namespace_selector: match file.namespace_selector {
-            Some(raw) => selector("namespaceSelector", raw)?,
-            None => Expression::Equal(INJECT.into(), "enabled".into()).into(),
-        },
+        namespace_selector: recipients::opt_in(file.namespace_selector)
+            .map_err(|why| Error::new("namespaceSelector", why))?,
         inject_service_accounts: file.inject_service_accounts.unwrap_or(true),
         adopt_existing: file.adopt_existing.unwrap_or(false),
         secret_metadata: secret_metadata(file.secret_metadata.unwrap_or_default())?,
@@ -118,7 +114,7 @@ impl Catalog<'_> {
         let cloud = self
             .cloud(&server)
             .map_err(|why| place.error("server", why))?;
-        let identity_name = entry.identity.as_deref().unwrap_or(identity::DEFAULT);
+        let identity_name = entry.identity.as_deref().unwrap_or(DEFAULT_IDENTITY);
         let rights = rights(place, entry)?;
         let same = |known: &&Arc<Grant>| {
             known.server == server && known.identity_name == identity_name && known.rights == rights
@@ -158,7 +154,7 @@ impl Catalog<'_> {
         if let Some(identity) = self.identities.get(name) {
             return Ok(identity.clone());
         }
-        if name != identity::DEFAULT {
+        if name != DEFAULT_IDENTITY {
             let advice = format!("there is no identity named {name:?}; add it under `identities`");
             return Err(place.error("identity", advice));
         }
@@ -192,36 +188,9 @@ fn registry(
         );
         return Err(place.error("server", advice));
     }
-    let recipients = match (entry.namespaces, entry.namespace_selector) {
-        (None, None) => Recipients::All,
-        (Some(globs), None) => named(&globs).map_err(|why| place.error("namespaces", why))?,
-        (None, Some(raw)) => match selector(&place.key("namespaceSelector"), raw)? {
-            selector if selector.selects_all() => Recipients::All,
-            selector => Recipients::Selected(selector),
-        },
-        (Some(_), Some(_)) => {
-            let advice = "cannot be combined with `namespaces`; list the server once for each";
-            return Err(place.error("namespaceSelector", advice));
-        }
-    };
+    let recipients = Recipients::new(entry.namespaces, entry.namespace_selector)
+        .map_err(|(key, why)| place.error(key, why))?;
     Ok(Registry { grant, recipients })
-}
-
-fn named(globs: &[String]) -> Result<Recipients, String> {
-    let is_glob = |glob: &&String| syntax::is_dns_label(&glob.replace(['*', '?'], "x"));
-    if globs.is_empty() {
-        Err("is empty; list some, or remove the key to mean every opted-in namespace".into())
-    } else if let Some(glob) = globs.iter().find(|glob| !is_glob(glob)) {
-        Err(format!(
-            "{glob:?} can match no namespace; use lower-case letters, digits, `-`, `*` and `?`"
-        ))
-    } else if globs.iter().any(|glob| glob.trim_matches('*').is_empty()) {
-        Ok(Recipients::All)
-    } else {
-        Ok(Recipients::Named(
-            globs.iter().map(|glob| WildMatch::new(glob)).collect(),
-        ))
-    }
 }
 
 fn rights(place: Place, entry: &file::Registry) -> Result<Rights, Error> {
@@ -275,7 +244,7 @@ fn argocd(raw: file::ArgoCd, catalog: &mut Catalog) -> Result<ArgoCd, Error> {
                 "Argo CD's credentials serve every project; remove the limit on namespaces";
             return Err(place.error("namespaces", advice));
         }
-        if matches!(grant.identity, Identity::Namespace { .. }) {
+        if grant.is_per_namespace() {
             let advice = "a `namespace` identity cannot serve Argo CD; name one of another type";
             return Err(place.error("identity", advice));
         }
@@ -306,54 +275,6 @@ fn custom_cloud(raw: file::Cloud) -> Result<Cloud, Error> {
     let authority = cloud::authority(&raw.authority_host)
         .map_err(|why| Error::new("cloud.authorityHost", why))?;
     Ok(Cloud::custom(&suffix, authority, raw.registry_audience))
-}
-
-fn selector(key: &str, raw: file::Selector) -> Result<Selector, Error> {
-    let labels = raw.match_labels.into_iter().flatten();
-    let labels = labels.map(|(key, value)| file::Requirement {
-        key,
-        operator: Operator::In,
-        values: Some(vec![value]),
-    });
-    labels
-        .chain(raw.match_expressions.into_iter().flatten())
-        .map(|requirement| expression(requirement).map_err(|why| Error::new(key, why)))
-        .collect()
-}
-
-fn expression(raw: file::Requirement) -> Result<Expression, String> {
-    let file::Requirement {
-        key,
-        operator,
-        values,
-    } = raw;
-    let values: BTreeSet<_> = values.into_iter().flatten().collect();
-    check_label(&key, values.iter())?;
-    match (operator, values.is_empty()) {
-        (Operator::In, false) => Ok(Expression::In(key, values)),
-        (Operator::NotIn, false) => Ok(Expression::NotIn(key, values)),
-        (Operator::Exists, true) => Ok(Expression::Exists(key)),
-        (Operator::DoesNotExist, true) => Ok(Expression::DoesNotExist(key)),
-        (_, true) => Err(format!("the expression for {key:?} needs `values`")),
-        (_, false) => Err(format!(
-            "the expression for {key:?} takes no `values`; use In or NotIn"
-        )),
-    }
-}
-
-fn check_label<'a>(key: &str, mut values: impl Iterator<Item = &'a String>) -> Result<(), String> {
-    if !syntax::is_metadata_key(key) {
-        return Err(format!(
-            "{key:?} is not a valid key such as example.com/team"
-        ));
-    }
-    values
-        .find(|value| !syntax::is_label_value(value))
-        .map_or(Ok(()), |value| {
-            Err(format!(
-                "{value:?} is not a label value: up to 63 letters, digits, `-`, `_` and `.`"
-            ))
-        })
 }
 
 fn renew_every(text: &str) -> Result<Duration, Error> {
@@ -387,7 +308,7 @@ fn secret_metadata(metadata: SecretMetadata) -> Result<SecretMetadata, Error> {
         .map(|key| ("annotations", key, None));
     for (map, key, value) in labels.chain(annotations) {
         let error = |advice| Error::new(format!("secretMetadata.{map}"), advice);
-        check_label(key, value.into_iter()).map_err(error)?;
+        recipients::check_label(key, value.into_iter()).map_err(error)?;
         if key == MANAGED_BY || key == ARGOCD_SECRET_TYPE || key.starts_with("pullkey/") {
             return Err(error(format!("{key} is pullkey's to set; remove it")));
         }

@@ -1,12 +1,18 @@
 //! Calls to the API server, each with a deadline, and their errors in words that are safe to show.
 
-use std::{error::Error as _, fmt, time::Duration};
+use std::{fmt::Debug, time::Duration};
 
-use kube::{Api, api::ListParams, core::Status};
+use hyper::{Request, header::WARNING};
+use k8s_openapi::NamespaceResourceScope;
+use kube::{
+    Api, Client, Resource,
+    api::{DeleteParams, ListParams, Preconditions},
+    core::{Status, request},
+};
 use serde::de::DeserializeOwned;
 
-/// An apply with this resource version creates an absent object, and conflicts with any that exists.
-pub const ABSENT: u64 = 1;
+use super::store::Version;
+use crate::rules::problem::root_cause;
 
 const DEADLINE: Duration = Duration::from_secs(15);
 const PAGE: u32 = 250;
@@ -14,13 +20,23 @@ const MAX_MESSAGE: usize = 600;
 /// Longer than any name, and shorter than any token.
 const TOKEN_LENGTH: usize = 100;
 
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
 pub enum Error {
+    #[error("{:.MAX_MESSAGE$}", redact(&.0.message))]
     Refused(Box<Status>),
+    #[error("the API server could not be reached: {:.MAX_MESSAGE$}", redact(.0))]
     NoAnswer(String),
 }
 
-pub async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
+pub type Result<T> = std::result::Result<T, Error>;
+
+pub struct Reply<K> {
+    pub object: Result<K>,
+    /// Those of pullkey's own webhook.
+    pub warnings: Vec<String>,
+}
+
+pub async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T> {
     match tokio::time::timeout(DEADLINE, request).await {
         Ok(result) => result.map_err(Into::into),
         Err(_) => Err(Error::NoAnswer(format!(
@@ -30,12 +46,50 @@ pub async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T
     }
 }
 
+/// For a request whose admission warnings matter, since the typed client drops them.
+pub async fn send<K: DeserializeOwned>(
+    client: &Client,
+    request: std::result::Result<Request<Vec<u8>>, request::Error>,
+) -> Reply<K> {
+    let mut warnings = Vec::new();
+    let exchange = async {
+        let request = request.map_err(kube::Error::BuildRequest)?;
+        let (head, body) = client.send(request.map(Into::into)).await?.into_parts();
+        let headers = head.headers.get_all(WARNING).iter();
+        warnings.extend(headers.filter_map(|header| own_warning(header.as_bytes())));
+        let body = body.collect_bytes().await?;
+        if head.status.is_success() {
+            return serde_json::from_slice(&body).map_err(kube::Error::SerdeError);
+        }
+        Err(serde_json::from_slice(&body).map_or_else(kube::Error::SerdeError, kube::Error::Api))
+    };
+    let object = call(exchange).await;
+    Reply { object, warnings }
+}
+
+/// From `299 - "pullkey: text"`.
+pub fn own_warning(header: &[u8]) -> Option<String> {
+    let text: String = serde_json::from_slice(header.strip_prefix(b"299 - ")?).ok()?;
+    text.starts_with("pullkey: ").then(|| redact(&text))
+}
+
+/// In one namespace, or in all of them.
+pub fn within<K>(client: &Client, namespace: Option<&str>) -> Api<K>
+where
+    K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>,
+{
+    match namespace {
+        Some(namespace) => Api::namespaced(client.clone(), namespace),
+        None => Api::all(client.clone()),
+    }
+}
+
 /// Lists page by page, and holds only what `keep` makes of each object.
-pub async fn list<K: Clone + DeserializeOwned + fmt::Debug, T>(
+pub async fn list<K: Clone + DeserializeOwned + Debug, T>(
     api: &Api<K>,
     params: ListParams,
     mut keep: impl FnMut(K) -> Option<T>,
-) -> Result<Vec<T>, Error> {
+) -> Result<Vec<T>> {
     let (mut params, mut kept) = (params.limit(PAGE), Vec::new());
     loop {
         let page = call(api.list(&params)).await?;
@@ -50,6 +104,14 @@ pub async fn list<K: Clone + DeserializeOwned + fmt::Debug, T>(
 /// Selects the objects of one name, which is all that a role with `resourceNames` allows.
 pub fn named(name: &str) -> ListParams {
     ListParams::default().fields(&format!("metadata.name={name}"))
+}
+
+/// Deletes an object only if it is still at `version`.
+pub fn delete_at(version: Version) -> DeleteParams {
+    DeleteParams::default().preconditions(Preconditions {
+        resource_version: Some(version.to_string()),
+        uid: None,
+    })
 }
 
 impl Error {
@@ -90,30 +152,12 @@ impl Error {
 
 impl From<kube::Error> for Error {
     fn from(error: kube::Error) -> Self {
-        if let kube::Error::Api(status) = error {
-            return Self::Refused(status);
-        }
-        let cause = std::iter::successors(error.source(), |&cause| cause.source()).last();
-        Self::NoAnswer(cause.map_or_else(|| error.to_string(), ToString::to_string))
-    }
-}
-
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Refused(status) => write!(f, "{:.MAX_MESSAGE$}", redact(&status.message)),
-            Self::NoAnswer(cause) => {
-                write!(
-                    f,
-                    "the API server could not be reached: {:.MAX_MESSAGE$}",
-                    redact(cause)
-                )
-            }
+        match error {
+            kube::Error::Api(status) => Self::Refused(status),
+            error => Self::NoAnswer(root_cause(&error)),
         }
     }
 }
-
-impl std::error::Error for Error {}
 
 /// Somebody else's admission policy may quote the Secret that it refuses.
 pub fn redact(message: &str) -> String {

@@ -43,7 +43,12 @@ impl PartialEq for Pair {
 
 impl Pair {
     /// From PEM. Files that are half written, or half replaced, are an error.
-    pub fn parse(chain: &[u8], key: &[u8], authorities: Option<&[u8]>) -> Result<Self, String> {
+    pub fn parse(
+        chain: &[u8],
+        key: &[u8],
+        authorities: Option<&[u8]>,
+        now: Timestamp,
+    ) -> Result<Self, String> {
         let chain = certificates(chain).map_err(|why| format!("the certificate {why}"))?;
         let authorities = authorities
             .map(certificates)
@@ -55,11 +60,11 @@ impl Pair {
             .first()
             .and_then(expiry)
             .ok_or("the certificate is not valid X.509")?;
-        if expires_at <= Timestamp::now() {
+        if expires_at <= now {
             return Err(format!("the certificate expired at {expires_at}"));
         }
         if let Some(authorities) = &authorities {
-            verify(&chain, authorities)
+            verify(&chain, authorities, now)
                 .map_err(|error| format!("the CA does not vouch for the certificate ({error})"))?;
         }
         let key = CertifiedKey::from_der(chain, key, &aws_lc_rs::default_provider())
@@ -87,7 +92,11 @@ pub fn service_host(name: &str, namespace: &str) -> String {
     format!("{name}.{namespace}.svc")
 }
 
-fn verify(chain: &[Certificate], authorities: &[Certificate]) -> Result<(), rustls::Error> {
+fn verify(
+    chain: &[Certificate],
+    authorities: &[Certificate],
+    now: Timestamp,
+) -> Result<(), rustls::Error> {
     let (leaf, intermediates) = chain
         .split_first()
         .ok_or(rustls::Error::NoCertificatesPresented)?;
@@ -100,7 +109,7 @@ fn verify(chain: &[Certificate], authorities: &[Certificate]) -> Result<(), rust
         &ParsedCertificate::try_from(leaf)?,
         &roots,
         intermediates,
-        UnixTime::now(),
+        UnixTime::since_unix_epoch(until(now, Timestamp::UNIX_EPOCH)),
         aws_lc_rs::default_provider()
             .signature_verification_algorithms
             .all,
@@ -178,7 +187,13 @@ mod tests {
         );
         let (key, other_key) = (new.key.expose_secret(), other.key.expose_secret());
         let parse = |chain: &str, key: &str, ca: &str| {
-            Pair::parse(chain.as_bytes(), key.as_bytes(), Some(ca.as_bytes())).map(drop)
+            Pair::parse(
+                chain.as_bytes(),
+                key.as_bytes(),
+                Some(ca.as_bytes()),
+                Timestamp::now(),
+            )
+            .map(drop)
         };
         assert_eq!(parse(&new.certificate, key, &new.authority), Ok(()));
         for (result, cause) in [

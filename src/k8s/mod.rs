@@ -3,5 +3,6 @@
 pub mod accounts;
 pub mod api;
 pub mod certificate;
+pub mod secrets;
 pub mod store;
 pub mod watch;

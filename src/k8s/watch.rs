@@ -2,13 +2,16 @@
 
 use std::{fmt::Debug, pin::pin, time::Duration};
 
-use futures::StreamExt;
+use futures::{Stream, StreamExt};
 use kube::{
     Api, Resource,
     runtime::watcher::{self, Config, Event, watcher},
 };
 use serde::de::DeserializeOwned;
-use tokio::{sync::watch, time::sleep};
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
 use tracing::{info, warn};
 
 use super::{
@@ -18,6 +21,13 @@ use super::{
 
 /// A page is held whole, twice over, while it is parsed, so this sets the peak of memory.
 const PAGE_SIZE: u32 = 200;
+
+/// The read timeout: longer than a watch lasts. It ends a list whose API server has vanished.
+pub const SILENCE: Duration = Duration::from_secs(320);
+/// A watch that is not working fails sooner than this, so one that has not is merely quiet.
+const QUIET: Duration = SILENCE.saturating_add(Duration::from_mins(1));
+/// One broken connection is routine, and RBAC takes a moment after an installation.
+const PERSISTENT: u32 = 3;
 
 pub trait Watchable:
     Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static
@@ -41,53 +51,60 @@ pub async fn mirror<K: Watchable, V: Clone + PartialEq>(
     store: &Store<V>,
     summarise: impl Fn(&K) -> (String, V),
 ) {
-    for_each(api, config, |event| match event {
-        Event::Init => store.list_started(),
-        Event::InitApply(object) => {
-            let (key, value) = summarise(&object);
-            store.listed(&key, version_of(&object), value);
-        }
-        Event::InitDone => store.list_ended(),
-        Event::Apply(object) => {
-            let (key, value) = summarise(&object);
-            store.applied(&key, version_of(&object), value);
-        }
-        Event::Delete(object) => store.deleted(&summarise(&object).0, version_of(&object)),
-    })
+    for_each(
+        watcher(api, config.page_size(PAGE_SIZE)),
+        |event| match event {
+            Event::Init => store.list_started(),
+            Event::InitApply(object) => {
+                let (key, value) = summarise(&object);
+                store.listed(&key, version_of(&object), value);
+            }
+            Event::InitDone => store.list_ended(),
+            Event::Apply(object) => {
+                let (key, value) = summarise(&object);
+                store.applied(&key, version_of(&object), value);
+            }
+            Event::Delete(object) => store.deleted(&summarise(&object).0, version_of(&object)),
+        },
+    )
     .await;
 }
 
-/// The latest state of one object. It is `None` until the first change is signalled.
-pub fn follow<K: Watchable>(api: Api<K>, name: &str) -> watch::Receiver<Option<K>> {
-    let (latest, receiver) = watch::channel(None);
-    let mut listed = None;
-    tokio::spawn(for_each(api, named(name), move |event| match event {
+/// Runs `body` with the latest state of one object, which is `None` until a change is signalled.
+pub async fn follow<K: Watchable, F: Future<Output = ()>>(
+    api: Api<K>,
+    name: &str,
+    body: impl FnOnce(watch::Receiver<Option<K>>) -> F,
+) {
+    let ((latest, receiver), mut listed) = (watch::channel(None), None);
+    let watching = for_each(watcher(api, named(name)), |event| match event {
         Event::Init => listed = None,
         Event::InitApply(object) => listed = Some(object),
         Event::InitDone => _ = latest.send(listed.take()),
         Event::Apply(object) => _ = latest.send(Some(object)),
         Event::Delete(_) => _ = latest.send(None),
-    }));
-    receiver
+    });
+    tokio::select! { () = watching => {}, () = body(receiver) => {} }
 }
 
-async fn for_each<K: Watchable>(api: Api<K>, config: Config, mut handle: impl FnMut(Event<K>)) {
-    let resource = &*K::plural(&());
-    let mut events = pin!(watcher(api, config.page_size(PAGE_SIZE)));
-    let mut failures = 0_u32;
-    while let Some(event) = events.next().await {
-        match event {
-            // A list starts before anything has been sent, so it proves nothing.
-            Ok(Event::Init) => handle(Event::Init),
-            Ok(event) => {
-                if std::mem::take(&mut failures) >= PERSISTENT {
-                    info!(resource, "the watch works again");
-                }
+async fn for_each<K: Watchable>(
+    events: impl Stream<Item = watcher::Result<Event<K>>>,
+    mut handle: impl FnMut(Event<K>),
+) {
+    let (resource, mut events, mut failures) = (&*K::plural(&()), pin!(events), 0_u32);
+    loop {
+        let works = match timeout(QUIET, events.next()).await {
+            Err(_quiet) => true,
+            Ok(None) => return,
+            Ok(Some(Ok(event))) => {
+                // A list starts before anything has been sent, so it proves nothing.
+                let works = !matches!(event, Event::Init);
                 handle(event);
+                works
             }
             // History has been compacted, and the watcher lists again.
-            Err(watcher::Error::WatchError(status)) if status.code == 410 => {}
-            Err(error) => {
+            Ok(Some(Err(watcher::Error::WatchError(status)))) if status.code == 410 => false,
+            Ok(Some(Err(error))) => {
                 failures = failures.saturating_add(1);
                 if failures == PERSISTENT {
                     warn!(
@@ -96,15 +113,15 @@ async fn for_each<K: Watchable>(api: Api<K>, config: Config, mut handle: impl Fn
                         cause(error)
                     );
                 }
-                let pause = Duration::from_millis(fastrand::u64(250..500));
-                sleep(pause * failures.min(8)).await;
+                sleep(Duration::from_millis(fastrand::u64(250..500)) * failures.min(8)).await;
+                false
             }
+        };
+        if works && std::mem::take(&mut failures) >= PERSISTENT {
+            info!(resource, "the watch works again");
         }
     }
 }
-
-/// One broken connection is routine, and RBAC takes a moment after an installation.
-const PERSISTENT: u32 = 3;
 
 fn cause(error: watcher::Error) -> api::Error {
     match error {
@@ -113,5 +130,35 @@ fn cause(error: watcher::Error) -> api::Error {
         | watcher::Error::WatchFailed(error) => error.into(),
         watcher::Error::WatchError(status) => api::Error::Refused(status),
         error @ watcher::Error::NoResourceVersion => api::Error::NoAnswer(error.to_string()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use futures::stream;
+    use k8s_openapi::api::core::v1::Namespace;
+
+    use super::*;
+
+    /// The log of a watch that sees no object, and breaks after each of these pauses.
+    async fn log_of(pauses: [Duration; 3]) -> String {
+        let log = tempfile::NamedTempFile::new().unwrap();
+        let lines = tracing_subscriber::fmt().with_writer(log.reopen().unwrap());
+        let _logging = tracing::subscriber::set_default(lines.finish());
+        let breaks = stream::iter(pauses).then(async |pause| {
+            sleep(pause).await;
+            Err(watcher::Error::NoResourceVersion)
+        });
+        for_each::<Namespace>(breaks, drop).await;
+        fs::read_to_string(&log).unwrap()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn failures_in_a_row_are_reported_and_those_with_a_quiet_time_between_are_not() {
+        assert!(log_of([Duration::ZERO; 3]).await.contains("cannot watch"));
+        assert!(log_of([SILENCE; 3]).await.contains("cannot watch"));
+        assert_eq!(log_of([Duration::from_mins(10); 3]).await, "");
     }
 }

@@ -1,15 +1,18 @@
 use std::{collections::BTreeSet, time::Duration};
 
+use k8s_openapi::api::core::v1::{Namespace, Secret, ServiceAccount};
 use serde_json::json;
 
 use crate::{
+    k8s::api,
     rules::{
         admission::{Reason, Verdict},
         plan::Writer,
         problem::Kind,
+        status::Census,
     },
     server::{
-        telemetry::{Census, Metrics},
+        telemetry::Metrics,
         webhook::{body::Rejection, review::Review},
     },
 };
@@ -20,16 +23,10 @@ fn count_admissions(metrics: &Metrics) {
             "uid": "1", "namespace": "shop", "operation": "CREATE", "object": {"spec": {}},
             "kind": {"version": "v1", "kind": kind},
         }});
-        Review::parse(review.to_string().as_bytes()).unwrap().kind()
+        Review::parse(review.to_string().as_bytes(), "acr-pull").unwrap().kind()
     });
     let removal = serde_json::from_value(json!([{"op": "remove", "path": "/a"}])).unwrap();
-    let outcomes = [None, Some(Vec::new()), Some(removal)].map(|patch| {
-        let verdict = Verdict {
-            patch,
-            ..Verdict::skip(Reason::Ok)
-        };
-        verdict.outcome()
-    });
+    let patches = [None, Some(Vec::new()), Some(removal)];
     for reason in [
         Reason::Ok,
         Reason::SecretLate,
@@ -48,8 +45,15 @@ fn count_admissions(metrics: &Metrics) {
         Reason::Unsupported,
         Reason::Malformed,
     ] {
-        for (kind, outcome) in kinds.into_iter().zip(outcomes) {
-            metrics.admission(kind, outcome, reason.as_str(), Duration::ZERO);
+        for (kind, patch) in kinds.into_iter().zip(patches.clone()) {
+            metrics.admission(
+                kind,
+                &Verdict {
+                    patch,
+                    ..Verdict::skip(reason)
+                },
+                Duration::ZERO,
+            );
         }
     }
 }
@@ -64,7 +68,7 @@ fn every_metric_keeps_its_name_its_type_and_its_label_values() {
         Rejection::Slow,
         Rejection::Unreadable,
     ] {
-        metrics.rejected_request(rejection.parts().1);
+        metrics.rejected_request(rejection.into());
     }
     let failures = [
         Kind::Refused,
@@ -73,16 +77,20 @@ fn every_metric_keeps_its_name_its_type_and_its_label_values() {
         Kind::Withheld,
         Kind::Misconfigured,
     ];
-    for result in failures.map(Kind::as_str).into_iter().chain(["ok"]) {
+    for result in failures.map(Some).into_iter().chain([None]) {
         metrics.token_request("contoso.azurecr.io", result);
     }
-    for result in ["ok", "conflict", "error"] {
-        metrics.secret_write(Writer::Webhook.as_str(), result);
-        metrics.secret_write(Writer::Leader.as_str(), result);
+    for result in [
+        Ok(()),
+        Err(api::Error::conflict()),
+        Err(api::Error::NoAnswer(String::new())),
+    ] {
+        metrics.secret_write(Writer::Webhook, &result);
+        metrics.secret_write(Writer::Leader, &result);
     }
-    for resource in ["namespace", "serviceaccount", "secret"] {
-        metrics.live_read(resource);
-    }
+    metrics.live_read::<Namespace>();
+    metrics.live_read::<ServiceAccount>();
+    metrics.live_read::<Secret>();
 
     let scrape = metrics.render(&Census::default()).unwrap();
     let version = concat!("version=\"", env!("CARGO_PKG_VERSION"));

@@ -1,4 +1,4 @@
-use std::{collections::BTreeMap, fs, sync::Arc};
+use std::{collections::BTreeMap, fs};
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
@@ -8,17 +8,13 @@ use tempfile::TempDir;
 
 use super::read;
 use crate::{
-    azure::Http,
     config::{Environment, Grant, Settings},
     rules::{
         account::Binding,
         argocd::Form,
-        secret::{Layout, Template},
+        secret::{Layout, Template, is_ours},
     },
-    server::{
-        broker::{Broker, Requester},
-        telemetry::Metrics,
-    },
+    server::{broker::Requester, harness::Harness, tls::built_in},
 };
 
 /// What the release read from its files and from the cluster.
@@ -29,8 +25,7 @@ const BOUND_CLIENT: &str = "ff05de34-1b1c-493c-9da1-b6ac7eee6d57";
 
 /// The released configuration, with credential files that nothing signs in with.
 struct Release {
-    settings: Settings,
-    broker: Arc<Broker>,
+    server: Harness,
     _files: TempDir,
 }
 
@@ -50,20 +45,8 @@ impl Release {
         }
         let config = read("secrets-config.json").replace("FILES", files.path().to_str().unwrap());
         let settings = Settings::parse(&config, &[], &Environment::default()).unwrap();
-        // The runtime never runs, and so neither does a renewal.
-        let runtime = tokio::runtime::Builder::new_current_thread()
-            .build()
-            .unwrap();
-        let _inside = runtime.enter();
-        let broker = Broker::start(
-            &settings,
-            Http::new(&[], std::time::Duration::ZERO).unwrap(),
-            Metrics::new().unwrap().into(),
-            Box::new(|_, _| Box::pin(std::future::pending())),
-        );
         Self {
-            broker: broker.unwrap(),
-            settings,
+            server: Harness::with(settings),
             _files: files,
         }
     }
@@ -73,7 +56,7 @@ impl Release {
         let template = Template {
             name: stored.name_any(),
             layout,
-            metadata: self.settings.secret_metadata.clone(),
+            metadata: self.server.context.settings.secret_metadata.clone(),
         };
         let binding = Binding {
             client_id: BOUND_CLIENT.into(),
@@ -84,41 +67,55 @@ impl Release {
             uid: NAMESPACE_UID,
             binding: Some(&binding),
         };
-        let offer = self.broker.offer(grant, Some(requester), Timestamp::MIN);
+        let offer = self
+            .server
+            .broker
+            .offer(grant, Some(requester), Timestamp::MIN);
 
         let observed = template.observe(stored);
         let contents = observed.ours().unwrap();
         assert!(contents.intact, "{}", grant.identity_name);
         assert_eq!(
-            contents.entries[0].grant, offer.grant,
+            contents.entries[0].grant.digest, offer.grant.digest,
             "{}",
             grant.identity_name
         );
+        assert!(contents.entries[0].grant.may_be(offer.grant));
         let mut written = template.render(&template.credentials(stored));
         written.metadata.namespace = stored.namespace();
         assert_eq!(written, *stored);
     }
 }
 
-#[test]
-fn the_pull_secret_of_each_identity_is_read_and_keeps_its_digest() {
+#[tokio::test]
+async fn the_pull_secret_of_each_identity_is_read_and_keeps_its_digest() {
     let release = Release::new();
     let stored: BTreeMap<String, Secret> =
         serde_json::from_str(&read("pull-secrets.json")).unwrap();
-    assert_eq!(release.settings.registries.len(), stored.len());
-    for entry in &release.settings.registries {
+    assert_eq!(
+        release.server.context.settings.registries.len(),
+        stored.len()
+    );
+    for entry in &release.server.context.settings.registries {
         let grant = &entry.grant;
         release.assert_current(&stored[&grant.identity_name], Layout::DockerConfig, grant);
     }
 }
 
-#[test]
-fn argo_cds_secrets_are_found_by_name_and_read() {
+#[tokio::test]
+async fn argo_cds_secrets_are_found_by_name_and_read() {
     let release = Release::new();
     let stored: Vec<Secret> = serde_json::from_str(&read("argocd-secrets.json")).unwrap();
-    let grant = &release.settings.argocd.as_ref().unwrap().registries[0];
+    let grant = &release
+        .server
+        .context
+        .settings
+        .argocd
+        .as_ref()
+        .unwrap()
+        .registries[0];
     for form in Form::ALL {
-        let name = form.secret_name(&release.settings.secret_name, &grant.server);
+        let name = form.secret_name(&release.server.context.settings.secret_name, &grant.server);
         let secret = stored.iter().find(|secret| secret.name_any() == name);
         release.assert_current(
             secret.unwrap(),
@@ -131,6 +128,7 @@ fn argo_cds_secrets_are_found_by_name_and_read() {
 #[test]
 fn the_certificate_secret_is_served() {
     let stored: Secret = serde_json::from_str(&read("certificate-secret.json")).unwrap();
-    assert!(crate::rules::secret::is_ours(&stored.metadata));
-    assert!(crate::server::tls::built_in::open(&stored, "pullkey.pullkey-system.svc").is_some());
+    assert!(is_ours(&stored.metadata));
+    let while_valid = "2027-01-01T00:00:00Z".parse().unwrap();
+    assert!(built_in::open(&stored, "pullkey.pullkey-system.svc", while_valid).is_some());
 }

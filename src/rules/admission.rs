@@ -8,7 +8,8 @@ use std::sync::Arc;
 use json_patch::PatchOperation;
 
 use super::{
-    account::{Account, ENFORCE_MOUNTABLE, Exclusion, Intent},
+    account::{ENFORCE_MOUNTABLE, Exclusion, Intent},
+    exemption::Exemption,
     grants::OptIn,
     image,
     patch::PullSecrets,
@@ -25,8 +26,8 @@ const MAX_HOST_WARNINGS: usize = 3;
 pub struct Pod {
     pub pull_secrets: PullSecrets,
     pub account: String,
-    pub is_mirror: bool,
-    pub opted_out: bool,
+    /// By its own metadata.
+    pub exemption: Option<Exemption>,
     /// The registries that its images name, as written.
     pub hosts: Vec<String>,
 }
@@ -38,11 +39,12 @@ pub struct AccountChange {
     pub exclusion: Option<Exclusion>,
     /// Whether this very request brings the exclusion.
     pub newly_excluded: bool,
-    pub field_manager: Option<String>,
+    pub intent: Intent,
 }
 
 /// Why the answer is what it is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum Reason {
     Ok,
     SecretLate,
@@ -60,29 +62,6 @@ pub enum Reason {
     LookupFailed,
     Unsupported,
     Malformed,
-}
-
-impl Reason {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Ok => "ok",
-            Self::SecretLate => "secret_late",
-            Self::Withdrawn => "withdrawn",
-            Self::SelfTest => "self_test",
-            Self::NotOptedIn => "not_opted_in",
-            Self::SystemNamespace => "system_namespace",
-            Self::NoGrant => "no_grant",
-            Self::OptedOut => "opted_out",
-            Self::MirrorPod => "mirror_pod",
-            Self::FederatedAccount => "federated_account",
-            Self::PodOnlyMode => "pod_only_mode",
-            Self::MountableSecrets => "mountable_secrets",
-            Self::ForeignSecret => "foreign_secret",
-            Self::LookupFailed => "lookup_failed",
-            Self::Unsupported => "unsupported",
-            Self::Malformed => "malformed",
-        }
-    }
 }
 
 #[derive(Debug)]
@@ -125,15 +104,18 @@ impl Verdict {
 }
 
 impl Pod {
-    pub fn screen(&self) -> Result<(), Verdict> {
-        if self.is_mirror {
-            // The API server refuses a mirror pod that names a Secret.
-            Err(Verdict::skip(Reason::MirrorPod))
-        } else if self.opted_out {
-            Err(Verdict::skip(Reason::OptedOut))
-        } else {
-            Ok(())
-        }
+    pub fn screen(&self, exemption: Option<Exemption>, secret: &str) -> Result<(), Verdict> {
+        Err(match exemption {
+            None => return Ok(()),
+            Some(Exemption::SystemNamespace) => Verdict::skip(Reason::SystemNamespace),
+            Some(Exemption::MirrorPod) => Verdict::skip(Reason::MirrorPod),
+            Some(Exemption::PodOptedOut | Exemption::AccountOptedOut) => Verdict::skip(Reason::OptedOut),
+            Some(Exemption::MountableSecrets) => Verdict::skip(Reason::MountableSecrets).warn(&format!(
+                "{secret} not added: account {} has {ENFORCE_MOUNTABLE}; list it in the account's \
+                 imagePullSecrets",
+                self.account
+            )),
+        })
     }
 
     pub fn screen_namespace(&self, opt_in: &OptIn, settings: &Settings) -> Result<(), Verdict> {
@@ -141,20 +123,6 @@ impl Pod {
             Reason::NoGrant => self.warn_of_hosts(verdict, &[], settings),
             _ => verdict,
         })
-    }
-
-    pub fn screen_account(&self, account: &Account, secret: &str) -> Result<(), Verdict> {
-        if account.exclusion == Some(Exclusion::OptedOut) {
-            Err(Verdict::skip(Reason::OptedOut))
-        } else if account.limits_secrets && !account.lists_secret {
-            Err(Verdict::skip(Reason::MountableSecrets).warn(&format!(
-                "{secret} not added: account {} has {ENFORCE_MOUNTABLE}; list it in the account's \
-                 imagePullSecrets",
-                self.account
-            )))
-        } else {
-            Ok(())
-        }
     }
 
     pub fn verdict(
@@ -216,14 +184,14 @@ fn host_warning(host: &str, grants: &[Arc<Grant>], settings: &Settings) -> Optio
 
 impl AccountChange {
     /// Settles what does not depend on the namespace.
-    pub fn screen_intent(&self, secret: &str, is_system: bool) -> Result<(), Verdict> {
-        Err(match Intent::of(self.field_manager.as_deref(), secret) {
+    pub fn screen_intent(&self, namespace: Option<Exemption>) -> Result<(), Verdict> {
+        Err(match self.intent {
             Intent::SelfTest => Verdict {
                 warnings: vec![SELF_TEST_WARNING.into()],
                 ..Verdict::skip(Reason::SelfTest)
             },
-            _ if is_system => Verdict::skip(Reason::SystemNamespace),
-            Intent::Withdraw => Verdict::patch(Reason::Withdrawn, self.pull_secrets.remove(secret)),
+            _ if namespace.is_some() => Verdict::skip(Reason::SystemNamespace),
+            Intent::Withdraw => Verdict::patch(Reason::Withdrawn, self.pull_secrets.remove()),
             Intent::Reference => return Ok(()),
         })
     }
@@ -240,7 +208,7 @@ impl AccountChange {
         };
         // Only now can the entry be taken for ours: later, its owner may have written it.
         Err(if self.newly_excluded && !secret_is_foreign {
-            Verdict::patch(reason, self.pull_secrets.remove(&settings.secret_name))
+            Verdict::patch(reason, self.pull_secrets.remove())
         } else {
             Verdict::skip(reason)
         })
@@ -278,7 +246,10 @@ fn foreign(secret: &str) -> Verdict {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::rules::patch::{IN_ACCOUNT, IN_POD};
+    use crate::rules::{
+        account::Account,
+        patch::{IN_ACCOUNT, IN_POD},
+    };
 
     fn settings() -> Settings {
         Settings::example("registries: [{server: a.azurecr.io}]")
@@ -286,13 +257,9 @@ mod tests {
 
     fn pod(hosts: &[&str]) -> Pod {
         Pod {
-            pull_secrets: PullSecrets {
-                location: IN_POD,
-                names: vec![],
-            },
+            pull_secrets: PullSecrets::new(IN_POD, &[], "acr-pull"),
             account: "default".into(),
-            is_mirror: false,
-            opted_out: false,
+            exemption: None,
             hosts: hosts.iter().map(|&host| host.into()).collect(),
         }
     }
@@ -302,15 +269,12 @@ mod tests {
         exclusion: Option<Exclusion>,
         newly_excluded: bool,
     ) -> AccountChange {
-        let names = names.iter().map(|&name| Some(name.into())).collect();
+        let names: Vec<_> = names.iter().map(|&name| Some(name.into())).collect();
         AccountChange {
-            pull_secrets: PullSecrets {
-                location: IN_ACCOUNT,
-                names,
-            },
+            pull_secrets: PullSecrets::new(IN_ACCOUNT, &names, "acr-pull"),
             exclusion,
             newly_excluded,
-            field_manager: None,
+            intent: Intent::Reference,
         }
     }
 
@@ -361,7 +325,7 @@ mod tests {
                 ..Account::default()
             };
             pod(&[])
-                .screen_account(&account, "acr-pull")
+                .screen(Exemption::of_account(&account), "acr-pull")
                 .map_err(|verdict| verdict.reason)
         };
         assert_eq!(screen(false), Err(Reason::MountableSecrets));
@@ -385,13 +349,13 @@ mod tests {
 
     #[test]
     fn a_withdrawal_is_honoured_only_for_our_secret_and_outside_system_namespaces() {
-        let screen = |secret, is_system| {
+        let screen = |secret, is_system: bool| {
             let change = AccountChange {
-                field_manager: Some(Intent::Withdraw.field_manager(secret)),
+                intent: Intent::of(Some(&Intent::Withdraw.field_manager(secret)), "acr-pull"),
                 ..account(&["acr-pull"], None, false)
             };
             change
-                .screen_intent("acr-pull", is_system)
+                .screen_intent(is_system.then_some(Exemption::SystemNamespace))
                 .map_err(|verdict| verdict.outcome())
         };
         assert_eq!(screen("acr-pull", false), Err("patched"));

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::plan::Offer;
+use super::credential::Offer;
 
 /// Why a Secret that is not ours stays as it is.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -1,13 +1,12 @@
 //! A registry password, what it was issued for, and when it is due.
 
-use std::{fmt, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use aws_lc_rs::digest::{Context, SHA256};
 use jiff::Timestamp;
 use secrecy::SecretString;
-use serde::{Deserialize, Serialize};
 
-use crate::config::{Grant, Host, Rights};
+use super::{digest::Fingerprint, problem::Problem};
+use crate::config::Host;
 
 /// The user name that goes with every ACR token.
 pub const USERNAME: &str = "00000000-0000-0000-0000-000000000000";
@@ -20,11 +19,26 @@ pub struct Credential {
     pub password: SecretString,
 }
 
+/// What this replica can give for one granted registry.
+#[derive(Clone, Debug)]
+pub struct Offer {
+    pub server: Host,
+    pub grant: Fingerprint,
+    /// Whether it is for an identity that the namespace has brought.
+    pub is_bound: bool,
+    /// Never an expired one.
+    pub credential: Option<Arc<Credential>>,
+    /// Whether a first answer from Azure is expected in a moment.
+    pub pending: bool,
+    /// Why the last attempt failed, or what is doubtful about the credential.
+    pub problem: Option<Arc<Problem>>,
+}
+
 /// All that is kept of a credential once it is in a Secret.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Entry {
     pub server: Host,
-    pub grant: Digest,
+    pub grant: Fingerprint,
     pub lifetime: Lifetime,
 }
 
@@ -55,11 +69,6 @@ impl Lifetime {
     pub fn last_tenth(self) -> Timestamp {
         later(self.issued_at, self.length().mul_f64(0.9))
     }
-
-    /// Whether a renewal has been missed by more than its spread and some slack explain.
-    pub fn is_stale(self, renew_every: Duration, now: Timestamp) -> bool {
-        now >= self.after_periods(1.5, renew_every)
-    }
 }
 
 /// `time + wait`, stopping at the end of time: a Secret's annotation can hold any date.
@@ -72,76 +81,20 @@ pub fn until(time: Timestamp, now: Timestamp) -> Duration {
     time.duration_since(now).try_into().unwrap_or_default()
 }
 
-/// A short hash that tells whether something changed. It is stored, so its recipe is fixed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(into = "String", try_from = "String")]
-pub struct Digest(u64);
-
-impl Digest {
-    pub fn of<'a>(parts: impl IntoIterator<Item = &'a str>) -> Self {
-        let mut hash = Context::new(&SHA256);
-        for part in parts {
-            hash.update(part.as_bytes());
-            hash.update(&[0]);
-        }
-        let hash = hash.finish();
-        Self(
-            hash.as_ref()
-                .first_chunk()
-                .copied()
-                .map_or(0, u64::from_be_bytes),
-        )
-    }
-
-    /// Identifies what a token may do: a change of `principal` or of rights changes it.
-    pub fn of_grant(grant: &Grant, principal: &str) -> Self {
-        let (rights, repositories) = match &grant.rights {
-            Rights::Repositories(names) => ("repositories", names.as_slice()),
-            Rights::PullOnly => ("pull-only", [].as_slice()),
-            Rights::Any => ("any", [].as_slice()),
-        };
-        let repositories = repositories.iter().map(String::as_str);
-        Self::of(
-            [&grant.server, principal, rights]
-                .into_iter()
-                .chain(repositories),
-        )
-    }
-
-    /// A number in `0.0..1.0`, evenly spread over inputs.
-    pub fn fraction(self) -> f64 {
-        let [a, b, ..] = self.0.to_be_bytes();
-        f64::from(u16::from_be_bytes([a, b])) / 65536.0
-    }
-}
-
-impl fmt::Display for Digest {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:016x}", self.0)
-    }
-}
-
-impl From<Digest> for String {
-    fn from(digest: Digest) -> Self {
-        digest.to_string()
-    }
-}
-
-impl TryFrom<String> for Digest {
-    type Error = std::num::ParseIntError;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        u64::from_str_radix(&text, 16).map(Self)
-    }
-}
-
 #[cfg(test)]
 pub mod tests {
     use super::*;
-    use crate::config::Settings;
+    use crate::rules::digest::Digest;
 
     pub fn minute(minute: i64) -> Timestamp {
         Timestamp::from_second(minute * 60).unwrap()
+    }
+
+    pub fn fingerprint(grant: &str) -> Fingerprint {
+        Fingerprint {
+            digest: Digest::of([grant]),
+            route: None,
+        }
     }
 
     /// A three-hour token for `grant`, issued at that minute.
@@ -149,7 +102,7 @@ pub mod tests {
         Credential {
             entry: Entry {
                 server: server.parse().unwrap(),
-                grant: Digest::of([grant]),
+                grant: fingerprint(grant),
                 lifetime: Lifetime {
                     issued_at: minute(issued),
                     expires_at: minute(issued + 180),
@@ -175,25 +128,5 @@ pub mod tests {
             };
             assert_eq!(lifetime.period(Duration::from_mins(30)).as_secs(), period);
         }
-    }
-
-    #[test]
-    fn a_grants_digest_is_stable_and_follows_identity_and_rights() {
-        let digest = |keys: &str, principal| {
-            let settings =
-                Settings::example(&format!("registries: [{{server: a.azurecr.io, {keys}}}]"));
-            Digest::of_grant(&settings.grants[0], principal)
-        };
-        assert_eq!(digest("", "me").to_string(), "c0b552881f32af2e");
-        assert_eq!(
-            digest("repositories: [a, b]", "me"),
-            digest("repositories: [b, a]", "me")
-        );
-        assert_ne!(
-            digest("repositories: [a, b]", "me"),
-            digest("repositories: [ab]", "me")
-        );
-        assert_ne!(digest("", "me"), digest("", "you"));
-        assert_ne!(digest("", "me"), digest("allowPush: true", "me"));
     }
 }

@@ -71,12 +71,6 @@ impl OptIn {
     }
 }
 
-/// Whether pods and accounts in `namespace` are left alone, so that pullkey can never keep the
-/// cluster or itself from starting.
-pub fn is_system(namespace: &str, own_namespace: &str) -> bool {
-    namespace == "kube-system" || namespace == own_namespace
-}
-
 /// The labels, as `KEY=VALUE`, that a namespace must gain to match. `None` if gaining some is not enough.
 pub fn missing_labels(
     selector: &Selector,

@@ -7,6 +7,9 @@ pub mod admission;
 pub mod adoption;
 pub mod argocd;
 pub mod credential;
+pub mod digest;
+pub mod event;
+pub mod exemption;
 pub mod grants;
 pub mod image;
 pub mod patch;
@@ -14,6 +17,8 @@ pub mod plan;
 pub mod problem;
 pub mod secret;
 pub mod secret_state;
+pub mod status;
+pub mod survey;
 
 /// The field manager of everything that pullkey writes, and the value of its `managed-by` label.
 pub const MANAGER: &str = "pullkey";

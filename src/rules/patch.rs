@@ -12,25 +12,35 @@ pub type Location = &'static [&'static str];
 pub const IN_POD: Location = &["spec", "imagePullSecrets"];
 pub const IN_ACCOUNT: Location = &["imagePullSecrets"];
 
-/// The names in a list, in order. An entry may have none.
+/// As much of a list as a patch needs, which stays small whatever the names are.
 #[derive(Debug)]
 pub struct PullSecrets {
-    pub location: Location,
-    pub names: Vec<Option<String>>,
+    location: Location,
+    is_empty: bool,
+    /// Where it names our Secret.
+    ours: Vec<u16>,
 }
 
 impl PullSecrets {
-    pub fn contains(&self, secret: &str) -> bool {
-        self.names.iter().flatten().any(|name| name == secret)
+    /// An entry of `names` may have none.
+    pub fn new(location: Location, names: &[Option<String>], secret: &str) -> Self {
+        let ours = (0..=u16::MAX)
+            .zip(names)
+            .filter(|(_, name)| name.as_deref() == Some(secret));
+        Self {
+            location,
+            is_empty: names.is_empty(),
+            ours: ours.map(|(index, _)| index).collect(),
+        }
     }
 
     /// One `add` that appends `secret`, or nothing if it is there.
     pub fn append(&self, secret: &str) -> Vec<PatchOperation> {
-        if self.contains(secret) {
+        if !self.ours.is_empty() {
             return Vec::new();
         }
         let reference = json!({ "name": secret });
-        let (path, value) = if self.names.is_empty() {
+        let (path, value) = if self.is_empty {
             // Absent, null and empty lists are all replaced by this.
             (self.path(), json!([reference]))
         } else {
@@ -39,12 +49,11 @@ impl PullSecrets {
         vec![PatchOperation::Add(AddOperation { path, value })]
     }
 
-    /// Removes every mention of `secret`, last first so that the indexes hold.
-    pub fn remove(&self, secret: &str) -> Vec<PatchOperation> {
-        let entries = self.names.iter().enumerate().rev();
-        entries
-            .filter(|(_, name)| name.as_deref() == Some(secret))
-            .map(|(index, _)| self.path().with_trailing_token(index))
+    /// Removes every mention of our Secret, last first so that the indexes hold.
+    pub fn remove(&self) -> Vec<PatchOperation> {
+        let indexes = self.ours.iter().rev();
+        indexes
+            .map(|&index| self.path().with_trailing_token(usize::from(index)))
             .map(|path| PatchOperation::Remove(RemoveOperation { path }))
             .collect()
     }

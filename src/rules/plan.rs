@@ -9,8 +9,8 @@ use jiff::Timestamp;
 
 use super::{
     adoption::{self, Refusal},
-    credential::{Credential, Digest, Entry},
-    problem::Problem,
+    credential::{Credential, Entry, Offer},
+    digest::Digest,
     secret::Observed,
 };
 use crate::config::Host;
@@ -18,34 +18,14 @@ use crate::config::Host;
 /// Renewals are spread over this much of a period.
 const SPREAD: f64 = 0.25;
 
-/// What this replica can give for one granted registry.
-#[derive(Clone, Debug)]
-pub struct Offer {
-    pub server: Host,
-    pub grant: Digest,
-    /// Never an expired one.
-    pub credential: Option<Arc<Credential>>,
-    /// Whether a first answer from Azure is expected in a moment.
-    pub pending: bool,
-    /// Why the last attempt failed, or what is doubtful about the credential.
-    pub problem: Option<Arc<Problem>>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
 pub enum Writer {
     /// Writes only what a pod could not pull without.
+    #[strum(serialize = "webhook")]
     Webhook,
     /// Also renews, repairs, adopts, and has the last word on grants.
+    #[strum(serialize = "controller")]
     Leader,
-}
-
-impl Writer {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Webhook => "webhook",
-            Self::Leader => "controller",
-        }
-    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -98,6 +78,10 @@ impl PlanInput<'_> {
         }
     }
 
+    pub fn entry_for(&self, offer: &Offer) -> Option<&Entry> {
+        self.observed?.entry(&offer.server)
+    }
+
     fn improve(&self, held: &[Entry], intact: bool) -> Plan {
         let leads = self.writer == Writer::Leader;
         let mut plan = Plan::default();
@@ -107,14 +91,16 @@ impl PlanInput<'_> {
         for (index, offer) in self.offers.iter().enumerate() {
             let found = held.iter().find(|entry| entry.server == offer.server);
             // To the leader, a token from an older and perhaps wider grant is as good as none.
-            let entry = found.filter(|entry| !leads || entry.grant == offer.grant);
+            let entry = found.filter(|entry| !leads || entry.grant.may_be(offer.grant));
             damaged |= found.is_some() && entry.is_none();
 
-            let due_at = entry.map_or(Timestamp::MIN, |entry| self.due_at(entry));
+            // One that is not known to be of this grant stays only until there is another.
+            let known = entry.filter(|entry| !leads || entry.grant == offer.grant);
+            let due_at = known.map_or(Timestamp::MIN, |entry| self.due_at(entry));
             let due = due_at <= self.now;
             // An entry that is not due is renewed along with the others, which saves a write.
             let better = offer.credential.as_ref().filter(|offered| {
-                entry.is_none_or(|entry| {
+                known.is_none_or(|entry| {
                     offered.entry.lifetime.expires_at > entry.lifetime.expires_at
                         && (due || entry.grant == offer.grant)
                 })
@@ -157,4 +143,4 @@ impl PlanInput<'_> {
 }
 
 #[cfg(test)]
-mod tests;
+pub mod tests;

@@ -1,6 +1,6 @@
 //! Why a credential cannot be had, in words that are safe to show anywhere.
 
-use std::{fmt, time::Duration};
+use std::{error::Error, fmt, time::Duration};
 
 use serde::Serialize;
 
@@ -19,8 +19,9 @@ pub struct Problem {
     pub retry_after: Option<Duration>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::IntoStaticStr)]
 #[serde(rename_all = "camelCase")]
+#[strum(serialize_all = "snake_case")]
 pub enum Kind {
     /// Azure understood and said no.
     Refused,
@@ -34,16 +35,6 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Refused => "refused",
-            Self::Throttled => "throttled",
-            Self::Unavailable => "unavailable",
-            Self::Withheld => "withheld",
-            Self::Misconfigured => "misconfigured",
-        }
-    }
-
     pub fn because(self, message: impl Into<String>) -> Problem {
         Problem {
             kind: self,
@@ -67,4 +58,12 @@ impl fmt::Display for Problem {
     }
 }
 
-impl std::error::Error for Problem {}
+impl Error for Problem {}
+
+/// The last of an error's sources, which is the one that says what happened.
+pub fn root_cause(error: &(dyn Error + 'static)) -> String {
+    anyhow::Chain::new(error)
+        .last()
+        .unwrap_or(error)
+        .to_string()
+}

@@ -8,13 +8,14 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use jiff::Timestamp;
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::{ResourceExt, core::ObjectMeta};
-use secrecy::{ExposeSecret, SecretString};
-use serde::{Deserialize, Serialize};
+use secrecy::ExposeSecret;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value, json};
 
 use super::{
     MANAGER, argocd,
-    credential::{Credential, Digest, Entry, Lifetime, USERNAME},
+    credential::{Credential, Entry, Lifetime, USERNAME},
+    digest::{Digest, Fingerprint},
 };
 use crate::config::{ARGOCD_SECRET_TYPE, Host, MANAGED_BY, SecretMetadata};
 
@@ -22,6 +23,7 @@ pub const DOCKER_CONFIG_TYPE: &str = "kubernetes.io/dockerconfigjson";
 const DOCKER_CONFIG_KEY: &str = ".dockerconfigjson";
 const EXPIRES_AT: &str = "pullkey/expires-at";
 const ENTRIES: &str = "pullkey/entries";
+const ROUTES: &str = "pullkey/routes";
 
 /// What the Secrets of one name look like.
 #[derive(Clone, Debug)]
@@ -64,6 +66,13 @@ impl Observed {
             Self::Foreign(_) => None,
         }
     }
+
+    pub fn entry(&self, server: &Host) -> Option<&Entry> {
+        self.ours()?
+            .entries
+            .iter()
+            .find(|entry| entry.server == *server)
+    }
 }
 
 /// One entry of the `pullkey/entries` annotation.
@@ -79,29 +88,38 @@ struct Record {
 
 impl Record {
     fn of(Credential { entry, password }: &Credential) -> Self {
-        let Lifetime {
-            issued_at,
-            expires_at,
-        } = entry.lifetime;
-        let facts = format!("{} {} {issued_at} {expires_at}", entry.server, entry.grant);
+        let (
+            Entry {
+                server, lifetime, ..
+            },
+            grant,
+        ) = (entry, entry.grant.digest);
+        let facts = format!(
+            "{server} {grant} {} {}",
+            lifetime.issued_at, lifetime.expires_at
+        );
         Self {
-            grant: entry.grant,
-            issued_at,
-            expires_at,
+            grant,
+            issued_at: lifetime.issued_at,
+            expires_at: lifetime.expires_at,
             digest: Digest::of([&facts, password.expose_secret()]),
         }
     }
 
-    fn vouch_for(&self, server: Host, password: SecretString) -> Option<Credential> {
+    fn vouch_for(&self, server: Host, route: Option<Digest>, password: &str) -> Option<Credential> {
         let lifetime = Lifetime {
             issued_at: self.issued_at,
             expires_at: self.expires_at,
         };
         let entry = Entry {
             server,
-            grant: self.grant,
+            grant: Fingerprint {
+                digest: self.grant,
+                route,
+            },
             lifetime,
         };
+        let password = password.into();
         Some(Credential { entry, password }).filter(|found| Self::of(found).digest == self.digest)
     }
 }
@@ -141,6 +159,13 @@ impl Template {
             annotations.insert(EXPIRES_AT.into(), earliest.to_string());
         }
         annotations.insert(ENTRIES.into(), json!(records).to_string());
+        let routes = credentials
+            .iter()
+            .filter_map(|held| Some((&held.entry.server, held.entry.grant.route?)));
+        let routes: BTreeMap<_, _> = routes.collect();
+        if !routes.is_empty() {
+            annotations.insert(ROUTES.into(), json!(routes).to_string());
+        }
         let data = match &self.layout {
             Layout::DockerConfig => [(DOCKER_CONFIG_KEY, docker_config(credentials))].into(),
             Layout::ArgoCd(form, server) => {
@@ -174,10 +199,7 @@ impl Template {
         if secret.type_.as_deref() != Some(self.secret_type()) {
             return Vec::new();
         }
-        let records = secret.annotations().get(ENTRIES);
-        let records: BTreeMap<Host, Record> = records
-            .and_then(|json| serde_json::from_str(json).ok())
-            .unwrap_or_default();
+        let (records, routes) = (by_host::<Record>(secret, ENTRIES), by_host(secret, ROUTES));
         let auths = auths(secret).unwrap_or_default();
         let password = |server: &Host| match self.layout {
             Layout::DockerConfig => auths.get(&**server)?["password"].as_str(),
@@ -186,8 +208,8 @@ impl Template {
         records
             .into_iter()
             .filter_map(|(server, record)| {
-                let password = password(&server)?.into();
-                record.vouch_for(server, password)
+                let password = password(&server)?;
+                record.vouch_for(server.clone(), routes.get(&server).copied(), password)
             })
             .collect()
     }
@@ -238,6 +260,12 @@ fn docker_config(credentials: &[Credential]) -> String {
         .map(|held| (&held.entry.server, entry(held)))
         .collect();
     json!({ "auths": auths }).to_string()
+}
+
+/// An annotation that holds a JSON map. One that cannot be read says nothing.
+fn by_host<T: DeserializeOwned>(secret: &Secret, key: &str) -> BTreeMap<Host, T> {
+    let json = secret.annotations().get(key).map_or("", String::as_str);
+    serde_json::from_str(json).unwrap_or_default()
 }
 
 fn data<'a>(secret: &'a Secret, key: &str) -> Option<&'a [u8]> {
@@ -310,6 +338,21 @@ mod tests {
             deleted: false,
         };
         assert_eq!(template.observe(&stored), Observed::Ours(contents));
+    }
+
+    #[test]
+    fn a_route_is_stored_beside_the_first_format_and_changes_none_of_it() {
+        let mut credential = credential("a.azurecr.io", "g", 0);
+        credential.entry.grant.route = Some(Digest::of(["route"]));
+        let template = template(Layout::DockerConfig);
+        let mut secret = template.render(std::slice::from_ref(&credential));
+        assert_eq!(template.credentials(&secret)[0].entry, credential.entry);
+        let routes = secret.annotations_mut().remove(ROUTES).unwrap();
+        assert_eq!(routes, r#"{"a.azurecr.io":"6c5f88e7d5177fb2"}"#);
+        assert_eq!(
+            secret,
+            serde_json::from_str(include_str!("secret-v1.json")).unwrap()
+        );
     }
 
     #[test]

@@ -1,10 +1,6 @@
 //! What a Secret is worth to whoever is about to use it.
 
-use super::{
-    credential::Entry,
-    plan::{Offer, PlanInput},
-    secret::Observed,
-};
+use super::{credential::Offer, plan::PlanInput, secret::Observed};
 
 /// The Secret, after pullkey has done what it can in the time that it has.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,29 +24,24 @@ pub enum Write<'a> {
     Failed(&'a str),
 }
 
-impl PlanInput<'_> {
-    pub fn entry_for(&self, offer: &Offer) -> Option<&Entry> {
-        let entries = &self.observed?.ours()?.entries;
-        entries.iter().find(|entry| entry.server == offer.server)
-    }
-
-    pub fn state(&self, write: Write) -> SecretState {
-        if let Some(Observed::Foreign(_)) = self.observed {
-            return if self.plan().is_ok() {
-                SecretState::Adoptable
+impl SecretState {
+    pub fn of(input: &PlanInput, write: Write) -> Self {
+        if let Some(Observed::Foreign(_)) = input.observed {
+            return if input.plan().is_ok() {
+                Self::Adoptable
             } else {
-                SecretState::Foreign
+                Self::Foreign
             };
         }
         let assumed = |offer: &Offer| matches!(write, Write::Assumed) && offer.credential.is_some();
         let works = |offer: &Offer| {
             assumed(offer)
-                || self
+                || input
                     .entry_for(offer)
-                    .is_some_and(|entry| entry.lifetime.expires_at > self.now)
+                    .is_some_and(|entry| entry.lifetime.expires_at > input.now)
         };
-        let Some(offer) = self.offers.iter().find(|offer| !works(offer)) else {
-            return SecretState::Usable;
+        let Some(offer) = input.offers.iter().find(|offer| !works(offer)) else {
+            return Self::Usable;
         };
         let why = match (&offer.credential, &offer.problem, write) {
             (Some(_), _, Write::Failed(why)) => why.into(),
@@ -58,10 +49,10 @@ impl PlanInput<'_> {
             (None, Some(problem), _) => format!("No token for {}. {problem}", offer.server),
             (None, None, _) => format!("No token for {} has arrived yet.", offer.server),
         };
-        if self.observed.is_some() || self.offers.iter().any(assumed) {
-            SecretState::Incomplete(why)
+        if input.observed.is_some() || input.offers.iter().any(assumed) {
+            Self::Incomplete(why)
         } else {
-            SecretState::Absent(why)
+            Self::Absent(why)
         }
     }
 }

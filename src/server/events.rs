@@ -5,13 +5,13 @@
 
 use std::{
     collections::HashMap,
-    hash::{BuildHasher, Hash, RandomState},
+    hash::{BuildHasher, RandomState},
     time::Duration,
 };
 
 use jiff::Timestamp;
 use k8s_openapi::{
-    api::{core::v1::ObjectReference, events::v1::Event},
+    api::{core::v1::ObjectReference, events::v1 as events},
     apimachinery::pkg::apis::meta::v1::MicroTime,
 };
 use kube::{
@@ -25,7 +25,13 @@ use tokio::{
 };
 use tracing::{debug, info, warn};
 
-use crate::{k8s::api, rules::MANAGER};
+use crate::{
+    k8s::api,
+    rules::{
+        MANAGER,
+        event::{Event, Object, Reason},
+    },
+};
 
 /// How long Kubernetes keeps an event by default, so that a lasting problem always has one.
 const REPEAT_AFTER: Duration = Duration::from_hours(1);
@@ -33,77 +39,36 @@ const SPACING: Duration = Duration::from_millis(200);
 const QUEUE: usize = 2048;
 const MAX_NOTE_BYTES: usize = 1024;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Reason {
-    ForeignSecret,
-    AdoptionRefused,
-    Adopted,
-    SecretWriteFailed,
-    CredentialUnavailable,
-    OptInLost,
-    CleanupBlocked,
-    AccountPatchRefused,
-    FederationFailed,
-}
-
-#[derive(Hash)]
-pub struct Object {
-    kind: &'static str,
-    namespace: String,
-    name: String,
-}
-
-impl Object {
-    pub fn secret(namespace: &str, name: &str) -> Self {
-        Self {
-            kind: "Secret",
-            namespace: namespace.into(),
-            name: name.into(),
-        }
-    }
-
-    pub fn account(namespace: &str, name: &str) -> Self {
-        Self {
-            kind: "ServiceAccount",
-            ..Self::secret(namespace, name)
-        }
-    }
-}
-
 pub struct Events {
-    queue: mpsc::Sender<(Object, Reason, String)>,
+    queue: mpsc::Sender<Event>,
     hasher: RandomState,
     /// By namespace.
     raised: Mutex<HashMap<String, HashMap<u64, Instant>>>,
 }
 
 impl Events {
-    pub fn start(client: Client, replica: String) -> Self {
-        let (queue, mut queued) = mpsc::channel(QUEUE);
-        tokio::spawn(async move {
-            while let Some((object, reason, note)) = queued.recv().await {
-                if let Err(error) = publish(&client, &replica, object, reason, note).await {
-                    debug!("cannot record an event: {error}");
-                }
-                sleep(SPACING).await;
-            }
-        });
-        Self {
-            queue,
-            hasher: RandomState::new(),
-            raised: Mutex::default(),
-        }
+    /// With the other end of its queue, for [`publish`].
+    pub fn new() -> (Self, mpsc::Receiver<Event>) {
+        let (queue, queued) = mpsc::channel(QUEUE);
+        let (hasher, raised) = Default::default();
+        (
+            Self {
+                queue,
+                hasher,
+                raised,
+            },
+            queued,
+        )
     }
 
-    /// `cause` tells a new problem from a repeat. The note cannot: it may hold a correlation id.
-    pub fn raise(&self, object: Object, reason: Reason, cause: impl Hash, note: String) {
-        let key = self.hasher.hash_one((&object, reason, cause));
+    pub fn raise(&self, event: Event) {
+        let key = self
+            .hasher
+            .hash_one((&event.about, event.reason, &event.cause));
         let is_recent = |at: &Instant| at.elapsed() < REPEAT_AFTER;
         let mut namespaces = self.raised.lock();
-        let raised = namespaces.entry(object.namespace.clone()).or_default();
-        if raised.get(&key).is_some_and(is_recent)
-            || self.queue.try_send((object, reason, note)).is_err()
-        {
+        let raised = namespaces.entry(event.about.namespace.clone()).or_default();
+        if raised.get(&key).is_some_and(is_recent) || self.queue.try_send(event).is_err() {
             return;
         }
         if raised.len() == raised.capacity() {
@@ -118,18 +83,22 @@ impl Events {
     }
 }
 
-async fn publish(
-    client: &Client,
-    replica: &str,
-    object: Object,
-    reason: Reason,
-    mut note: String,
-) -> Result<(), api::Error> {
+pub async fn publish(client: Client, replica: String, mut queued: mpsc::Receiver<Event>) {
+    while let Some(event) = queued.recv().await {
+        if let Err(error) = record(&client, &replica, event).await {
+            debug!("cannot record an event: {error}");
+        }
+        sleep(SPACING).await;
+    }
+}
+
+async fn record(client: &Client, replica: &str, event: Event) -> api::Result<()> {
     let Object {
         kind,
         namespace,
         name,
-    } = object;
+    } = event.about;
+    let (reason, mut note) = (event.reason, event.note);
     let r#type = if reason == Reason::Adopted {
         info!(namespace, kind, name, ?reason, "{note}");
         "Normal"
@@ -146,7 +115,7 @@ async fn publish(
         .and_then(|object| object.uid());
 
     note.truncate(note.floor_char_boundary(MAX_NOTE_BYTES));
-    let event = Event {
+    let event = events::Event {
         metadata: ObjectMeta {
             generate_name: Some(format!("{MANAGER}-")),
             ..ObjectMeta::default()
@@ -166,9 +135,9 @@ async fn publish(
         event_time: Some(MicroTime(Timestamp::now())),
         reporting_controller: Some(MANAGER.into()),
         reporting_instance: Some(replica.into()),
-        ..Event::default()
+        ..Default::default()
     };
-    let events = Api::<Event>::namespaced(client.clone(), &namespace);
+    let events = Api::namespaced(client.clone(), &namespace);
     api::call(events.create(&PostParams::default(), &event))
         .await
         .map(drop)

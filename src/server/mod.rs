@@ -1,51 +1,56 @@
-//! Wires the parts of `pullkey serve` together, and takes them from start-up to shutdown.
+//! `pullkey serve`: wires the parts together, and owns every task that lasts.
 
 pub mod broker;
-pub mod cache;
-pub mod controller;
-pub mod events;
+mod cache;
+pub mod context;
+mod controller;
+mod events;
+#[cfg(test)]
+pub mod harness;
 mod http;
+pub mod listen;
 mod self_test;
+mod supervisor;
 pub mod telemetry;
 pub mod tls;
 pub mod webhook;
-pub mod writer;
+mod writer;
 
-use std::{
-    io,
-    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
-    str::FromStr,
-    sync::Arc,
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context as _, anyhow};
+use futures::future::{join, pending};
 use kube::Client;
 use rustls::pki_types::CertificateDer;
-use socket2::{Domain, Socket, Type};
 use tokio::{
-    net::TcpListener,
     signal::unix::{SignalKind, signal},
     sync::watch,
     time::{sleep, timeout},
 };
+use tokio_util::sync::CancellationToken;
 use tracing::info;
 
 use self::{
     broker::Broker,
-    cache::{Cluster, Replica},
-    controller::lease,
+    cache::Cache,
+    context::{Context, Replica},
+    controller::{Worker, lease},
+    events::Events,
     http::{Server, Shutdown},
+    listen::Listen,
+    supervisor::Supervisor,
     telemetry::{Metrics, admin},
+    writer::SecretWriter,
 };
-use crate::{azure::Http, config::Settings};
+use crate::{
+    azure::http::{DEADLINE, Http},
+    config::Settings,
+    k8s::watch::SILENCE,
+};
 
 /// The API server holds one connection for each request in flight.
 const WEBHOOK_CONNECTIONS: usize = 1024;
 const ADMIN_CONNECTIONS: usize = 256;
-const BACKLOG: i32 = 4096;
-/// Longer than a watch lasts. It ends a list whose API server has vanished, which kube would not.
-const SILENCE: Duration = Duration::from_secs(320);
 const FINISH_REQUESTS: Duration = Duration::from_secs(10);
 
 pub struct Service {
@@ -62,91 +67,88 @@ pub struct Service {
 impl Service {
     /// Serves until SIGTERM or SIGINT. Only start-up can fail.
     pub async fn run(self) -> anyhow::Result<()> {
-        let (mut terminate, mut interrupt) = (
-            signal(SignalKind::terminate())?,
-            signal(SignalKind::interrupt())?,
-        );
+        let mut terminate = signal(SignalKind::terminate())?;
+        let mut interrupt = signal(SignalKind::interrupt())?;
         let (client, lease_client) = clients(self.kube, &self.extra_roots)?;
-        let settings = Arc::new(self.settings);
-        let metrics = Arc::new(Metrics::new()?);
+        let (events, queued) = Events::new();
+        let publishing = events::publish(client.clone(), self.replica.pod.clone(), queued);
         // A call that hangs must leave time for more before the next renewal.
-        let deadline =
-            (settings.renew_every / 3).clamp(Duration::from_secs(5), Duration::from_secs(15));
-        let http = Http::new(&self.extra_roots, deadline).context("cannot load the trusted CAs")?;
-        let broker = Broker::start(
-            &settings,
-            http,
-            metrics.clone(),
-            crate::k8s::accounts::account_tokens(client.clone()),
-        )?;
-        let tls = tls::start(self.tls, &client, &self.replica, metrics.clone())
-            .map_err(|why| anyhow!(why))?;
-        let cluster = Cluster::start(client, self.replica, settings, broker, metrics.clone());
+        let deadline = (self.settings.renew_every / 3).clamp(Duration::from_secs(5), DEADLINE);
+        let context = Arc::new(Context {
+            settings: self.settings,
+            replica: self.replica,
+            client,
+            metrics: Metrics::new()?,
+            events,
+        });
+        let (broker, renewing) = Broker::new(&context, Http::new(&self.extra_roots, deadline)?)?;
+        let (tls, rotating) = tls::new(self.tls, &context).map_err(|why| anyhow!(why))?;
+        let (cache, writer) = (Cache::new(&context), SecretWriter::new(&context, broker));
 
-        let listener = self
-            .listen
-            .bind()
-            .context("cannot listen on the --listen address")?;
-        let admin_listener = self
-            .admin_listen
-            .bind()
-            .context("cannot listen on the --admin-listen address")?;
+        let listener = self.listen.bind("--listen")?;
+        let admin_listener = self.admin_listen.bind("--admin-listen")?;
         let (listen, admin_listen) = (listener.local_addr()?, admin_listener.local_addr()?);
         info!(version = env!("CARGO_PKG_VERSION"), %listen, %admin_listen, "pullkey is starting");
 
-        let shutdown = Shutdown::default();
+        let (tasks, stopping) = (Supervisor::default(), CancellationToken::new());
+        let draining = tasks.draining.clone();
         let (waiting_for, readiness) = watch::channel(Some("the caches are filling"));
-        let census = {
-            let cluster = cluster.clone();
-            move || cluster.census()
+        let webhook = Server {
+            router: webhook::router(context.clone(), cache.clone(), writer.clone()),
+            tls: Some(tls.acceptor),
+            max_connections: WEBHOOK_CONNECTIONS,
+            shutdown: Shutdown {
+                draining: draining.clone(),
+                stopping: stopping.clone(),
+            },
+        };
+        let worker = Arc::new(Worker {
+            context: context.clone(),
+            cache: cache.clone(),
+            writer,
+            registered: tls.trusted.clone(),
+        });
+        let counted = worker.clone();
+        let scrape = move || {
+            let census = counted.writer.census(&counted.cache);
+            counted.context.metrics.render(&census)
         };
         let admin = Server {
-            router: admin::router(metrics.clone(), readiness, census),
+            router: admin::router(tasks.fault.subscribe(), readiness, scrape),
             tls: None,
             max_connections: ADMIN_CONNECTIONS,
             shutdown: Shutdown::default(),
         };
-        let webhook = Server {
-            router: webhook::router(cluster.clone(), metrics),
-            tls: Some(tls.acceptor),
-            max_connections: WEBHOOK_CONNECTIONS,
-            shutdown: shutdown.clone(),
-        };
-        tokio::spawn(admin.run(admin_listener));
-        let webhook = tokio::spawn(webhook.run(listener));
+        tasks.keep("the admin port", admin.run(admin_listener));
+        tasks.keep("the publisher of events", publishing);
+        tasks.keep("the broker", renewing);
+        tasks.keep("the certificate's upkeep", rotating);
+        tasks.keep("the cache", cache.clone().watch());
+        let webhook = tasks.keep("the webhook", webhook.run(listener));
+        let campaign = lease::campaign(worker, lease_client, draining.clone());
+        let controller = tasks.keep("the controller", campaign);
 
-        let work = async {
-            let start = async {
-                cluster.synced().await;
-                waiting_for.send_replace(Some(
-                    "the API server does not trust a certificate of ours yet",
-                ));
-                tls.trusted.wait().await;
-                waiting_for.send_replace(None);
-                info!("pullkey is ready");
-            };
-            // The controller works through the webhook, so it starts only when that can be reached.
-            if shutdown.draining.run_until_cancelled(start).await.is_some() {
-                tokio::spawn(
-                    shutdown
-                        .draining
-                        .clone()
-                        .run_until_cancelled_owned(self_test::run(cluster.clone())),
-                );
-                lease::campaign(cluster.clone(), lease_client, shutdown.draining.clone()).await;
-            }
+        let start = async {
+            cache.synced().await;
+            waiting_for.send_replace(Some(
+                "the API server does not trust a certificate of ours yet",
+            ));
+            tls.trusted.wait().await;
+            waiting_for.send_replace(None);
+            info!("pullkey is ready");
+            tasks.keep("the self-test", self_test::run(context));
+            pending::<()>().await;
         };
-        let stop = async {
-            tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
-            info!("pullkey is draining");
-            shutdown.draining.cancel();
-            waiting_for.send_replace(Some("shutting down"));
-            // Requests keep arriving until the Service's endpoints have caught up everywhere.
-            tokio::select! { () = sleep(self.drain) => {}, _ = interrupt.recv() => {} }
-            shutdown.stopping.cancel();
-            timeout(FINISH_REQUESTS, webhook).await.ok();
-        };
-        tokio::join!(work, stop);
+        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {}, () = start => {} }
+
+        info!("pullkey is draining");
+        draining.cancel();
+        waiting_for.send_replace(Some("shutting down"));
+        // Requests keep arriving until the Service's endpoints have caught up everywhere.
+        tokio::select! { () = sleep(self.drain) => {}, _ = interrupt.recv() => {} }
+        stopping.cancel();
+        let finished = join(webhook, controller);
+        timeout(FINISH_REQUESTS, finished).await.ok();
         Ok(())
     }
 }
@@ -175,44 +177,4 @@ fn clients(
         Client::try_from(config).context("cannot set up the Kubernetes client")
     };
     Ok((client(config)?, client(impatient)?))
-}
-
-/// `ADDRESS:PORT`, or `:PORT` for every address of both families.
-#[derive(Clone, Copy, Debug)]
-pub enum Listen {
-    Address(SocketAddr),
-    Everywhere(u16),
-}
-
-impl FromStr for Listen {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let everywhere = || text.strip_prefix(':')?.parse().ok().map(Self::Everywhere);
-        let address = text.parse().ok().map(Self::Address);
-        address.or_else(everywhere).ok_or(
-            "write an address and a port, such as 127.0.0.1:9443, or :9443 for every address",
-        )
-    }
-}
-
-impl Listen {
-    fn bind(self) -> io::Result<TcpListener> {
-        let bind = |address: SocketAddr| {
-            let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
-            if address.is_ipv6() {
-                socket.set_only_v6(false)?;
-            }
-            socket.set_reuse_address(true)?;
-            socket.set_nonblocking(true)?;
-            socket.bind(&address.into())?;
-            socket.listen(BACKLOG)?;
-            TcpListener::from_std(socket.into())
-        };
-        match self {
-            Self::Address(address) => bind(address),
-            Self::Everywhere(port) => bind((Ipv6Addr::UNSPECIFIED, port).into())
-                .or_else(|_| bind((Ipv4Addr::UNSPECIFIED, port).into())),
-        }
-    }
 }

@@ -1,21 +1,18 @@
 //! From an identity to an image, by the same calls that the server makes. It needs no cluster.
 
 use jiff::Timestamp;
-use secrecy::SecretString;
 use serde::Serialize;
 
-use super::findings::{Finding, Status, any_failed};
+use super::findings::{Finding, Status, any_failed, image::try_image, time_left};
 use crate::{
     azure::{
         Http,
         acr::{self, Password},
         claims::Claims,
         entra,
-        registry::Repository,
     },
     config::{Grant, Host, Identity, Rights},
     rules::{
-        credential::until,
         image::Image,
         problem::{Kind, Problem},
     },
@@ -67,7 +64,7 @@ impl Report {
         image: Option<&Image<'_>>,
     ) -> Result<(), Finding> {
         let failed = |link| move |problem: Problem| Status::Failed.on_problem(link, &problem);
-        if matches!(grant.identity, Identity::Namespace { .. }) {
+        if grant.is_per_namespace() {
             let message =
                 "Each namespace signs in with its own account. Use `pullkey doctor -n NAMESPACE`.";
             return Err(Status::NotChecked.on("identity", message));
@@ -75,7 +72,11 @@ impl Report {
         let entra = acr::sign_in(http, &grant.cloud, &grant.identity)
             .await
             .map_err(failed("identity"))?;
-        let who = entra::describe(&grant.identity).unwrap_or_default();
+        let who = match (entra::application(&grant.identity), &grant.identity) {
+            (Ok(Some(app)), _) => format!("client {} in tenant {}", app.client_id, app.tenant),
+            (_, Identity::AzureCli { .. }) => "the user of `az login`".into(),
+            _ => "the managed identity".into(),
+        };
         self.findings
             .push(Status::Ok.on("identity", format!("Signed in as {who}.")));
 
@@ -150,53 +151,4 @@ impl Report {
         self.findings.extend(tried);
         Ok(())
     }
-}
-
-/// Fetches an image's manifest and lists its repository's tags with a docker password.
-pub async fn try_image(
-    http: &Http,
-    server: &Host,
-    image: &Image<'_>,
-    password: &SecretString,
-) -> Vec<Finding> {
-    let Image {
-        repository: name,
-        reference,
-        ..
-    } = image;
-    let finding = |link, result: Result<String, Problem>| match result {
-        Ok(message) => Status::Ok.on(link, message),
-        Err(problem) => Status::Failed.on_problem(link, &problem),
-    };
-    let repository = match Repository::open(http, server, name, password).await {
-        Ok(repository) => repository,
-        Err(problem) => return vec![finding("manifest", Err(problem))],
-    };
-    let manifest = repository.manifest(reference).await;
-    let tags = repository.tags().await;
-    vec![
-        finding(
-            "manifest",
-            manifest.map(|digest| format!("{name} {reference} is {digest}.")),
-        ),
-        finding(
-            "tags",
-            tags.map(|tags| format!("Listed {} in {name}.", tags.len())),
-        ),
-    ]
-}
-
-/// Such as `2h 59m`, or `45s` in the last minute.
-pub fn time_left(time: Timestamp) -> String {
-    time_between(Timestamp::now(), time)
-}
-
-pub fn time_between(start: Timestamp, end: Timestamp) -> String {
-    let seconds = until(end, start).as_secs();
-    let rounded = if seconds < 60 {
-        seconds
-    } else {
-        seconds - seconds % 60
-    };
-    humantime::format_duration(std::time::Duration::from_secs(rounded)).to_string()
 }

@@ -3,15 +3,15 @@
 //! Only cluster-scoped objects say where one is. A tenant can put a look-alike ConfigMap in their
 //! own namespace, and it must not decide which hosts are contacted or what is deleted.
 
-use std::{collections::BTreeSet, fmt, str::FromStr};
+use std::{collections::BTreeSet, str::FromStr};
 
 use futures::future::join_all;
 use k8s_openapi::api::{
-    admissionregistration::v1::MutatingWebhookConfiguration, core::v1::ConfigMap,
-    rbac::v1::ClusterRoleBinding,
+    admissionregistration::v1::MutatingWebhookConfiguration, apps::v1::Deployment,
+    core::v1::ConfigMap, rbac::v1::ClusterRoleBinding,
 };
 use kube::{Api, Client, api::ListParams};
-use serde::Serialize;
+use serde_with::SerializeDisplay;
 
 use super::findings::{Finding, Seen, Status, unseen};
 use crate::{
@@ -22,10 +22,12 @@ use crate::{
 const LABEL: &str = "app.kubernetes.io/name=pullkey";
 const CONFIG_KEY: &str = "config.yaml";
 pub const LINK: &str = "installation";
+pub const REPLICAS: &str = "replicas";
+pub const RESTORE: &str = "`helm upgrade` restores it.";
 
 /// Where an installation is, written `NAMESPACE/NAME`.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(into = "String")]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, derive_more::Display, SerializeDisplay)]
+#[display("{namespace}/{name}")]
 pub struct Location {
     pub namespace: String,
     pub name: String,
@@ -85,6 +87,47 @@ async fn locations(client: &Client) -> Seen<BTreeSet<Location>> {
     }
 }
 
+pub async fn replicas_at(client: &Client, location: &Location) -> Finding {
+    let deployments = Api::namespaced(client.clone(), &location.namespace);
+    replicas(
+        &api::call(deployments.get_opt(&location.name)).await,
+        location,
+    )
+}
+
+pub fn replicas(deployment: &Seen<Option<Deployment>>, location: &Location) -> Finding {
+    let deployment = match deployment {
+        Ok(Some(deployment)) => deployment,
+        Ok(None) => {
+            return Status::Failed.on(
+                REPLICAS,
+                format!("Deployment {location} is missing. {RESTORE}"),
+            );
+        }
+        Err(error) => return unseen(REPLICAS, error),
+    };
+    let wanted = deployment
+        .spec
+        .as_ref()
+        .and_then(|spec| spec.replicas)
+        .unwrap_or(1);
+    let status = deployment.status.clone().unwrap_or_default();
+    let ready = status.ready_replicas.unwrap_or(0);
+    let look = "Look at its pods' status and logs.";
+    let (status, advice) = match ready {
+        0 if wanted == 0 => (Status::Failed, "Scale it up."),
+        0 => (Status::Failed, look),
+        _ if ready < wanted => (Status::Warning, look),
+        _ if status.updated_replicas < status.replicas => (
+            Status::Warning,
+            "A rollout has not finished, so some may have an older configuration.",
+        ),
+        _ => (Status::Ok, ""),
+    };
+    let message = format!("Deployment {location} has {ready} of {wanted} ready. {advice}");
+    status.on(REPLICAS, message.trim_end())
+}
+
 impl Installation {
     async fn read(client: &Client, location: Location) -> Self {
         let maps = Api::<ConfigMap>::namespaced(client.clone(), &location.namespace);
@@ -135,18 +178,6 @@ impl FromStr for Location {
     }
 }
 
-impl fmt::Display for Location {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.namespace, self.name)
-    }
-}
-
-impl From<Location> for String {
-    fn from(location: Location) -> Self {
-        location.to_string()
-    }
-}
-
 #[cfg(test)]
 impl Installation {
     pub fn example(location: &str, yaml: &str) -> Self {
@@ -154,5 +185,35 @@ impl Installation {
             location: location.parse().unwrap(),
             settings: Ok(Settings::example(yaml)),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tools::findings::object;
+
+    #[test]
+    fn replicas_are_judged_by_how_many_are_ready_and_current() {
+        let location = "system/pullkey".parse().unwrap();
+        for (wanted, state, status, words) in [
+            (2, "readyReplicas: 2", Status::Ok, "2 of 2"),
+            (2, "readyReplicas: 1", Status::Warning, "1 of 2"),
+            (
+                2,
+                "readyReplicas: 2, replicas: 3, updatedReplicas: 1",
+                Status::Warning,
+                "rollout",
+            ),
+            (2, "", Status::Failed, "logs"),
+            (0, "", Status::Failed, "Scale it up"),
+        ] {
+            let deployment = object(&format!(
+                "{{spec: {{replicas: {wanted}}}, status: {{{state}}}}}"
+            ));
+            replicas(&Ok(Some(deployment)), &location).assert(status, words);
+        }
+        replicas(&Ok(None), &location).assert(Status::Failed, "missing");
+        replicas(&Err(api::Error::conflict()), &location).assert(Status::NotChecked, "");
     }
 }

@@ -7,15 +7,11 @@ use std::{
 
 use anyhow::Context;
 use jiff::Timestamp;
-use k8s_openapi::{
-    NamespaceResourceScope,
-    api::core::v1::{Namespace, Secret, ServiceAccount},
-};
-use kube::{Api, Client, Resource, ResourceExt, api::ListParams};
+use k8s_openapi::api::core::v1::{Namespace, Secret, ServiceAccount};
+use kube::{Api, Client, ResourceExt, api::ListParams};
 use serde::Serialize;
 
 use super::{
-    doctor::server,
     findings::{
         Finding, Seen, Status,
         events::Warnings,
@@ -27,7 +23,7 @@ use super::{
 };
 use crate::{
     config::{Host, Settings},
-    k8s::api,
+    k8s::api::{self, within},
     rules::{
         account::{Account, BINDING_ACCOUNT},
         argocd::Form,
@@ -85,7 +81,7 @@ impl Overview {
         for Installation { location, settings } in installations {
             match settings {
                 Ok(settings) => {
-                    let replicas = server::replicas_at(client, &location).await;
+                    let replicas = installation::replicas_at(client, &location).await;
                     overview
                         .findings
                         .extend((replicas.status != Status::Ok).then_some(replicas));
@@ -220,16 +216,6 @@ impl<'a> Survey<'a> {
             Err(error) => vec![unseen(secret::LINK, error)],
         }
     }
-}
-
-fn within<K>(client: &Client, namespace: Option<&str>) -> Api<K>
-where
-    K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>,
-{
-    namespace.map_or_else(
-        || Api::all(client.clone()),
-        |namespace| Api::namespaced(client.clone(), namespace),
-    )
 }
 
 /// A namespace that is owed nothing is worth a row if it asked, or still has our Secret.

@@ -1,12 +1,14 @@
 //! What admission and the controller do to a ServiceAccount.
 //!
-//! The API server gives the account webhook one second and then goes on without it. So a check of
-//! one request's result is repeated, with a new account, until it holds.
+//! The API server gives the account webhook one second, and pullkey gives itself less. A request
+//! that ran out of time is repeated. Any other answer stands.
 
-use anyhow::{Result, ensure};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
 use k8s_openapi::api::core::v1::ServiceAccount;
 use kube::ResourceExt;
-use lab::{Lab, Namespace, account, eventually, idle_pod, pull_secrets, references, unique, until};
+use lab::{Lab, Namespace, Reply, account, idle_pod, pull_secrets, references, unique, until};
 use serde_json::{Value, json};
 
 pub const CLIENT_ID: &str = "azure.workload.identity/client-id";
@@ -18,7 +20,38 @@ pub fn assert_pullkey_owns_no_field(account: &ServiceAccount) {
     assert_eq!(ours, None, "{account:?}");
 }
 
-/// Creates accounts until the reply to one lists `expected`, and returns its name.
+/// The account that `request` gives, the first time that the webhook has time to answer.
+async fn in_time<F: Future<Output = Result<Reply>>>(
+    mut request: impl FnMut() -> F,
+) -> Result<ServiceAccount> {
+    let attempt = || {
+        let (start, reply) = (Instant::now(), request());
+        async move { Ok((reply.await, start.elapsed())) }
+    };
+    let gave_up = |warning: &String| {
+        warning.ends_with("too slow") || warning.ends_with("It is being written.")
+    };
+    let (reply, _) = until(
+        "the webhook answers in time",
+        attempt,
+        |(reply, took)| match reply {
+            Ok(reply) => *took < Duration::from_secs(1) && !reply.warnings.iter().any(gave_up),
+            Err(_) => true,
+        },
+    )
+    .await?;
+    Ok(serde_json::from_value(reply?.body)?)
+}
+
+async fn patch(lab: &Lab, namespace: &Namespace, name: &str, patch: &Value) -> Result<Reply> {
+    let path = format!(
+        "/api/v1/namespaces/{}/serviceaccounts/{name}",
+        namespace.name
+    );
+    lab.request("PATCH", &path, patch).await
+}
+
+/// Creates an account, requires that the reply lists `expected`, and returns its name.
 async fn created(
     namespace: &Namespace,
     resource: &str,
@@ -27,13 +60,9 @@ async fn created(
 ) -> Result<String> {
     manifest["metadata"]["name"] = Value::Null;
     manifest["metadata"]["generateName"] = "account-".into();
-    let what = format!("a new account lists {expected:?}");
-    let reply = until(
-        &what,
-        || namespace.create(resource, &manifest),
-        |reply| pull_secrets(&reply.body) == expected,
-    );
-    Ok(serde_json::from_value::<ServiceAccount>(reply.await?.body)?.name_any())
+    let account = in_time(|| namespace.create(resource, &manifest)).await?;
+    assert_eq!(pull_secrets(&account), expected);
+    Ok(account.name_any())
 }
 
 #[tokio::test]
@@ -48,12 +77,8 @@ async fn the_reference_is_appended_on_create_and_on_update() -> Result<()> {
     let name = created(&namespace, "serviceaccounts", manifest, &expected).await?;
 
     let replacement = json!({"imagePullSecrets": references(&["new"])});
-    until(
-        "the update itself keeps the reference",
-        || namespace.merge::<ServiceAccount>(&name, replacement.clone()),
-        |account| pull_secrets(account) == ["new", "acr-pull"],
-    )
-    .await?;
+    let updated = in_time(|| patch(&lab, &namespace, &name, &replacement)).await?;
+    assert_eq!(pull_secrets(&updated), ["new", "acr-pull"]);
     Ok(())
 }
 
@@ -86,7 +111,10 @@ async fn an_account_with_an_azure_identity_is_patched_only_if_it_asks() -> Resul
     let reply = namespace.create("serviceaccounts", &manifest).await?;
     assert_eq!(pull_secrets(&reply.body), [""; 0]);
     namespace
-        .account_stays(&serde_json::from_value(reply.body)?)
+        .account_stays(
+            &serde_json::from_value(reply.body)?,
+            setup.controller_has_looked(),
+        )
         .await?;
 
     manifest["metadata"]["labels"] = json!({"pullkey/inject": "enabled"});
@@ -105,17 +133,15 @@ async fn the_reference_is_removed_only_by_the_request_that_excludes_the_account(
         json!({"annotations": {"pullkey/inject": "disabled"}}),
         json!({"labels": {"pullkey/inject": "disabled"}}),
     ] {
-        let name = eventually("the exclusion takes the reference away", || async {
+        let excluded = in_time(|| async {
             let name = unique("account");
             let manifest = account(&name, &["z", "acr-pull", "a"]);
             namespace.create("serviceaccounts", &manifest).await?;
-            let excluded: ServiceAccount = namespace
-                .merge(&name, json!({"metadata": metadata}))
-                .await?;
-            ensure!(pull_secrets(&excluded) == ["z", "a"], "{excluded:?}");
-            Ok(name)
+            patch(&lab, &namespace, &name, &json!({"metadata": metadata})).await
         })
         .await?;
+        assert_eq!(pull_secrets(&excluded), ["z", "a"]);
+        let name = excluded.name_any();
 
         let declared = json!({"imagePullSecrets": references(&["acr-pull"])});
         namespace.merge::<ServiceAccount>(&name, declared).await?;
@@ -151,7 +177,10 @@ async fn a_patch_that_a_policy_refuses_is_one_event_and_no_loop() -> Result<()> 
         .create("serviceaccounts", &account("later", &[]))
         .await?;
     namespace
-        .account_stays(&namespace.account("audited").await?)
+        .account_stays(
+            &namespace.account("audited").await?,
+            setup.controller_has_looked(),
+        )
         .await?;
     assert_eq!(policy.refusals().await? - probes, 1);
     assert_eq!(namespace.events("AccountPatchRefused").await?.len(), 1);
@@ -171,7 +200,9 @@ async fn in_pod_only_mode_pods_are_patched_and_accounts_are_not() -> Result<()> 
         .create("serviceaccounts", &account("own", &["own"]))
         .await?;
     let own = namespace.account("own").await?;
-    namespace.account_stays(&own).await?;
+    namespace
+        .account_stays(&own, setup.controller_has_looked())
+        .await?;
     assert_eq!(pull_secrets(&own), ["own"]);
     assert_eq!(pull_secrets(&namespace.account("default").await?), [""; 0]);
     Ok(())

@@ -118,7 +118,9 @@ async fn a_host_that_would_be_dropped_stops_it(setup: &Setup, namespace: &Namesp
 
     let event = namespace.event("AdoptionRefused").await?;
     assert!(event.contains("ghcr.io"), "{event}");
-    namespace.secret_stays(&old).await?;
+    namespace
+        .secret_stays(&old, setup.controller_has_looked())
+        .await?;
 
     let advice_followed = json!({"stringData": {".dockerconfigjson": ours.to_string()}});
     namespace.merge::<Secret>(&name, advice_followed).await?;

@@ -252,7 +252,9 @@ async fn with_every_replica_down_the_lease_is_free_and_the_account_is_the_net() 
     let delete = async {
         let delete = namespace.kubectl(&["delete", "secret", &ours[0]]);
         delete.run().await?;
-        namespace.secret_stays_away(&ours[0]).await
+        namespace
+            .secret_stays_away(&ours[0], pullkey.has_no_leader())
+            .await
     };
     let name = "Control: no replica, a revoked token, a deleted Secret";
     let tally = traffic.during(name, delete).await?;

@@ -64,7 +64,7 @@ async fn is_left_alone(lab: &Lab, setup: &Setup, (key, value): (&str, &str)) -> 
     let namespace = lab.namespace_named(&unique("test"), labels).await?;
     assert_nothing_is_patched(setup, &namespace).await?;
     namespace
-        .secret_stays_away(&setup.pullkey.secret_name())
+        .secret_stays_away(&setup.pullkey.secret_name(), setup.controller_has_looked())
         .await?;
     Ok(namespace)
 }
@@ -74,7 +74,7 @@ async fn a_namespace_with_no_grant_is_told_so(setup: &Setup) -> Result<()> {
     warned(&namespace, &unnamed_pod(&setup.image), "is not granted").await?;
     assert_nothing_is_patched(setup, &namespace).await?;
     namespace
-        .secret_stays_away(&setup.pullkey.secret_name())
+        .secret_stays_away(&setup.pullkey.secret_name(), setup.controller_has_looked())
         .await
 }
 
@@ -83,7 +83,9 @@ async fn gets_the_secret_alone(setup: &Setup, namespace: &Namespace) -> Result<(
     setup.opt_in(namespace).await?;
     setup.secret(namespace).await?;
     assert_nothing_is_patched(setup, namespace).await?;
-    namespace.account_stays(&default).await
+    namespace
+        .account_stays(&default, setup.controller_has_looked())
+        .await
 }
 
 /// Neither through the API server, nor if a review reached the webhook all the same.

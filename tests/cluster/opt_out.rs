@@ -46,11 +46,15 @@ async fn disabled_removes_the_references_and_then_the_secret_at_once_and_only_on
     // From now on, an entry of that name is its owner's.
     let declared = json!({"imagePullSecrets": references(&["acr-pull"])});
     let declared: ServiceAccount = namespace.merge("app", declared).await?;
-    namespace.account_stays(&declared).await?;
+    namespace
+        .account_stays(&declared, setup.controller_has_looked())
+        .await?;
 
     // The namespace may come back even before the Secret has gone.
     setup.opt_in(&namespace).await?;
-    namespace.secret_stays(&deleted).await?;
+    namespace
+        .secret_stays(&deleted, setup.controller_has_looked())
+        .await?;
     let released = finalizers(json!(null));
     namespace.merge::<Secret>("acr-pull", released).await?;
     assert_ne!(setup.secret(&namespace).await?.uid(), deleted.uid());
@@ -62,7 +66,7 @@ async fn disabled_removes_the_references_and_then_the_secret_at_once_and_only_on
 #[tokio::test]
 async fn an_entry_is_never_removed_where_pullkey_has_no_secret() -> Result<()> {
     let lab = Lab::join().await?;
-    let (_setup, namespace) = (lab.shared().await?, lab.namespace().await?);
+    let (setup, namespace) = (lab.shared().await?, lab.namespace().await?);
     namespace.create_foreign_secret("acr-pull").await?;
     let manifest = account("app", &["acr-pull"]);
     namespace.create("serviceaccounts", &manifest).await?;
@@ -71,7 +75,9 @@ async fn an_entry_is_never_removed_where_pullkey_has_no_secret() -> Result<()> {
     namespace
         .label(json!({"pullkey/inject": "disabled"}))
         .await?;
-    namespace.account_stays(&declared).await
+    namespace
+        .account_stays(&declared, setup.controller_has_looked())
+        .await
 }
 
 #[tokio::test]
@@ -109,7 +115,9 @@ async fn a_label_that_returns_cancels_that(setup: &Setup) -> Result<()> {
 
     setup.opt_in(&namespace).await?;
     clock_passes(last.expires_at()?).await?;
-    namespace.account_stays(&default).await?;
+    namespace
+        .account_stays(&default, setup.controller_has_looked())
+        .await?;
     assert_eq!(setup.renewal(&namespace, &last).await?.uid(), last.uid());
     Ok(())
 }

@@ -208,10 +208,14 @@ async fn a_secret_that_is_not_ours_is_left_alone_with_a_warning_and_an_event() -
     assert_eq!(pull_secrets(&reply.body), [""; 0]);
     let event = namespace.event("ForeignSecret").await?;
     assert!(event.contains("adoptExisting"), "{event}");
-    namespace.account_stays(&default).await?;
+    namespace
+        .account_stays(&default, setup.controller_has_looked())
+        .await?;
 
     namespace
         .label(json!({"pullkey/inject": "disabled"}))
         .await?;
-    namespace.secret_stays(&foreign).await
+    namespace
+        .secret_stays(&foreign, setup.controller_has_looked())
+        .await
 }

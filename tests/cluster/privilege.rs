@@ -134,7 +134,41 @@ async fn a_token_that_has_come_to_push_is_handed_to_no_more_namespaces() -> Resu
     server.logged("withheld").await?;
     let late = server.namespace(json!({})).await?;
     assert_says(&late.event("CredentialUnavailable").await?, &["withheld"]);
-    late.secret_stays_away(&server.name).await?;
+    late.secret_stays_away(&server.name, late.event("CredentialUnavailable"))
+        .await?;
     assert!(has_token(&early.pull_secret(&server.name).await?));
+    Ok(())
+}
+
+#[tokio::test]
+async fn identities_that_differ_only_in_their_endpoint_share_no_token() -> Result<()> {
+    let lab = Lab::join().await?;
+    let (tenant, mut server) = (lab.azure.tenant(), lab.local_server().await?);
+    let (registry, mut identities, mut registries) = (tenant.registry(), json!({}), Vec::new());
+    let teams = ["shop", "bank"].map(|team| (team, tenant.managed_identity()));
+    for (team, identity) in &teams {
+        let machine = tenant.machine()?;
+        machine.set_system_identity(identity);
+        registry.grant(identity, Role::AcrPull);
+        identities[team] = json!({"type": "managedIdentity", "endpoint": machine.endpoint});
+        let selector = json!({"matchLabels": {"team": team}});
+        registries.push(
+            json!({"server": registry.host, "identity": team, "namespaceSelector": selector}),
+        );
+    }
+    server
+        .start(json!({"identities": identities, "registries": registries}))
+        .await?;
+
+    let namespace = server.namespace(json!({})).await?;
+    for (team, identity) in &teams {
+        namespace.label(json!({"team": team})).await?;
+        let is_theirs = |secret: &PullSecret| {
+            secret.client_id(&registry.host).as_ref() == Some(&identity.client_id)
+        };
+        server
+            .secret(&namespace, "it has its team's token", is_theirs)
+            .await?;
+    }
     Ok(())
 }

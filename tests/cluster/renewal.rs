@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use lab::{Lab, azure::Fault, clock_passes, crane, eventually};
+use lab::{Lab, PullSecret, azure::Fault, clock_passes, crane, eventually, kubectl, until};
 use serde_json::json;
 
 #[tokio::test]
@@ -46,5 +46,35 @@ async fn twenty_second_tokens_are_renewed_in_place_though_another_registry_fails
         list.docker_config(&secret.config).run().await
     });
     assert_eq!(tags.await?, "1\n");
+    Ok(())
+}
+
+#[tokio::test]
+async fn secrets_are_renewed_and_revoked_after_a_restart_with_no_webhook_registration() -> Result<()>
+{
+    let lab = Lab::join().await?;
+    let setup = lab.setup(json!({"renewEvery": "3s"})).await?;
+    let (pullkey, name) = (&setup.pullkey, setup.pullkey.secret_name());
+    let (kept, revoked) = (
+        setup.served_namespace().await?,
+        setup.served_namespace().await?,
+    );
+    pullkey.scale(0).await?;
+    kubectl(&["delete", "mutatingwebhookconfiguration", &pullkey.name])
+        .run()
+        .await?;
+    let old = setup.secret(&kept).await?;
+
+    // It never becomes ready, so there is no rollout to wait for.
+    let scale = ["scale", "deployment", &pullkey.name, "--replicas=1"];
+    pullkey.namespace.kubectl(&scale).run().await?;
+    setup
+        .renewal(&kept, &setup.renewal(&kept, &old).await?)
+        .await?;
+    kept.run(&setup.image).await?;
+
+    revoked.label(json!({"pullkey/inject": "disabled"})).await?;
+    let is_empty = |secret: &PullSecret| secret.hosts().is_empty();
+    until("its token is gone", || revoked.pull_secret(&name), is_empty).await?;
     Ok(())
 }

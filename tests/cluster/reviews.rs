@@ -125,7 +125,9 @@ async fn the_opt_in_is_taken_from_the_cluster_and_not_from_the_review() -> Resul
             assert_eq!(patch_in(&answer)?, Value::Null, "{answer}");
         }
     }
-    plain.secret_stays_away("acr-pull").await
+    plain
+        .secret_stays_away("acr-pull", setup.controller_has_looked())
+        .await
 }
 
 #[tokio::test]

@@ -124,7 +124,9 @@ async fn a_dry_run_gets_the_patch_and_writes_nothing(
         |reply| pull_secrets(&reply.body) == [&*name],
     );
     assert_eq!(reply.await?.warnings, [""; 0]);
-    namespace.secret_stays_away(&name).await
+    namespace
+        .secret_stays_away(&name, setup.pullkey.has_no_leader())
+        .await
 }
 
 async fn two_hundred_pods_cost_a_write_per_replica_and_no_call_to_azure(
@@ -154,7 +156,9 @@ async fn neither_replica_prefers_its_own_token(setup: &Setup, namespace: &Namesp
     for replica in setup.pullkey.replicas().await? {
         assert!(patch_in(&replica.review(&request).await?)?.is_array());
     }
-    namespace.secret_stays(&secret).await
+    namespace
+        .secret_stays(&secret, setup.pullkey.has_no_leader())
+        .await
 }
 
 async fn a_deleted_secret_is_back_only_when_an_account_needs_it(
@@ -164,7 +168,9 @@ async fn a_deleted_secret_is_back_only_when_an_account_needs_it(
     let name = setup.pullkey.secret_name();
     let secrets = namespace.api::<Secret>();
     secrets.delete(&name, &DeleteParams::default()).await?;
-    namespace.secret_stays_away(&name).await?;
+    namespace
+        .secret_stays_away(&name, setup.pullkey.has_no_leader())
+        .await?;
 
     until(
         "an update of the account is patched",
@@ -234,6 +240,33 @@ async fn a_namespace_or_an_account_that_the_cache_lacks_is_read_live() -> Result
     Ok(())
 }
 
+#[tokio::test]
+async fn a_reason_not_to_patch_that_has_just_gone_strands_no_pod() -> Result<()> {
+    let lab = Lab::join().await?;
+    let setup = lab.prepare().await?;
+    let (namespace, name) = (setup.namespace().await?, setup.pullkey.secret_name());
+    let inject = |value: Option<&str>| json!({"metadata": {"name": "own", "labels": {"pullkey/inject": value}}});
+    namespace
+        .create("serviceaccounts", &inject(Some("disabled")))
+        .await?;
+    namespace.create_foreign_secret(&name).await?;
+    install_unable_to_watch(&lab, &setup, &["serviceaccounts", "secrets"]).await?;
+
+    namespace
+        .merge::<ServiceAccount>("own", inject(None))
+        .await?;
+    namespace
+        .api::<Secret>()
+        .delete(&name, &DeleteParams::default())
+        .await?;
+    let mut pod = lab::pod(&setup.image);
+    pod["spec"]["serviceAccountName"] = "own".into();
+    let pod = namespace.create_pod(&pod).await?;
+    assert_eq!(pull_secrets(&pod), [name]);
+    namespace.running(&pod).await?;
+    Ok(())
+}
+
 /// Puts somebody else's Secret in the place of ours, in one write.
 async fn take_over(namespace: &Namespace, name: &str) -> Result<PullSecret> {
     let theirs = serde_json::from_value(json!({
@@ -262,15 +295,17 @@ async fn a_replica_whose_cache_is_behind_never_overwrites_or_deletes_a_newer_sec
         let namespace = lab.namespace().await?;
         let theirs = namespace.create_foreign_secret(&name).await?;
         setup.opt_in(&namespace).await?;
-        namespace.event("ForeignSecret").await?;
-        namespace.secret_stays(&theirs).await
+        namespace
+            .secret_stays(&theirs, namespace.event("ForeignSecret"))
+            .await
     };
     let believed_due = async {
         let namespace = setup.pullkey.opted_in_namespace_like("brief").await?;
         setup.pullkey.secret_for(&namespace, &brief.host).await?;
         let theirs = take_over(&namespace, &name).await?;
-        namespace.event("ForeignSecret").await?;
-        namespace.secret_stays(&theirs).await
+        namespace
+            .secret_stays(&theirs, namespace.event("ForeignSecret"))
+            .await
     };
     let believed_left_over = async {
         let namespace = setup.served_namespace().await?;
@@ -279,8 +314,12 @@ async fn a_replica_whose_cache_is_behind_never_overwrites_or_deletes_a_newer_sec
         namespace
             .label(json!({"pullkey/inject": "disabled"}))
             .await?;
-        namespace.account_stays(&default).await?;
-        namespace.secret_stays(&theirs).await
+        namespace
+            .account_stays(&default, setup.served_namespace())
+            .await?;
+        namespace
+            .secret_stays(&theirs, setup.served_namespace())
+            .await
     };
     tokio::try_join!(believed_absent, believed_due, believed_left_over)?;
     let metrics = setup.pullkey.metrics().await?;

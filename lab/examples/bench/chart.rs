@@ -1,6 +1,6 @@
 //! Draws each ratio that has a target as a bar, with its range and its target.
 
-use crate::{report::Comparison, results::count};
+use crate::results::{Comparison, count};
 
 const LABELS: f64 = 370.0;
 const BARS: f64 = 380.0;

@@ -6,17 +6,8 @@ use anyhow::Result;
 
 use crate::{
     chart,
-    results::{Results, Series},
+    results::{Comparison, Results, Series},
 };
-
-/// pullkey against a baseline, round by round.
-pub struct Comparison {
-    pub work: String,
-    pub ratio: Series,
-    pub target: Option<f64>,
-    ours: String,
-    baseline: String,
-}
 
 /// A figure, and whether it meets its target if it has one.
 struct Figure {

@@ -15,6 +15,15 @@ pub struct Results {
 #[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Series(pub Vec<f64>);
 
+/// pullkey against a baseline, round by round.
+pub struct Comparison {
+    pub work: String,
+    pub ratio: Series,
+    pub target: Option<f64>,
+    pub ours: String,
+    pub baseline: String,
+}
+
 impl Results {
     pub fn open(directory: &Path) -> Result<Self> {
         let saved = match fs::read(directory.join(FILE)) {

@@ -3,7 +3,7 @@ use super::{
     *,
 };
 use crate::rules::{
-    credential::tests::{credential, minute},
+    credential::tests::{credential, fingerprint, minute},
     secret::Contents,
     secret_state::{SecretState, Write},
 };
@@ -13,17 +13,18 @@ const POLICY: Policy = Policy {
     adopt: false,
 };
 
-fn offer(server: &str, grant: &str, issued: Option<i64>) -> Offer {
+pub fn offer(server: &str, grant: &str, issued: Option<i64>) -> Offer {
     Offer {
         server: server.parse().unwrap(),
-        grant: Digest::of([grant]),
+        grant: fingerprint(grant),
+        is_bound: false,
         credential: issued.map(|issued| credential(server, grant, issued).into()),
         pending: false,
         problem: None,
     }
 }
 
-fn holding(entries: &[(&str, &str, i64)], intact: bool) -> Observed {
+pub fn holding(entries: &[(&str, &str, i64)], intact: bool) -> Observed {
     let entries = entries
         .iter()
         .map(|&(server, grant, issued)| credential(server, grant, issued).entry);
@@ -35,7 +36,7 @@ fn holding(entries: &[(&str, &str, i64)], intact: bool) -> Observed {
     })
 }
 
-fn input<'a>(
+pub fn input<'a>(
     writer: Writer,
     observed: &'a Observed,
     offers: &'a [Offer],
@@ -199,11 +200,13 @@ fn a_foreign_secret_is_adopted_only_when_asked_and_when_nothing_is_lost() {
 fn a_dry_run_is_answered_as_if_the_write_had_been_made() {
     let empty = holding(&[], true);
     let state = |offers: &[Offer], write| {
-        PlanInput {
-            observed: None,
-            ..input(Webhook, &empty, offers, 1)
-        }
-        .state(write)
+        SecretState::of(
+            &PlanInput {
+                observed: None,
+                ..input(Webhook, &empty, offers, 1)
+            },
+            write,
+        )
     };
     let offers = [offer("a", "g", Some(0)), offer("b", "g", None)];
     assert_eq!(state(&offers[..1], Write::Assumed), SecretState::Usable);
@@ -225,7 +228,30 @@ fn a_dry_run_is_answered_as_if_the_write_had_been_made() {
 fn an_entry_is_usable_until_it_expires() {
     let held = holding(&[("a", "g", 0)], true);
     let offers = [offer("a", "g", None)];
-    let state = |now| input(Webhook, &held, &offers, now).state(Write::Underway);
+    let state = |now| SecretState::of(&input(Webhook, &held, &offers, now), Write::Underway);
     assert_eq!(state(179), SecretState::Usable);
     assert!(matches!(state(180), SecretState::Incomplete(_)));
+}
+
+#[test]
+fn a_token_by_another_route_goes_at_once_and_one_by_an_unknown_route_once_it_can_be_replaced() {
+    let route = |name: Option<&str>| name.map(|name| Digest::of([name]));
+    for (stored, issued, expected) in [
+        (Some("ours"), Some(5), None),
+        (Some("other"), Some(5), Some("new a")),
+        (Some("other"), None, Some("")),
+        (None, Some(5), Some("new a")),
+        (None, None, None),
+    ] {
+        let mut contents = holding(&[("a", "g", 10)], true).ours().unwrap().clone();
+        contents.entries[0].grant.route = route(stored);
+        let mut offers = [offer("a", "g", issued)];
+        offers[0].grant.route = route(Some("ours"));
+        let held = Observed::Ours(contents);
+        assert_eq!(
+            write(&input(Leader, &held, &offers, 11)).as_deref(),
+            expected,
+            "{stored:?}"
+        );
+    }
 }

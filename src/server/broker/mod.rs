@@ -7,37 +7,35 @@
 mod backoff;
 mod rate_limit;
 mod renewal;
+mod state;
+#[cfg(test)]
+mod tests;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use futures::future::BoxFuture;
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use secrecy::SecretString;
 use tokio::{
-    sync::{Notify, broadcast},
+    sync::{Notify, broadcast, mpsc},
+    task::JoinSet,
     time::Instant,
 };
 
-use self::{rate_limit::RateLimit, renewal::Renewal};
-use super::telemetry::Metrics;
+use self::{rate_limit::RateLimit, renewal::Renewal, state::State};
+use super::context::Context;
 use crate::{
     azure::{Http, entra},
-    config::{self, Grant, Identity, Principal, Settings, syntax},
+    config::{self, Grant, Identity, Principal, syntax},
     rules::{
         account::{BINDING_ACCOUNT, Binding, CLIENT_ID, TENANT_ID},
-        credential::{Credential, Digest},
-        plan::Offer,
+        credential::Offer,
+        digest::Fingerprint,
         problem::{Kind, Problem},
     },
 };
 
 /// How long a first answer from Azure is worth waiting for.
 const PATIENCE: Duration = Duration::from_secs(5);
-
-/// Gets a token of a namespace's `acr-pull` account, given the namespace and the audience.
-pub type AccountTokens =
-    Box<dyn Fn(&str, &str) -> BoxFuture<'static, Result<SecretString, Problem>> + Send + Sync>;
 
 /// The namespace that a credential is wanted for.
 #[derive(Clone, Copy)]
@@ -47,25 +45,29 @@ pub struct Requester<'a> {
     pub binding: Option<&'a Binding>,
 }
 
-/// An attempt has ended, for one namespace's credential or (`None`) for a shared one.
-pub type Change = Option<Arc<str>>;
+/// Whose offer has changed.
+#[derive(Clone)]
+pub enum Change {
+    /// Everybody's who has this grant.
+    Grant(Arc<Grant>),
+    Namespace(Arc<str>),
+}
 
 pub struct Broker {
+    context: Arc<Context>,
     http: Http,
-    renew_every: Duration,
-    metrics: Arc<Metrics>,
-    account_tokens: AccountTokens,
-    /// By [`Grant::id`]. Those of one registry share a gate, and hold up no other registry.
+    /// By [`Grant::id`]. Those of one registry share a limit, and hold up no other registry.
     rate_limits: Vec<Arc<RateLimit>>,
-    changes: broadcast::Sender<Change>,
-    /// By [`Grant::id`]. For a `namespace` identity, the grant of a namespace with no binding.
-    grants: Vec<Digest>,
+    /// By [`Grant::id`]. For a `namespace` identity, that of a namespace with no binding.
+    fingerprints: Vec<Fingerprint>,
     slots: Mutex<HashMap<Key, Arc<Slot>>>,
+    renewals: mpsc::UnboundedSender<Renewal>,
+    pub changes: broadcast::Sender<Change>,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Key {
-    access: usize,
+    grant: usize,
     owner: Option<Owner>,
 }
 
@@ -74,8 +76,7 @@ struct Key {
 struct Owner {
     namespace: Arc<str>,
     uid: String,
-    tenant: String,
-    client_id: String,
+    principal: Principal,
 }
 
 struct Slot {
@@ -84,103 +85,83 @@ struct Slot {
     wanted: Notify,
 }
 
-#[derive(Clone, Default)]
-struct State {
-    /// That of the last credential, even if it has since been withheld.
-    grant: Option<Digest>,
-    credential: Option<Arc<Credential>>,
-    problem: Option<Arc<Problem>>,
-}
-
 impl Broker {
-    /// Starts renewing every shared credential. Fails only if a credential file is unusable.
-    pub fn start(
-        settings: &Settings,
+    /// With the future that does the renewing, which returns if a renewal panics. Fails only if a
+    /// credential file is unusable.
+    pub fn new(
+        context: &Arc<Context>,
         http: Http,
-        metrics: Arc<Metrics>,
-        account_tokens: AccountTokens,
-    ) -> Result<Arc<Self>, config::Error> {
-        let grant = |access: &Arc<Grant>| match entra::describe(&access.identity) {
-            Ok(principal) => Ok(Digest::of_grant(access, &principal)),
-            Err(why) => Err(config::Error::new(
-                format!("identities.{}", access.identity_name),
-                why,
-            )),
-        };
-        let mut rate_limits = HashMap::new();
-        let mut rate_limit = |access: &Arc<Grant>| {
-            Arc::clone(rate_limits.entry(access.server.token_issuer()).or_default())
-        };
-        let broker = Arc::new(Self {
-            http,
-            renew_every: settings.renew_every,
-            metrics,
-            account_tokens,
-            rate_limits: settings.grants.iter().map(&mut rate_limit).collect(),
-            changes: broadcast::Sender::new(1024),
-            grants: settings
-                .grants
-                .iter()
-                .map(grant)
-                .collect::<Result<_, _>>()?,
-            slots: Mutex::default(),
-        });
-        for access in &settings.grants {
-            broker.want(access, None);
+    ) -> Result<(Arc<Self>, impl Future<Output = ()> + use<>), config::Error> {
+        let (mut by_registry, mut rate_limits, mut all) = (HashMap::new(), Vec::new(), Vec::new());
+        for grant in &context.settings.grants {
+            let unusable =
+                |why| config::Error::new(format!("identities.{}", grant.identity_name), why);
+            let application = entra::application(&grant.identity).map_err(unusable)?;
+            all.push(Fingerprint::of(grant, application.as_ref()));
+            rate_limits.push(Arc::clone(
+                by_registry.entry(grant.server.token_issuer()).or_default(),
+            ));
         }
-        Ok(broker)
-    }
-
-    pub fn changes(&self) -> broadcast::Receiver<Change> {
-        self.changes.subscribe()
+        let (renewals, mut wanted) = mpsc::unbounded_channel();
+        let broker = Arc::new(Self {
+            context: context.clone(),
+            http,
+            rate_limits,
+            fingerprints: all.iter().map(|one| one.apart_from(&all)).collect(),
+            slots: Mutex::default(),
+            renewals,
+            changes: broadcast::Sender::new(1024),
+        });
+        for grant in &context.settings.grants {
+            broker.want(grant, None);
+        }
+        Ok((broker, async move {
+            let mut running = JoinSet::new();
+            loop {
+                tokio::select! {
+                    Some(renewal) = wanted.recv() => drop(running.spawn(renewal.run())),
+                    Some(ended) = running.join_next() => if ended.is_err() { return },
+                }
+            }
+        }))
     }
 
     /// What is in hand right now. This never waits and never calls Azure.
-    pub fn offer(&self, access: &Grant, requester: Option<Requester>, now: Timestamp) -> Offer {
+    pub fn offer(&self, grant: &Grant, requester: Option<Requester>, now: Timestamp) -> Offer {
         let mut offer = Offer {
-            server: access.server.clone(),
-            grant: self.grants[access.id],
+            server: grant.server.clone(),
+            grant: self.fingerprints[grant.id],
+            is_bound: grant.is_per_namespace() && requester.is_some_and(|by| by.binding.is_some()),
             credential: None,
             pending: false,
             problem: None,
         };
-        let key = match Key::of(access, requester) {
-            Ok(key) => key,
-            Err(problem) => {
-                return Offer {
-                    problem: Some(problem.into()),
-                    ..offer
-                };
+        match Key::of(grant, requester) {
+            Err(problem) => offer.problem = Some(problem.into()),
+            Ok(key) => {
+                let slot = self.slots.lock().get(&key).cloned();
+                let state = slot
+                    .as_ref()
+                    .map(|slot| slot.state.lock().clone())
+                    .unwrap_or_default();
+                // A place in a queue that is moving is as good as a request that has just been sent.
+                let queued =
+                    offer.is_bound && self.rate_limits[grant.id].succeeded_within(PATIENCE);
+                let expected = queued || slot.is_none_or(|slot| slot.started.elapsed() < PATIENCE);
+                offer.grant = state.grant.unwrap_or_else(|| self.fingerprint(&key));
+                offer.pending = state.credential.is_none() && state.problem.is_none() && expected;
+                offer.credential = state
+                    .credential
+                    .filter(|held| held.entry.lifetime.expires_at > now);
+                offer.problem = state.problem;
             }
-        };
-        offer.grant = self.grant(&key);
-        let slots = self.slots.lock();
-        let Some(slot) = slots.get(&key) else {
-            return Offer {
-                pending: true,
-                ..offer
-            };
-        };
-        let State {
-            grant,
-            credential,
-            problem,
-        } = slot.state.lock().clone();
-        // A place in a queue that is moving is as good as a request that has just been sent.
-        let queued = key.owner.is_some() && self.rate_limits[access.id].succeeded_within(PATIENCE);
-        let expected = queued || slot.started.elapsed() < PATIENCE;
-        Offer {
-            grant: grant.unwrap_or(offer.grant),
-            pending: credential.is_none() && problem.is_none() && expected,
-            credential: credential.filter(|held| held.entry.lifetime.expires_at > now),
-            problem,
-            ..offer
         }
+        offer
     }
 
     /// Says that a Secret needs a better credential than the one on offer. Backoff still holds.
-    pub fn want(self: &Arc<Self>, access: &Arc<Grant>, requester: Option<Requester>) {
-        let Ok(key) = Key::of(access, requester) else {
+    pub fn want(self: &Arc<Self>, grant: &Arc<Grant>, requester: Option<Requester>) {
+        let Ok(key) = Key::of(grant, requester) else {
             return;
         };
         let mut slots = self.slots.lock();
@@ -190,41 +171,41 @@ impl Broker {
                 state: Mutex::default(),
                 wanted: Notify::new(),
             });
-            tokio::spawn(
-                Renewal::new(self.clone(), access.clone(), key.clone(), slot.clone()).run(),
-            );
+            let renewal = Renewal {
+                broker: self.clone(),
+                grant: grant.clone(),
+                key: key.clone(),
+                slot: slot.clone(),
+            };
+            self.renewals.send(renewal).ok();
             slot
         });
         slot.wanted.notify_one();
     }
 
-    fn grant(&self, key: &Key) -> Digest {
-        let grant = self.grants[key.access];
-        key.owner.as_ref().map_or(grant, |owner| {
-            Digest::of([
-                &*grant.to_string(),
-                &owner.uid,
-                &owner.tenant,
-                &owner.client_id,
-            ])
+    fn fingerprint(&self, key: &Key) -> Fingerprint {
+        let shared = self.fingerprints[key.grant];
+        let owner = key.owner.as_ref();
+        owner.map_or(shared, |owner| {
+            shared.bound_to(&owner.uid, &owner.principal)
         })
     }
 }
 
 impl Key {
-    fn of(access: &Grant, requester: Option<Requester>) -> Result<Self, Problem> {
-        let Identity::Namespace { default_tenant, .. } = &access.identity else {
+    fn of(grant: &Grant, requester: Option<Requester>) -> Result<Self, Problem> {
+        let Identity::Namespace {
+            default_tenant,
+            authority,
+            ..
+        } = &grant.identity
+        else {
             return Ok(Self {
-                access: access.id,
+                grant: grant.id,
                 owner: None,
             });
         };
-        let Some(Requester {
-            namespace,
-            uid,
-            binding: Some(binding),
-        }) = requester
-        else {
+        let Some((requester, binding)) = requester.and_then(|by| Some((by, by.binding?))) else {
             return Err(Kind::Misconfigured.because(format!(
                 "This namespace must bring its own identity. Annotate its ServiceAccount \
                  {BINDING_ACCOUNT} with {CLIENT_ID}."
@@ -234,25 +215,19 @@ impl Key {
             Kind::Misconfigured.because(format!("The annotation {key} of {BINDING_ACCOUNT} {why}."))
         };
         let tenant = binding.tenant.as_ref().unwrap_or(default_tenant);
-        let owner = Owner {
-            namespace: namespace.into(),
-            uid: uid.into(),
+        let principal = Principal {
             tenant: syntax::tenant(tenant).map_err(|why| invalid(TENANT_ID, why))?,
             client_id: syntax::guid(&binding.client_id).map_err(|why| invalid(CLIENT_ID, why))?,
+            authority: authority.clone(),
+        };
+        let owner = Owner {
+            namespace: requester.namespace.into(),
+            uid: requester.uid.into(),
+            principal,
         };
         Ok(Self {
-            access: access.id,
+            grant: grant.id,
             owner: Some(owner),
         })
-    }
-}
-
-impl Owner {
-    fn principal(&self, authority: Option<String>) -> Principal {
-        Principal {
-            tenant: self.tenant.clone(),
-            client_id: self.client_id.clone(),
-            authority,
-        }
     }
 }

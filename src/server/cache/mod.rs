@@ -1,188 +1,246 @@
-//! Everything that talks to the API server.
+//! Small summaries of the cluster, which watches keep current on every replica.
 //!
-//! Watches feed small summaries into memory on every replica. The webhook and, on the leader, the
-//! controller read those and change a Secret through the one [`Cluster::ensure`].
+//! A pod that goes unpatched stays so, and memory may be a moment behind. So what the webhook asks
+//! for comes from memory only if it lets the pod be patched. A reason not to is confirmed live.
 
-mod lookup;
-pub mod secrets;
+mod secrets;
 
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1 as core;
-use kube::{Api, Client, ResourceExt, runtime::watcher};
+use futures::future::join_all;
+use k8s_openapi::api::core::v1::{self as core, ServiceAccount};
+use kube::{Api, ResourceExt, runtime::watcher::Config};
 use tokio::sync::broadcast;
 
-use self::secrets::Secrets;
-use super::{broker::Broker, events::Events, telemetry::Metrics};
+pub use self::secrets::Secrets;
+use super::context::Context;
 use crate::{
-    config::{Grant, Settings},
-    k8s::{accounts, store::Store, watch},
+    config::Grant,
+    k8s::{
+        api,
+        store::{Store, version_of},
+        watch::mirror,
+    },
     rules::{
-        account::Account,
-        argocd,
-        grants::{self, OptIn},
-        secret::{Layout, Template},
+        account::{Account, BINDING_ACCOUNT, Binding},
+        argocd::Form,
+        exemption::Exemption,
+        grants::OptIn,
+        secret::{Layout, Observed, Template},
     },
 };
 
-/// The names that the chart gives pullkey's own objects.
-#[derive(Clone, Debug)]
-pub struct Replica {
-    /// Of the Service, the account, the Lease and the webhook registration.
-    pub name: String,
-    pub namespace: String,
-    /// Of this replica.
-    pub pod: String,
-}
-
-pub struct Cluster {
-    pub settings: Arc<Settings>,
-    pub client: Client,
-    pub replica: Replica,
-    pub broker: Arc<Broker>,
-    pub metrics: Arc<Metrics>,
-    pub events: Arc<Events>,
+pub struct Cache {
+    context: Arc<Context>,
+    /// A controller that falls too far behind these looks at everything again.
     pub changes: broadcast::Sender<Subject>,
     /// By name.
     pub namespaces: Store<Namespace>,
     /// By `namespace/name`.
     pub accounts: Store<Account>,
     pub pull_secrets: Arc<Secrets>,
-    pub argocd_secrets: Vec<(Arc<Secrets>, Arc<Grant>)>,
+    argocd: Vec<Target>,
 }
 
 /// All that is kept of a namespace.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Namespace {
     pub opt_in: OptIn,
-    pub uid: Box<str>,
     pub terminating: bool,
+    uid: Box<str>,
 }
 
-/// What the controller looks after as one unit.
+/// What is looked after as one unit: a Secret, and the accounts beside it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Subject {
     Namespace(Arc<str>),
-    /// An index into `argocd_secrets`.
+    /// One of Argo CD's Secrets, by index.
     ArgoCd(usize),
 }
 
-impl Namespace {
-    fn of(namespace: &core::Namespace, settings: &Settings) -> Self {
-        Self {
-            opt_in: OptIn::of(settings, &namespace.name_any(), namespace.labels()),
-            uid: namespace.uid().unwrap_or_default().into(),
-            terminating: namespace.metadata.deletion_timestamp.is_some(),
-        }
-    }
+/// One Secret, and what it should hold.
+#[derive(Clone)]
+pub struct Target {
+    pub subject: Subject,
+    pub secrets: Arc<Secrets>,
+    pub namespace: Arc<str>,
+    pub uid: Box<str>,
+    pub grants: Box<[Arc<Grant>]>,
+    pub binding: Option<Box<Binding>>,
 }
 
-impl Cluster {
-    /// Starts the watches.
-    pub fn start(
-        client: Client,
-        replica: Replica,
-        settings: Arc<Settings>,
-        broker: Arc<Broker>,
-        metrics: Arc<Metrics>,
-    ) -> Arc<Self> {
-        // A controller that falls this far behind looks at everything again.
+impl Cache {
+    /// Empty until [`Self::watch`] runs.
+    pub fn new(context: &Arc<Context>) -> Arc<Self> {
+        let (settings, replica) = (&context.settings, &context.replica);
+        let secrets = |name: &str, layout, store| {
+            let mut template = Template::plain(name, layout);
+            template.metadata = settings.secret_metadata.clone();
+            Arc::new(Secrets::new(context, template, store))
+        };
         let changes = broadcast::Sender::new(4096);
-        let in_namespace = || {
-            let changes = changes.clone();
-            move |key: &str| {
-                let namespace = key.split_once('/').map_or(key, |(namespace, _)| namespace);
-                changes.send(Subject::Namespace(namespace.into())).ok();
-            }
+        let sender = changes.clone();
+        let announce = move |key: &str| {
+            let namespace = key.split_once('/').map_or(key, |(namespace, _)| namespace);
+            sender.send(Subject::Namespace(namespace.into())).ok();
         };
-        let template = |name, layout| Template {
-            name,
-            layout,
-            metadata: settings.secret_metadata.clone(),
-        };
-
-        let mut argocd_secrets = Vec::new();
-        for grant in settings.argocd.iter().flat_map(|argocd| &argocd.registries) {
-            for form in argocd::Form::ALL {
-                let (changes, subject) = (changes.clone(), Subject::ArgoCd(argocd_secrets.len()));
-                let secrets = Secrets::watch(
-                    &client,
-                    settings.argocd.as_ref().map(|argocd| &*argocd.namespace),
-                    template(
-                        form.secret_name(&replica.name, &grant.server),
-                        Layout::ArgoCd(form, grant.server.clone()),
-                    ),
-                    Store::new(move |_| _ = changes.send(subject.clone())),
-                );
-                argocd_secrets.push((secrets, grant.clone()));
+        let mut argocd = Vec::new();
+        if let Some(wanted) = &settings.argocd {
+            let in_each_form = |grant| Form::ALL.map(|form| (grant, form));
+            for (grant, form) in wanted.registries.iter().flat_map(in_each_form) {
+                let (changes, index) = (changes.clone(), argocd.len());
+                let store = Store::new(move |_| _ = changes.send(Subject::ArgoCd(index)));
+                let name = form.secret_name(&replica.name, &grant.server);
+                let layout = Layout::ArgoCd(form, grant.server.clone());
+                argocd.push(Target {
+                    subject: Subject::ArgoCd(index),
+                    secrets: secrets(&name, layout, store),
+                    namespace: wanted.namespace.as_str().into(),
+                    uid: Box::default(),
+                    grants: [grant.clone()].into(),
+                    binding: None,
+                });
             }
         }
-        let events = Arc::new(Events::start(client.clone(), replica.pod.clone()));
-        let namespaces = {
-            let (events, announce) = (events.clone(), in_namespace());
-            // A namespace that is recreated, or opts in anew, has to be told what is wrong again.
-            Store::new(move |name| {
-                events.forget(name);
-                announce(name);
-            })
-        };
-        let pull_template = template(settings.secret_name.clone(), Layout::DockerConfig);
-        let cluster = Arc::new(Self {
-            namespaces,
-            accounts: Store::new(in_namespace()),
-            pull_secrets: Secrets::watch(&client, None, pull_template, Store::new(in_namespace())),
-            argocd_secrets,
-            events,
+        let (name, store) = (&settings.secret_name, Store::new(announce.clone()));
+        let shared = context.clone();
+        Arc::new(Self {
+            context: context.clone(),
             changes,
-            settings,
-            client,
-            replica,
-            broker,
-            metrics,
-        });
-        tokio::spawn(cluster.clone().watch());
-        cluster
+            accounts: Store::new(announce.clone()),
+            // A namespace that is recreated, or opts in anew, has to be told what is wrong again.
+            namespaces: Store::new(move |name| {
+                shared.events.forget(name);
+                announce(name);
+            }),
+            pull_secrets: secrets(name, Layout::DockerConfig, store),
+            argocd,
+        })
     }
 
-    async fn watch(self: Arc<Self>) {
-        let Self {
-            client, settings, ..
-        } = &*self;
-        let everything = watcher::Config::default;
+    /// Never returns.
+    pub async fn watch(self: Arc<Self>) {
+        let (client, all) = (&self.context.client, Config::default);
+        let argocd = self.argocd.iter();
         tokio::join!(
-            watch::mirror(
-                Api::all(client.clone()),
-                everything(),
-                &self.namespaces,
-                |namespace| {
-                    (
-                        core::Namespace::name_any(namespace),
-                        Namespace::of(namespace, settings),
-                    )
-                }
-            ),
-            watch::mirror(
-                Api::all(client.clone()),
-                everything(),
-                &self.accounts,
-                |account| {
-                    (
-                        accounts::key_of(account),
-                        Account::of(account, &settings.secret_name),
-                    )
-                }
-            ),
+            mirror(Api::all(client.clone()), all(), &self.namespaces, |live| {
+                self.summarise_namespace(live)
+            }),
+            mirror(Api::all(client.clone()), all(), &self.accounts, |live| self
+                .summarise_account(live)),
+            self.pull_secrets.watch(None),
+            join_all(argocd.map(|target| target.secrets.watch(Some(&target.namespace)))),
         );
     }
 
-    /// Returns once each cache that admission reads has been filled.
+    /// Returns once all that admission reads has been filled.
     pub async fn synced(&self) {
         self.namespaces.synced().await;
         self.accounts.synced().await;
         self.pull_secrets.store.synced().await;
     }
 
-    pub fn is_system(&self, namespace: &str) -> bool {
-        grants::is_system(namespace, &self.replica.namespace)
+    pub async fn namespace(&self, name: &str) -> api::Result<Option<Namespace>> {
+        match self.namespaces.get(name) {
+            Some(namespace) if !namespace.opt_in.grants().is_empty() => Ok(Some(namespace)),
+            _ => self.read_namespace(name).await,
+        }
     }
+
+    pub async fn read_namespace(&self, name: &str) -> api::Result<Option<Namespace>> {
+        let namespaces = Api::all(self.context.client.clone());
+        let live = self.context.read_live(namespaces, name).await?;
+        Ok(live.map(|live| {
+            let (_, namespace) = self.summarise_namespace(&live);
+            self.namespaces
+                .learn(name, version_of(&live), namespace.clone());
+            namespace
+        }))
+    }
+
+    pub async fn account(&self, namespace: &str, name: &str) -> api::Result<Option<Account>> {
+        match self.accounts.get(&account_key(namespace, name)) {
+            Some(account) if Exemption::of_account(&account).is_none() => Ok(Some(account)),
+            _ => {
+                let accounts = Api::namespaced(self.context.client.clone(), namespace);
+                let live = self.context.read_live(accounts, name).await?;
+                Ok(live.map(|live| self.learn_account(&live)))
+            }
+        }
+    }
+
+    pub fn learn_account(&self, live: &ServiceAccount) -> Account {
+        let (key, account) = self.summarise_account(live);
+        self.accounts.learn(&key, version_of(live), account.clone());
+        account
+    }
+
+    pub fn accounts_without_reference(&self, namespace: &str) -> Vec<Box<str>> {
+        self.accounts
+            .keys(&account_key(namespace, ""), Account::lacks_reference)
+    }
+
+    pub fn secret_is_foreign(&self, namespace: &str) -> bool {
+        let observed = self.pull_secrets.store.get(namespace);
+        matches!(observed, Some(Observed::Foreign(_)))
+    }
+
+    /// Argo CD's Secrets, and the namespaces that are `wanted`.
+    pub fn subjects(&self, wanted: impl Fn(&[Arc<Grant>]) -> bool) -> Vec<Subject> {
+        let argocd = self.argocd.iter().filter(|target| wanted(&target.grants));
+        let argocd = argocd.map(|target| target.subject.clone());
+        let is_wanted = |namespace: &Namespace| wanted(namespace.opt_in.grants());
+        let names = self.namespaces.keys("", is_wanted).into_iter();
+        argocd
+            .chain(names.map(|name| Subject::Namespace(name.into())))
+            .collect()
+    }
+
+    /// The Secret that a subject should have, if it should have one.
+    pub fn target_of(&self, subject: &Subject) -> Option<Target> {
+        match subject {
+            Subject::Namespace(name) => {
+                let namespace = self.namespaces.get(name)?;
+                let is_owed = !namespace.terminating && !namespace.opt_in.grants().is_empty();
+                is_owed.then(|| self.target(name.clone(), &namespace))
+            }
+            Subject::ArgoCd(index) => {
+                let target = self.argocd.get(*index)?;
+                target.secrets.store.is_synced().then(|| target.clone())
+            }
+        }
+    }
+
+    pub fn target(&self, name: Arc<str>, namespace: &Namespace) -> Target {
+        let grants = namespace.opt_in.grants();
+        let binds = grants.iter().any(|grant| grant.is_per_namespace());
+        let account = binds.then(|| self.accounts.get(&account_key(&name, BINDING_ACCOUNT)));
+        Target {
+            subject: Subject::Namespace(name.clone()),
+            secrets: self.pull_secrets.clone(),
+            namespace: name,
+            uid: namespace.uid.clone(),
+            grants: grants.into(),
+            binding: account.flatten().and_then(|account| account.binding),
+        }
+    }
+
+    pub fn summarise_namespace(&self, live: &core::Namespace) -> (String, Namespace) {
+        let name = live.name_any();
+        let namespace = Namespace {
+            opt_in: OptIn::of(&self.context.settings, &name, live.labels()),
+            terminating: live.metadata.deletion_timestamp.is_some(),
+            uid: live.uid().unwrap_or_default().into(),
+        };
+        (name, namespace)
+    }
+
+    fn summarise_account(&self, live: &ServiceAccount) -> (String, Account) {
+        let key = account_key(&live.namespace().unwrap_or_default(), &live.name_any());
+        (key, Account::of(live, &self.context.settings.secret_name))
+    }
+}
+
+fn account_key(namespace: &str, name: &str) -> String {
+    [namespace, name].join("/")
 }

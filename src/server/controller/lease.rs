@@ -3,19 +3,17 @@
 //! A Lease does not fence. It need not: every write is guarded by a resource version and made
 //! only if it improves something, so two leaders for a moment cost a conflict at most.
 
-use std::{sync::Arc, time::Duration};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::{Api, Client};
 use kube_lease_manager::{LeaseManager, LeaseManagerBuilder, LeaseManagerError};
 use tokio::time::{sleep, timeout};
-use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
-use crate::{
-    k8s::api,
-    server::{cache::Cluster, controller},
-};
+use super::Worker;
+use crate::{k8s::api, server::context::Context};
 
 const DURATION_SECONDS: u64 = 15;
 /// How long before its end the Lease is renewed.
@@ -26,9 +24,10 @@ const RETRY: Duration = Duration::from_secs(2);
 pub const DEADLINE: Duration = Duration::from_secs(2 * DURATION_SECONDS);
 
 /// Campaigns until `stop`, then gives the Lease up.
-pub async fn campaign(cluster: Arc<Cluster>, client: Client, stop: CancellationToken) {
-    let own = &cluster.replica;
+pub async fn campaign(worker: Arc<Worker>, client: Client, stop: CancellationToken) {
+    let own = &worker.context.replica;
     let mut reported = false;
+    stop.run_until_cancelled(worker.cache.synced()).await;
     while !stop.is_cancelled() {
         // Built afresh after any error, which also brings back a Lease that was deleted.
         let builder = LeaseManagerBuilder::new(client.clone(), &own.name)
@@ -39,9 +38,9 @@ pub async fn campaign(cluster: Arc<Cluster>, client: Client, stop: CancellationT
         let ended = match builder.build().await {
             Ok(lease) => {
                 let ended = stop
-                    .run_until_cancelled(hold(&cluster, &lease, &mut reported))
+                    .run_until_cancelled(hold(&worker, &lease, &mut reported))
                     .await;
-                cluster.metrics.leader.set(0);
+                worker.context.metrics.leader.set(0);
                 let Some(ended) = ended else {
                     return release(&lease).await;
                 };
@@ -63,30 +62,31 @@ pub async fn campaign(cluster: Arc<Cluster>, client: Client, stop: CancellationT
 
 /// Leads whenever the Lease is ours. Returns `Ok` when another replica has given it up.
 async fn hold(
-    cluster: &Arc<Cluster>,
+    worker: &Arc<Worker>,
     lease: &LeaseManager,
     reported: &mut bool,
 ) -> Result<(), LeaseManagerError> {
-    let mut controller = None;
+    let mut leads = false;
     loop {
-        let leads = tokio::select! {
+        // In this task, so that a controller which dies takes the Lease's renewal with it.
+        leads = tokio::select! {
             leads = lease.changed() => leads?,
-            () = vacated(cluster), if controller.is_none() => return Ok(()),
+            () = vacated(&worker.context), if !leads => return Ok(()),
+            never = lead(worker), if leads => match never {},
         };
         *reported = false;
         info!(
             "{} replica now leads",
             if leads { "this" } else { "another" }
         );
-        cluster.metrics.leader.set(leads.into());
-        controller = leads.then(|| AbortOnDropHandle::new(tokio::spawn(lead(cluster.clone()))));
+        worker.context.metrics.leader.set(leads.into());
     }
 }
 
 /// The library sleeps until the expiry that it last read, and would not notice a release.
-async fn vacated(cluster: &Cluster) {
-    let own = &cluster.replica;
-    let leases = Api::<Lease>::namespaced(cluster.client.clone(), &own.namespace);
+async fn vacated(context: &Context) {
+    let own = &context.replica;
+    let leases = Api::<Lease>::namespaced(context.client.clone(), &own.namespace);
     loop {
         sleep(RETRY).await;
         let lease = api::call(leases.get(&own.name)).await;
@@ -96,9 +96,9 @@ async fn vacated(cluster: &Cluster) {
     }
 }
 
-async fn lead(cluster: Arc<Cluster>) {
+async fn lead(worker: &Arc<Worker>) -> Infallible {
     loop {
-        controller::run(cluster.clone()).await;
+        super::run(worker).await;
         sleep(RETRY).await;
     }
 }

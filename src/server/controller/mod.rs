@@ -7,21 +7,28 @@
 pub mod lease;
 mod pacing;
 mod queue;
-mod survey;
 mod tasks;
+#[cfg(test)]
+mod tests;
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use tokio::{sync::broadcast::error::RecvError, task::JoinSet, time::sleep};
+use tokio::{task::JoinSet, time::sleep};
 
+pub use self::tasks::Worker;
 use self::{
-    pacing::Pacing,
+    pacing::{Outcome, Pacing},
     queue::Queue,
-    tasks::{Outcome, Task},
 };
-use super::cache::{Cluster, Subject};
-use crate::rules::credential::until;
+use super::{broker::Change, cache::Subject};
+use crate::{
+    config::Grant,
+    rules::{
+        credential::until,
+        survey::{Priority, Task},
+    },
+};
 
 const CONCURRENCY: usize = 16;
 /// Each of these passes through a webhook, and may hang where a Secret's write would not.
@@ -29,25 +36,8 @@ const ACCOUNT_CONCURRENCY: usize = 4;
 /// Timers follow the wall clock, which can jump while a monotonic sleep does not.
 const LONGEST_SLEEP: Duration = Duration::from_secs(10);
 
-/// Lower goes first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Priority {
-    /// A Secret that is good until then.
-    Secret(Timestamp),
-    /// The same, after a failure. Writes that hang must not keep healthy Secrets waiting.
-    Retry(Timestamp),
-    CleanUp,
-    Accounts,
-}
-
-impl Priority {
-    fn patches_accounts(self) -> bool {
-        matches!(self, Self::CleanUp | Self::Accounts)
-    }
-}
-
 struct Controller {
-    cluster: Arc<Cluster>,
+    worker: Arc<Worker>,
     timers: Queue<Subject, Timestamp>,
     waiting: Queue<Subject, Priority>,
     pacing: Pacing,
@@ -57,11 +47,13 @@ struct Controller {
     running: JoinSet<(Subject, Priority, Task, Outcome)>,
 }
 
-/// Runs until it is dropped, which cancels whatever is under way.
-pub async fn run(cluster: Arc<Cluster>) {
-    let (mut objects, mut credentials) = (cluster.changes.subscribe(), cluster.broker.changes());
+/// Runs until it is dropped, which cancels whatever is under way, or until a task panics.
+async fn run(worker: &Arc<Worker>) {
+    let mut objects = worker.cache.changes.subscribe();
+    let mut offers = worker.writer.offer_changes();
+    let mut patches_accounts = worker.registered.initialized();
     let mut controller = Controller {
-        cluster,
+        worker: worker.clone(),
         timers: Queue::default(),
         waiting: Queue::default(),
         pacing: Pacing::default(),
@@ -69,7 +61,7 @@ pub async fn run(cluster: Arc<Cluster>) {
         accounts_running: 0,
         running: JoinSet::new(),
     };
-    controller.schedule_all();
+    controller.schedule_all(|_| true);
     loop {
         controller.start_what_is_due();
         let next_timer = controller
@@ -77,17 +69,21 @@ pub async fn run(cluster: Arc<Cluster>) {
             .first()
             .map(|(_, at)| until(at, Timestamp::now()));
         tokio::select! {
-            changed = objects.recv() => match changed {
-                Ok(subject) => _ = controller.schedule(&subject),
-                Err(RecvError::Lagged(_) | RecvError::Closed) => {
-                    objects = objects.resubscribe();
-                    controller.schedule_all();
-                }
+            changed = objects.recv() => if let Ok(subject) = changed {
+                controller.schedule(&subject);
+            } else {
+                objects = objects.resubscribe();
+                controller.schedule_all(|_| true);
             },
-            changed = credentials.recv() => match changed {
-                Ok(Some(namespace)) => _ = controller.schedule(&Subject::Namespace(namespace)),
-                Ok(None) | Err(_) => controller.schedule_all(),
+            changed = offers.recv() => match changed {
+                Ok(Change::Namespace(name)) => _ = controller.schedule(&Subject::Namespace(name)),
+                Ok(Change::Grant(grant)) => controller.schedule_all(|grants| grants.contains(&grant)),
+                Err(_) => controller.schedule_all(|_| true),
             },
+            &() = worker.registered.wait(), if !patches_accounts => {
+                patches_accounts = true;
+                controller.schedule_all(|_| true);
+            }
             Some(finished) = controller.running.join_next() => match finished {
                 Ok(finished) => controller.finish(finished),
                 // A task panicked, and its subject would stay busy for good. Start afresh.
@@ -99,8 +95,9 @@ pub async fn run(cluster: Arc<Cluster>) {
 }
 
 impl Controller {
-    fn schedule_all(&mut self) {
-        for subject in self.cluster.subjects() {
+    /// Surveys each subject whose grants are `affected`.
+    fn schedule_all(&mut self, affected: impl Fn(&[Arc<Grant>]) -> bool) {
+        for subject in self.worker.cache.subjects(affected) {
             self.schedule(&subject);
         }
     }
@@ -110,7 +107,7 @@ impl Controller {
         if self.busy.contains(subject) {
             return None;
         }
-        let needs = self.cluster.survey(subject);
+        let needs = self.worker.survey(subject);
         let (task, retry) = self.pacing.choose(subject, needs.tasks, Timestamp::now());
         self.timers
             .set(subject, needs.next.into_iter().chain(retry).min());
@@ -125,7 +122,7 @@ impl Controller {
             self.schedule(&subject);
         }
         while let Some((subject, priority)) = self.waiting.first() {
-            let for_accounts = priority.patches_accounts();
+            let for_accounts = priority >= Priority::CleanUp;
             if self.running.len() >= CONCURRENCY
                 || (for_accounts && self.accounts_running >= ACCOUNT_CONCURRENCY)
             {
@@ -139,9 +136,9 @@ impl Controller {
             self.timers.set(&subject, None);
             self.busy.insert(subject.clone());
             self.accounts_running += usize::from(for_accounts);
-            let (cluster, history) = (self.cluster.clone(), self.pacing.history(&subject, &task));
+            let (worker, history) = (self.worker.clone(), self.pacing.history(&subject, &task));
             self.running.spawn(async move {
-                let outcome = cluster.carry_out(&subject, &task, history).await;
+                let outcome = worker.carry_out(&subject, &task, &history).await;
                 (subject, priority, task, outcome)
             });
         }
@@ -149,7 +146,7 @@ impl Controller {
 
     fn finish(&mut self, (subject, priority, task, outcome): (Subject, Priority, Task, Outcome)) {
         self.busy.remove(&subject);
-        self.accounts_running -= usize::from(priority.patches_accounts());
+        self.accounts_running -= usize::from(priority >= Priority::CleanUp);
         self.pacing
             .record(&subject, task, outcome, Timestamp::now());
         self.schedule(&subject);

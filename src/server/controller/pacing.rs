@@ -7,13 +7,32 @@ use std::{collections::HashMap, time::Duration};
 
 use jiff::Timestamp;
 
-use super::{
-    Priority, Subject,
-    tasks::{History, Outcome, Task},
+use crate::{
+    rules::{
+        credential::later,
+        survey::{Priority, Task},
+    },
+    server::cache::Subject,
 };
-use crate::rules::credential::later;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
+
+pub enum Outcome {
+    Done,
+    Failed,
+    /// These accounts would not change. `denied` if a policy refused each of them outright.
+    Stuck {
+        accounts: Vec<String>,
+        denied: bool,
+    },
+}
+
+/// The runs of a task since it was last seen to be done.
+#[derive(Clone, Default)]
+pub struct History {
+    pub runs: u32,
+    pub stuck: Option<Vec<String>>,
+}
 
 #[derive(Default)]
 pub struct Pacing(HashMap<Subject, Vec<Attempt>>);

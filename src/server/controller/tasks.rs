@@ -1,14 +1,27 @@
-//! The three things that the controller does.
+//! Gathers what a survey needs, and carries out the three tasks that one can ask for.
+
+use std::sync::Arc;
 
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::ServiceAccount;
+use kube::{Api, ResourceExt, api::ListParams};
+use tokio::sync::SetOnce;
 use tracing::{debug, info};
 
+use super::pacing::{History, Outcome};
 use crate::{
-    k8s::{api, store::Version},
-    rules::{account::Intent, plan::Writer, secret::Contents},
+    k8s::{accounts, api, store::Version},
+    rules::{
+        account::Intent,
+        event::Reason,
+        plan::Writer,
+        secret::Contents,
+        survey::{Needs, Task},
+    },
     server::{
-        cache::{Cluster, Subject},
-        events::{Object, Reason},
+        cache::{Cache, Subject, Target},
+        context::Context,
+        writer::SecretWriter,
     },
 };
 
@@ -17,29 +30,12 @@ const QUIET_RUNS: u32 = 7;
 const NO_EFFECT: &str =
     "the API server did not reach pullkey's webhook, or another webhook undid its change";
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Task {
-    Write,
-    /// Give this account the reference.
-    Reference(Box<str>),
-    CleanUp,
-}
-
-pub enum Outcome {
-    Done,
-    Failed,
-    /// These accounts would not change. `denied` if a policy refused each of them outright.
-    Stuck {
-        accounts: Vec<String>,
-        denied: bool,
-    },
-}
-
-/// The runs of a task since it was last seen to be done.
-#[derive(Clone, Default)]
-pub struct History {
-    pub runs: u32,
-    pub stuck: Option<Vec<String>>,
+pub struct Worker {
+    pub context: Arc<Context>,
+    pub cache: Arc<Cache>,
+    pub writer: Arc<SecretWriter>,
+    /// Set once the API server can reach the webhook, through which accounts are changed.
+    pub registered: Arc<SetOnce<()>>,
 }
 
 /// Why an account did not change.
@@ -48,27 +44,68 @@ struct Obstacle {
     denied: bool,
 }
 
-impl Cluster {
-    pub async fn carry_out(&self, subject: &Subject, task: &Task, history: History) -> Outcome {
-        let result = match (task, subject) {
-            (Task::Reference(account), Subject::Namespace(name)) => {
-                Ok(self.refer(name, account, &history).await)
+impl Worker {
+    /// From memory alone. Raises the events, and asks for the credentials, that it finds needed.
+    pub fn survey(&self, subject: &Subject) -> Needs {
+        let mut needs = match (self.cache.target_of(subject), subject) {
+            (Some(target), _) => self.survey_owed(&target),
+            (None, Subject::Namespace(name)) => self.survey_leftover(name).unwrap_or_default(),
+            (None, Subject::ArgoCd(_)) => Needs::default(),
+        };
+        needs
+            .events
+            .drain(..)
+            .for_each(|event| self.context.events.raise(event));
+        needs
+    }
+
+    fn survey_owed(&self, target: &Target) -> Needs {
+        let patches_accounts = matches!(target.subject, Subject::Namespace(_))
+            && self.context.settings.inject_service_accounts
+            && self.context.exemption_of(&target.namespace).is_none()
+            && self.registered.initialized();
+        let accounts =
+            patches_accounts.then(|| self.cache.accounts_without_reference(&target.namespace));
+        let (view, secret) = (self.writer.view(target), &target.secrets.template.name);
+        let needs = Needs::of_owed(
+            &view.input(Writer::Leader),
+            secret,
+            accounts.unwrap_or_default(),
+        );
+        self.writer.want(target, &needs.wanted);
+        needs
+    }
+
+    fn survey_leftover(&self, name: &str) -> Option<Needs> {
+        let namespace = self
+            .cache
+            .namespaces
+            .get(name)
+            .filter(|found| !found.terminating)?;
+        let observed = self.cache.pull_secrets.store.get(name)?;
+        let (secret, now) = (&self.context.settings.secret_name, Timestamp::now());
+        Some(Needs::of_leftover(
+            name,
+            &namespace.opt_in,
+            secret,
+            observed.ours()?,
+            now,
+        ))
+    }
+
+    pub async fn carry_out(&self, subject: &Subject, task: &Task, history: &History) -> Outcome {
+        let result = match (task, subject, self.cache.target_of(subject)) {
+            (Task::Reference(account), Subject::Namespace(name), _) => {
+                Ok(self.refer(name, account, history).await)
             }
-            (Task::CleanUp, Subject::Namespace(name)) => self.clean_up(name, history).await,
-            _ => self.renew(subject).await,
+            (Task::CleanUp, Subject::Namespace(name), _) => self.clean_up(name, history).await,
+            (_, _, Some(target)) => self.writer.renew(&target).await.map(|()| Outcome::Done),
+            (_, _, None) => Ok(Outcome::Done),
         };
         result.unwrap_or_else(|error| {
             debug!(?subject, ?task, "will try again: {error}");
             Outcome::Failed
         })
-    }
-
-    async fn renew(&self, subject: &Subject) -> Result<Outcome, api::Error> {
-        if let Some(target) = self.target_of(subject) {
-            let _turn = target.secrets.turn(&target.namespace).await;
-            self.ensure(&target, Writer::Leader).await?;
-        }
-        Ok(Outcome::Done)
     }
 
     async fn refer(&self, namespace: &str, account: &str, history: &History) -> Outcome {
@@ -84,16 +121,10 @@ impl Cluster {
             } else {
                 "`pullkey doctor` shows whether the webhook is being reached."
             };
-            let note = format!(
-                "{} could not be added to this account: {why}. {fix}",
-                self.settings.secret_name
-            );
-            self.events.raise(
-                Object::account(namespace, account),
-                Reason::AccountPatchRefused,
-                denied,
-                note,
-            );
+            let secret = &self.context.settings.secret_name;
+            let note = format!("{secret} could not be added to this account: {why}. {fix}");
+            let event = Reason::AccountPatchRefused.on(namespace, account, denied, note);
+            self.context.events.raise(event);
         }
         Outcome::Stuck {
             accounts: vec![account.into()],
@@ -102,105 +133,108 @@ impl Cluster {
     }
 
     async fn change(&self, namespace: &str, account: &str, intent: Intent) -> Result<(), Obstacle> {
-        let unchanged = match self.send_empty_patch(namespace, account, intent).await {
-            Ok(None) => false,
-            Ok(Some(account)) if intent == Intent::Withdraw => account.lists_secret,
-            Ok(Some(account)) => account.lacks_reference(),
-            Err(error) => {
-                return Err(Obstacle {
-                    why: error.to_string(),
-                    denied: error.is_denial(),
-                });
-            }
-        };
-        if unchanged {
+        let (client, settings) = (&self.context.client, &self.context.settings);
+        let obstacle = |why: &str, denied| {
             Err(Obstacle {
-                why: NO_EFFECT.into(),
-                denied: false,
+                why: why.into(),
+                denied,
             })
-        } else {
-            Ok(())
+        };
+        if self.context.exemption_of(namespace).is_some() {
+            return obstacle("pullkey changes no account in this namespace", true);
+        } else if !self.registered.initialized() {
+            return obstacle("pullkey's webhook is not registered", false);
+        }
+        let patch =
+            accounts::send_empty_patch(client, namespace, account, intent, &settings.secret_name);
+        match patch
+            .await
+            .object
+            .map(|live| self.cache.learn_account(&live))
+        {
+            Ok(live) if intent == Intent::Withdraw && live.lists_secret => {
+                obstacle(NO_EFFECT, false)
+            }
+            Ok(live) if intent == Intent::Reference && live.lacks_reference() => {
+                obstacle(NO_EFFECT, false)
+            }
+            Err(error) if !error.is_not_found() => obstacle(&error.to_string(), error.is_denial()),
+            _ => Ok(()),
         }
     }
 
     /// Removes the references and then the Secret, since Flux fails on a reference to a missing
     /// one. The Secret is the only record of progress, so a restart resumes.
-    async fn clean_up(&self, namespace: &str, history: History) -> Result<Outcome, api::Error> {
+    async fn clean_up(&self, namespace: &str, history: &History) -> api::Result<Outcome> {
         if self.due_for_clean_up(namespace).await?.is_none() {
             return Ok(Outcome::Done);
         }
-        let mut accounts = self.accounts_with_reference(namespace).await?;
-        // An entry that has come back since the first run was declared by its owner.
-        accounts.retain(|account| {
-            history
-                .stuck
-                .as_ref()
-                .is_none_or(|stuck| stuck.contains(account))
-        });
-        let mut stuck = Vec::new();
-        for account in accounts {
-            let result = if self.is_system(namespace) {
-                Err(Obstacle {
-                    why: "pullkey changes no account in this namespace".into(),
-                    denied: true,
-                })
-            } else {
-                self.change(namespace, &account, Intent::Withdraw).await
-            };
-            stuck.extend(result.err().map(|obstacle| (account, obstacle)));
-        }
-
-        let secrets = &self.pull_secrets;
-        let _turn = secrets.turn(namespace).await;
-        let Some((version, contents)) = self.due_for_clean_up(namespace).await? else {
+        let stuck = self.withdraw_references(namespace, history).await?;
+        let Some((target, version, contents)) = self.due_for_clean_up(namespace).await? else {
             return Ok(Outcome::Done);
         };
-        let secret = &self.settings.secret_name;
-        let blocked = |cause: Option<u16>, note| {
-            self.events.raise(
-                Object::secret(namespace, secret),
-                Reason::CleanupBlocked,
-                cause,
-                note,
-            );
-        };
-        let report = |error: &api::Error| {
+        let (settings, events) = (&self.context.settings, &self.context.events);
+        let secret = &settings.secret_name;
+        let blocked =
+            |cause, note| events.raise(Reason::CleanupBlocked.on(namespace, secret, cause, note));
+        let (keep, is_empty) = (
+            !stuck.is_empty(),
+            contents.entries.is_empty() && contents.intact,
+        );
+        if !(keep && is_empty)
+            && let Err(error) = self.writer.withdraw(&target, version, keep).await
+        {
             if !error.is_conflict() {
                 blocked(
                     error.code(),
                     format!("Secret {secret} could not be withdrawn: {error}"),
                 );
             }
-        };
-        let Some((account, obstacle)) = stuck.first() else {
-            secrets
-                .delete(namespace, version)
-                .await
-                .inspect_err(report)?;
+            return Err(error);
+        }
+        let Some((account, Obstacle { why, .. })) = stuck.first() else {
             info!(namespace, "removed the Secret and its references");
             return Ok(Outcome::Done);
         };
-        if !(contents.entries.is_empty() && contents.intact) {
-            secrets
-                .apply(namespace, version, &[])
-                .await
-                .inspect_err(report)?;
-        }
         let denied = stuck.iter().all(|(_, obstacle)| obstacle.denied);
         if denied || history.runs >= QUIET_RUNS {
-            let why = &obstacle.why;
-            blocked(
-                None,
-                format!(
-                    "Secret {secret} was emptied but kept, because account {account} still lists it: \
+            let note = format!(
+                "Secret {secret} was emptied but kept, because account {account} still lists it: \
                  {why}. Remove that entry, and the Secret follows."
-                ),
             );
+            blocked(None, note);
         }
-        Ok(Outcome::Stuck {
-            accounts: stuck.into_iter().map(|(account, _)| account).collect(),
-            denied,
-        })
+        let accounts = stuck.into_iter().map(|(account, _)| account).collect();
+        Ok(Outcome::Stuck { accounts, denied })
+    }
+
+    /// Returns the accounts that would not change. They are read live: the Secret is deleted on the
+    /// strength of this.
+    async fn withdraw_references(
+        &self,
+        namespace: &str,
+        history: &History,
+    ) -> api::Result<Vec<(String, Obstacle)>> {
+        let accounts = Api::namespaced(self.context.client.clone(), namespace);
+        let refers = |live: ServiceAccount| {
+            self.cache
+                .learn_account(&live)
+                .lists_secret
+                .then(|| live.name_any())
+        };
+        let mut stuck = Vec::new();
+        for account in api::list(&accounts, ListParams::default(), refers).await? {
+            // An entry that has come back since the first run was declared by its owner.
+            if history
+                .stuck
+                .as_ref()
+                .is_none_or(|stuck| stuck.contains(&account))
+            {
+                let result = self.change(namespace, &account, Intent::Withdraw).await;
+                stuck.extend(result.err().map(|obstacle| (account, obstacle)));
+            }
+        }
+        Ok(stuck)
     }
 
     /// Our Secret, if the namespace is no longer to have it. Both are read live: a reference
@@ -208,19 +242,20 @@ impl Cluster {
     async fn due_for_clean_up(
         &self,
         name: &str,
-    ) -> Result<Option<(Version, Contents)>, api::Error> {
-        let namespace = self.read_namespace(name).await?;
-        let store = &self.pull_secrets.store;
-        if let Some((known, _)) = store.versioned(name) {
-            self.metrics.live_read("secret");
-            self.pull_secrets.read(name, known).await?;
-        }
-        let due = || {
-            let (version, observed) = store.versioned(name)?;
-            let contents = observed.ours()?;
-            let at = namespace?.opt_in.clean_up_at(contents)?;
-            (at <= Timestamp::now()).then(|| (version, contents.clone()))
-        };
-        Ok(due())
+    ) -> api::Result<Option<(Target, Version, Contents)>> {
+        let namespace = self.cache.read_namespace(name).await?;
+        self.cache.pull_secrets.read(name).await?;
+        Ok(namespace.and_then(|namespace| {
+            let (version, observed) = self.cache.pull_secrets.store.versioned(name)?;
+            let contents = observed.ours()?.clone();
+            let is_due = namespace.opt_in.clean_up_at(&contents)? <= Timestamp::now();
+            is_due.then(|| {
+                (
+                    self.cache.target(name.into(), &namespace),
+                    version,
+                    contents,
+                )
+            })
+        }))
     }
 }

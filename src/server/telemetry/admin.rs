@@ -1,7 +1,5 @@
 //! The routes of the plain admin port.
 
-use std::sync::Arc;
-
 use axum::{
     Router,
     http::{StatusCode, header::CONTENT_TYPE},
@@ -9,26 +7,27 @@ use axum::{
 };
 use tokio::sync::watch;
 
-use super::{Census, Metrics};
-
-/// What the replica is waiting for, or `None` when it is ready.
-pub type Readiness = watch::Receiver<Option<&'static str>>;
-
+/// `dead` names a task that has died, and `waiting` says why the replica is not ready.
 pub fn router(
-    metrics: Arc<Metrics>,
-    readiness: Readiness,
-    census: impl Fn() -> Census + Clone + Send + Sync + 'static,
+    dead: watch::Receiver<Option<&'static str>>,
+    waiting: watch::Receiver<Option<&'static str>>,
+    scrape: impl Fn() -> prometheus::Result<String> + Clone + Send + Sync + 'static,
 ) -> Router {
-    let ready = async move || match *readiness.borrow() {
-        None => (StatusCode::OK, "ok\n".to_owned()),
-        Some(reason) => (StatusCode::SERVICE_UNAVAILABLE, format!("{reason}\n")),
+    let probe = move |waiting: Option<&str>| match (*dead.borrow(), waiting) {
+        (Some(task), _) => (
+            StatusCode::SERVICE_UNAVAILABLE,
+            format!("{task} has died\n"),
+        ),
+        (None, Some(reason)) => (StatusCode::SERVICE_UNAVAILABLE, format!("{reason}\n")),
+        (None, None) => (StatusCode::OK, "ok\n".to_owned()),
     };
-    let scrape = async move || match metrics.render(&census()) {
+    let live = probe.clone();
+    let scrape = async move || match scrape() {
         Ok(text) => Ok(([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text)),
         Err(error) => Err((StatusCode::INTERNAL_SERVER_ERROR, error.to_string())),
     };
     Router::new()
-        .route("/healthz", get("ok\n"))
-        .route("/readyz", get(ready))
+        .route("/healthz", get(async move || live(None)))
+        .route("/readyz", get(async move || probe(*waiting.borrow())))
         .route("/metrics", get(scrape))
 }

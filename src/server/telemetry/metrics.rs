@@ -8,6 +8,11 @@ use prometheus::{
     TextEncoder, core::Collector,
 };
 
+use crate::{
+    k8s::{api, watch::Watchable},
+    rules::{admission::Verdict, plan::Writer, problem::Kind, status::Census},
+};
+
 const LATENCY_BUCKETS: [f64; 12] = [
     0.0001, 0.00025, 0.001, 0.0025, 0.01, 0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0,
 ];
@@ -25,16 +30,6 @@ pub struct Metrics {
     pub certificate_expiry: IntGauge,
     pub leader: IntGauge,
     pub self_test: IntGauge,
-}
-
-/// The state of every Secret that should exist, counted at the moment of a scrape.
-#[derive(Debug, Default)]
-pub struct Census {
-    pub fresh: u32,
-    pub stale: u32,
-    pub missing: u32,
-    pub blocked: u32,
-    pub earliest_expiry: Option<Timestamp>,
 }
 
 impl Metrics {
@@ -104,16 +99,9 @@ impl Metrics {
         })
     }
 
-    pub fn admission(
-        &self,
-        kind: &'static str,
-        outcome: &'static str,
-        reason: &'static str,
-        took: Duration,
-    ) {
-        self.admissions
-            .with_label_values(&[kind, outcome, reason])
-            .inc();
+    pub fn admission(&self, kind: &'static str, verdict: &Verdict, took: Duration) {
+        let labels = [kind, verdict.outcome(), verdict.reason.into()];
+        self.admissions.with_label_values(&labels).inc();
         self.admission_duration
             .with_label_values(&[kind])
             .observe(took.as_secs_f64());
@@ -123,19 +111,26 @@ impl Metrics {
         self.rejected_requests.with_label_values(&[reason]).inc();
     }
 
-    pub fn token_request(&self, registry: &str, result: &'static str) {
-        self.token_requests
-            .with_label_values(&[registry, result])
-            .inc();
+    pub fn token_request(&self, registry: &str, failure: Option<Kind>) {
+        let labels = [registry, failure.map_or("ok", Into::into)];
+        self.token_requests.with_label_values(&labels).inc();
     }
 
-    pub fn secret_write(&self, writer: &'static str, result: &'static str) {
+    /// Returns the word for `result`.
+    pub fn secret_write(&self, writer: Writer, result: &api::Result<()>) -> &'static str {
+        let result = match result {
+            Ok(()) => "ok",
+            Err(error) if error.is_conflict() => "conflict",
+            Err(_) => "error",
+        };
         self.secret_writes
-            .with_label_values(&[writer, result])
+            .with_label_values(&[writer.into(), result])
             .inc();
+        result
     }
 
-    pub fn live_read(&self, resource: &'static str) {
+    pub fn live_read<K: Watchable>(&self) {
+        let resource = K::kind(&()).to_lowercase();
         self.live_reads.with_label_values(&[resource]).inc();
     }
 

@@ -4,4 +4,4 @@ pub mod admin;
 pub mod logs;
 mod metrics;
 
-pub use self::metrics::{Census, Metrics};
+pub use self::metrics::Metrics;

@@ -10,10 +10,7 @@ use k8s_openapi::{
     ByteString,
     api::core::v1::{Secret, ServiceAccount},
 };
-use kube::{
-    Api, Client, Resource,
-    api::{ObjectMeta, Patch, PatchParams},
-};
+use kube::{Api, Resource, api::ObjectMeta};
 use secrecy::ExposeSecret;
 use tokio::{sync::watch, time::timeout};
 use tracing::{info, warn};
@@ -23,11 +20,15 @@ use crate::{
     k8s::{
         api,
         certificate::{Pair, issue, service_host},
+        secrets::{self, ABSENT},
+        store::version_of,
         watch::follow,
     },
     rules::{MANAGER, credential::until, secret::is_ours},
-    server::cache::Replica,
+    server::context::Context,
 };
+
+type Offer = watch::Sender<Option<Arc<Pair>>>;
 
 const CERTIFICATE: &str = "tls.crt";
 const KEY: &str = "tls.key";
@@ -36,38 +37,36 @@ const RETRY: Duration = Duration::from_secs(3);
 /// Expiry follows the wall clock, which a long monotonic sleep does not.
 const RECHECK: Duration = Duration::from_mins(1);
 
-pub async fn keep(
-    client: Client,
-    own: Replica,
+pub async fn keep(context: Arc<Context>, validity: Duration, offer: Offer) {
+    let secrets = Api::namespaced(context.client.clone(), &context.replica.namespace);
+    let name = format!("{}-tls", context.replica.name);
+    let renew = |latest| renew(&context, &name, validity, latest, offer);
+    follow(secrets, &name, renew).await;
+}
+
+async fn renew(
+    context: &Context,
+    name: &str,
     validity: Duration,
-    offer: watch::Sender<Option<Arc<Pair>>>,
+    mut latest: watch::Receiver<Option<Secret>>,
+    offer: Offer,
 ) {
-    let name = format!("{}-tls", own.name);
+    let own = &context.replica;
     let host = service_host(&own.name, &own.namespace);
-    let mut latest = follow(
-        Api::<Secret>::namespaced(client.clone(), &own.namespace),
-        &name,
-    );
     latest.changed().await.ok();
     let mut reported = None;
     loop {
-        let secret = latest.borrow_and_update().clone();
-        let pair = secret.as_ref().and_then(|secret| open(secret, &host));
-        let left = pair
-            .as_ref()
-            .map(|pair| until(pair.expires_at, Timestamp::now()));
-        let mut rest = left
-            .unwrap_or_default()
-            .saturating_sub(validity / 3)
-            .min(RECHECK);
+        let (secret, now) = (latest.borrow_and_update().clone(), Timestamp::now());
+        let pair = secret.as_ref().and_then(|secret| open(secret, &host, now));
+        let left = until(pair.as_ref().map_or(now, |pair| pair.expires_at), now);
+        let mut rest = left.saturating_sub(validity / 3).min(RECHECK);
         if pair.is_some() && offer.borrow().as_deref() != pair.as_ref() {
             offer.send_replace(pair.map(Arc::new));
         }
         if rest.is_zero() {
             rest = RETRY;
-            let failure = replace(&client, &own, &name, secret, &host, validity)
-                .await
-                .err();
+            let failure = replace(context, name, secret, &host, validity).await;
+            let failure = failure.err().map(|error| error.to_string());
             if let Some(why) = failure.as_ref().filter(|_| failure != reported) {
                 warn!(
                     "cannot write a certificate to Secret {}/{name}: {why}",
@@ -81,31 +80,28 @@ pub async fn keep(
 }
 
 /// The pair in `secret`, if it is a good one for `host`.
-pub fn open(secret: &Secret, host: &str) -> Option<Pair> {
+pub fn open(secret: &Secret, host: &str, now: Timestamp) -> Option<Pair> {
     let data = |key| Some(secret.data.as_ref()?.get(key)?.0.as_slice());
-    let pair = Pair::parse(data(CERTIFICATE)?, data(KEY)?, Some(data(AUTHORITY)?)).ok()?;
+    let pair = Pair::parse(data(CERTIFICATE)?, data(KEY)?, Some(data(AUTHORITY)?), now).ok()?;
     pair.is_for(host).then_some(pair)
 }
 
 async fn replace(
-    client: &Client,
-    own: &Replica,
+    context: &Context,
     name: &str,
     old: Option<Secret>,
     host: &str,
     validity: Duration,
-) -> Result<(), String> {
-    if old.as_ref().is_some_and(|old| !is_ours(&old.metadata)) {
-        return Err(
-            "it is not pullkey's; delete it, or serve it with --tls-cert and --tls-key".into(),
-        );
-    }
-    let issued = issue(host, Timestamp::now(), validity).map_err(|error| error.to_string())?;
+) -> anyhow::Result<()> {
+    let (client, replica) = (&context.client, &context.replica);
+    anyhow::ensure!(
+        old.as_ref().is_none_or(|old| is_ours(&old.metadata)),
+        "it is not pullkey's; delete it, or serve it with --tls-cert and --tls-key"
+    );
+    let issued = issue(host, Timestamp::now(), validity)?;
     // Owned by our account, so that it goes when pullkey is uninstalled.
-    let accounts = Api::<ServiceAccount>::namespaced(client.clone(), &own.namespace);
-    let account = api::call(accounts.get_opt(&own.name))
-        .await
-        .map_err(|error| error.to_string())?;
+    let accounts = Api::<ServiceAccount>::namespaced(client.clone(), &replica.namespace);
+    let account = api::call(accounts.get_opt(&replica.name)).await?;
     let data = [
         (CERTIFICATE, issued.certificate.as_str()),
         (KEY, issued.key.expose_secret()),
@@ -118,10 +114,6 @@ async fn replace(
             owner_references: account
                 .and_then(|account| account.owner_ref(&()))
                 .map(|owner| vec![owner]),
-            resource_version: Some(
-                old.and_then(|old| old.metadata.resource_version)
-                    .unwrap_or(api::ABSENT.to_string()),
-            ),
             ..ObjectMeta::default()
         },
         type_: Some("kubernetes.io/tls".into()),
@@ -131,18 +123,12 @@ async fn replace(
         ),
         ..Secret::default()
     };
-    let secrets = Api::<Secret>::namespaced(client.clone(), &own.namespace);
-    match api::call(secrets.patch(
-        name,
-        &PatchParams::apply(MANAGER).force(),
-        &Patch::Apply(secret),
-    ))
-    .await
-    {
+    let secrets = Api::namespaced(client.clone(), &replica.namespace);
+    match secrets::apply(&secrets, secret, old.as_ref().map_or(ABSENT, version_of)).await {
         Ok(_) => info!("made a new CA and serving certificate"),
         // Another replica was first, and the watch is bringing its pair.
         Err(error) if error.is_conflict() => {}
-        Err(error) => return Err(error.to_string()),
+        Err(error) => return Err(error.into()),
     }
     Ok(())
 }

@@ -32,6 +32,7 @@ impl Files {
             &read(&self.certificate)?,
             &read(&self.key)?,
             authority.as_deref(),
+            jiff::Timestamp::now(),
         )
         .map_err(|why| format!("cannot serve {}: {why}", self.certificate.display()))
     }

@@ -11,14 +11,14 @@ mod rotation;
 
 use std::{sync::Arc, time::Duration};
 
-use kube::Client;
+use futures::FutureExt;
 use rustls::{ServerConfig, crypto::aws_lc_rs};
 use tokio::sync::{SetOnce, watch};
 use tokio_rustls::TlsAcceptor;
 
 pub use self::files::Files;
 use self::rotation::{Rotation, Serving};
-use super::{cache::Replica, telemetry::Metrics};
+use super::context::Context;
 
 pub enum Source {
     /// Made by pullkey, valid for this long, and shared between replicas through a Secret.
@@ -32,33 +32,29 @@ pub struct Tls {
     pub trusted: Arc<SetOnce<()>>,
 }
 
-/// Fails only if `source` names files that hold no good pair.
-pub fn start(
+/// With the future that keeps the certificate current. Fails only if `source` names files that
+/// hold no good pair.
+pub fn new(
     source: Source,
-    client: &Client,
-    own: &Replica,
-    metrics: Arc<Metrics>,
-) -> Result<Tls, String> {
+    context: &Arc<Context>,
+) -> Result<(Tls, impl Future<Output = ()> + use<>), String> {
     let (offer, offered) = watch::channel(None);
-    match source {
-        Source::BuiltIn(validity) => {
-            tokio::spawn(built_in::keep(client.clone(), own.clone(), validity, offer));
-        }
+    let source = match source {
+        Source::BuiltIn(validity) => built_in::keep(context.clone(), validity, offer).boxed(),
         Source::Files(files) => {
             offer.send_replace(Some(files.read()?.into()));
-            tokio::spawn(files.follow(offer));
+            files.follow(offer).boxed()
         }
-    }
-    let serving = Arc::new(Serving::default());
-    let trusted = Arc::new(SetOnce::new());
+    };
+    let (serving, trusted) = (Arc::new(Serving::default()), Arc::new(SetOnce::new()));
     let rotation = Rotation {
-        client: client.clone(),
-        registration: own.name.clone(),
+        context: context.clone(),
         serving: serving.clone(),
         trusted: trusted.clone(),
-        metrics,
     };
-    tokio::spawn(rotation.run(offered));
+    let upkeep = async {
+        tokio::select! { () = source => {}, () = rotation.run(offered) => {} }
+    };
 
     let mut config = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into())
         .with_safe_default_protocol_versions()
@@ -68,8 +64,6 @@ pub fn start(
     config.alpn_protocols = vec![b"http/1.1".into()];
     // The API server never resumes a session, so tickets would only be work.
     config.send_tls13_tickets = 0;
-    Ok(Tls {
-        acceptor: Arc::new(config).into(),
-        trusted,
-    })
+    let acceptor = Arc::new(config).into();
+    Ok((Tls { acceptor, trusted }, upkeep))
 }

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use jiff::Timestamp;
 use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
 use kube::{
-    Api, Client,
+    Api,
     api::{Patch, PatchParams},
 };
 use parking_lot::RwLock;
@@ -23,7 +23,7 @@ use super::bundle;
 use crate::{
     k8s::{api, certificate::Pair, watch::follow},
     rules::{MANAGER, credential::until},
-    server::telemetry::Metrics,
+    server::context::Context,
 };
 
 /// How long a new CA stands in the registration before it is relied on.
@@ -43,31 +43,38 @@ impl ResolvesServerCert for Serving {
 }
 
 pub struct Rotation {
-    pub client: Client,
-    pub registration: String,
+    pub context: Arc<Context>,
     pub serving: Arc<Serving>,
     pub trusted: Arc<SetOnce<()>>,
-    pub metrics: Arc<Metrics>,
 }
 
+type Offered = watch::Receiver<Option<Arc<Pair>>>;
 type Registration = watch::Receiver<Option<MutatingWebhookConfiguration>>;
 
 impl Rotation {
-    pub async fn run(self, mut offered: watch::Receiver<Option<Arc<Pair>>>) {
-        let Some(mut current) = offered
+    pub async fn run(self, mut offered: Offered) {
+        let first = offered
             .wait_for(Option::is_some)
             .await
-            .ok()
-            .and_then(|pair| pair.clone())
-        else {
+            .map(|pair| pair.clone());
+        let Ok(Some(current)) = first else {
             return;
         };
         self.serve(&current);
         if current.authorities.is_empty() {
             return self.serve_each(offered).await;
         }
+        let api = Api::all(self.context.client.clone());
+        let rotate = |registration| self.rotate(current, offered, registration);
+        follow(api, &self.context.replica.name, rotate).await;
+    }
 
-        let mut registration = follow(Api::all(self.client.clone()), &self.registration);
+    async fn rotate(
+        &self,
+        mut current: Arc<Pair>,
+        mut offered: Offered,
+        mut registration: Registration,
+    ) {
         let mut next = current.clone();
         // Since when the registration has, or has not, held the CAs of both.
         let (mut registered, mut since, mut reported) = (false, Instant::now(), false);
@@ -85,17 +92,11 @@ impl Rotation {
             {
                 warn!(
                     "cannot put the CA in MutatingWebhookConfiguration {}: {why}",
-                    self.registration
+                    self.context.replica.name
                 );
             }
-            if next != current
-                && may_switch(
-                    &current,
-                    &next,
-                    registered.then(|| since.elapsed()),
-                    Timestamp::now(),
-                )
-            {
+            let overlap = registered.then(|| since.elapsed());
+            if next != current && may_switch(&current, &next, overlap, Timestamp::now()) {
                 current = next.clone();
                 self.serve(&current);
             }
@@ -111,13 +112,10 @@ impl Rotation {
     }
 
     /// For when somebody else looks after the registration.
-    async fn serve_each(&self, mut offered: watch::Receiver<Option<Arc<Pair>>>) {
+    async fn serve_each(&self, mut offered: Offered) {
         self.trusted.set(()).ok();
         while offered.changed().await.is_ok() {
-            offered
-                .borrow_and_update()
-                .iter()
-                .for_each(|pair| self.serve(pair));
+            offered.borrow().iter().for_each(|pair| self.serve(pair));
         }
     }
 
@@ -128,46 +126,32 @@ impl Rotation {
         current: &Pair,
         next: &Pair,
     ) -> Result<(), String> {
-        let mut authorities = next.authorities.clone();
-        authorities.extend(
-            current
-                .authorities
-                .iter()
-                .filter(|ca| !next.authorities.contains(ca))
-                .cloned(),
-        );
-        let patch = match &*registration.borrow_and_update() {
-            Some(registration) => bundle::patch(registration, &authorities, Timestamp::now()),
-            None => {
-                return Err(
-                    "it does not exist; install the chart, or pass --tls-cert and --tls-key".into(),
-                );
-            }
-        };
-        let Some(patch) = patch else {
+        let mut authorities = current.authorities.clone();
+        authorities.retain(|ca| !next.authorities.contains(ca));
+        authorities.splice(..0, next.authorities.clone());
+        let missing = "it does not exist; install the chart, or pass --tls-cert and --tls-key";
+        let seen = registration.borrow_and_update().clone().ok_or(missing)?;
+        let Some(patch) = bundle::patch(&seen, &authorities, Timestamp::now()) else {
             return Ok(());
         };
-        let api = Api::<MutatingWebhookConfiguration>::all(self.client.clone());
+        let api = Api::<MutatingWebhookConfiguration>::all(self.context.client.clone());
         let params = PatchParams {
             field_manager: Some(MANAGER.into()),
             ..PatchParams::default()
         };
-        match api::call(api.patch(&self.registration, &params, &Patch::Strategic(patch))).await {
-            Ok(_) => {
-                info!("put the CA in the webhook registration");
-                // Time for the watch to show it, and a brake on a fight with another writer.
-                sleep(RECHECK / 8).await;
-                Err("something keeps removing it".into())
-            }
-            Err(error) => Err(error.to_string()),
-        }
+        let (name, patch) = (&self.context.replica.name, Patch::Strategic(patch));
+        let patched = api::call(api.patch(name, &params, &patch)).await;
+        patched.map_err(|error| error.to_string())?;
+        info!("put the CA in the webhook registration");
+        // Time for the watch to show it, and a brake on a fight with another writer.
+        sleep(RECHECK / 8).await;
+        Err("something keeps removing it".into())
     }
 
     fn serve(&self, pair: &Arc<Pair>) {
         *self.serving.0.write() = Some(pair.clone());
-        self.metrics
-            .certificate_expiry
-            .set(pair.expires_at.as_second());
+        let expiry = &self.context.metrics.certificate_expiry;
+        expiry.set(pair.expires_at.as_second());
         info!("serving a certificate that expires at {}", pair.expires_at);
     }
 }
@@ -197,6 +181,7 @@ mod tests {
                 issued.certificate.as_bytes(),
                 key,
                 Some(issued.authority.as_bytes()),
+                now,
             )
             .unwrap()
         });

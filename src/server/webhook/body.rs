@@ -26,38 +26,26 @@ pub struct Budget {
     large: Semaphore,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum Rejection {
+    #[error("the review is larger than 32 MiB")]
     TooLarge,
+    #[error("too many reviews are in flight")]
     Overloaded,
+    #[error("the review took over 10 s to arrive")]
     Slow,
+    #[error("the body is not a review with a request.uid")]
     Unreadable,
 }
 
 impl Rejection {
-    /// The status, the metric's label, and the reply.
-    pub fn parts(self) -> (StatusCode, &'static str, &'static str) {
+    pub fn status(self) -> StatusCode {
         match self {
-            Self::TooLarge => (
-                StatusCode::PAYLOAD_TOO_LARGE,
-                "too_large",
-                "the review is larger than 32 MiB\n",
-            ),
-            Self::Overloaded => (
-                StatusCode::SERVICE_UNAVAILABLE,
-                "overloaded",
-                "too many reviews are in flight\n",
-            ),
-            Self::Slow => (
-                StatusCode::REQUEST_TIMEOUT,
-                "slow",
-                "the review took over 10 s to arrive\n",
-            ),
-            Self::Unreadable => (
-                StatusCode::BAD_REQUEST,
-                "unreadable",
-                "the body is not a review with a request.uid\n",
-            ),
+            Self::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            Self::Overloaded => StatusCode::SERVICE_UNAVAILABLE,
+            Self::Slow => StatusCode::REQUEST_TIMEOUT,
+            Self::Unreadable => StatusCode::BAD_REQUEST,
         }
     }
 }

@@ -3,9 +3,11 @@
 use std::{sync::Arc, time::Duration};
 
 use axum::{
+    Router,
     extract::{self, State},
     http::{HeaderValue, header::CONTENT_TYPE},
     response::{IntoResponse, Response},
+    routing::post,
 };
 use tokio::time::{Instant, timeout_at};
 use tracing::debug;
@@ -16,11 +18,15 @@ use super::{
 };
 use crate::{
     k8s::api,
-    rules::admission::{self, AccountChange, Pod, Reason, Verdict},
+    rules::{
+        admission::{self, AccountChange, Pod, Reason, Verdict},
+        exemption::Exemption,
+        secret_state::SecretState,
+    },
     server::{
-        cache::{Cluster, Namespace},
-        telemetry::Metrics,
-        writer::WriteBudget,
+        cache::{Cache, Namespace},
+        context::Context,
+        writer::{SecretWriter, WriteBudget},
     },
 };
 
@@ -31,23 +37,33 @@ const ACCOUNT_PATIENCE: Duration = Duration::from_millis(100);
 /// An account that opts out must be seen to, or it keeps its reference. This is rarely needed.
 const ACCOUNT_LOOKUP: Duration = Duration::from_millis(500);
 
-pub struct Webhook {
-    pub cluster: Arc<Cluster>,
-    pub metrics: Arc<Metrics>,
-    pub budget: Budget,
+const JSON: HeaderValue = HeaderValue::from_static("application/json");
+
+struct Webhook {
+    context: Arc<Context>,
+    cache: Arc<Cache>,
+    writer: Arc<SecretWriter>,
+    bodies: Budget,
 }
 
-pub async fn mutate(State(webhook): State<Arc<Webhook>>, request: extract::Request) -> Response {
+pub fn router(context: Arc<Context>, cache: Arc<Cache>, writer: Arc<SecretWriter>) -> Router {
+    let webhook = Webhook {
+        context,
+        cache,
+        writer,
+        bodies: Budget::default(),
+    };
+    Router::new()
+        .route("/mutate", post(mutate))
+        .with_state(Arc::new(webhook))
+}
+
+async fn mutate(State(webhook): State<Arc<Webhook>>, request: extract::Request) -> Response {
     match webhook.answer(request).await {
-        Ok(answer) => (
-            [(CONTENT_TYPE, HeaderValue::from_static("application/json"))],
-            answer,
-        )
-            .into_response(),
+        Ok(answer) => ([(CONTENT_TYPE, JSON)], answer).into_response(),
         Err(rejection) => {
-            let (status, reason, text) = rejection.parts();
-            webhook.metrics.rejected_request(reason);
-            (status, text).into_response()
+            webhook.context.metrics.rejected_request(rejection.into());
+            (rejection.status(), format!("{rejection}\n")).into_response()
         }
     }
 }
@@ -56,9 +72,11 @@ impl Webhook {
     async fn answer(&self, request: extract::Request) -> Result<Vec<u8>, Rejection> {
         let start = Instant::now();
         let deadline = start + patience(request.uri().query());
-        let (body, _share) = self.budget.read(request.into_body()).await?;
-        let review = Review::parse(&body).ok_or(Rejection::Unreadable)?;
-        drop(body);
+        let (body, share) = self.bodies.read(request.into_body()).await?;
+        let review = Review::parse(&body, &self.context.settings.secret_name);
+        // What is kept of a review is small, and from here on it may wait for Azure.
+        drop((body, share));
+        let review = review.ok_or(Rejection::Unreadable)?;
 
         let (Ok(verdict) | Err(verdict)) = match &review.request {
             Ok(request) => match &request.subject {
@@ -69,14 +87,21 @@ impl Webhook {
                 .warn("nothing was changed: the review could not be read")),
             Err(reason) => Err(Verdict::skip(*reason)),
         };
-        let (kind, outcome, reason) = (review.kind(), verdict.outcome(), verdict.reason.as_str());
-        self.metrics
-            .admission(kind, outcome, reason, start.elapsed());
+        let (kind, took) = (review.kind(), start.elapsed());
+        self.context.metrics.admission(kind, &verdict, took);
         let namespace = review
             .request
             .as_ref()
-            .map_or("", |request| &request.namespace);
-        debug!(namespace, kind, outcome, reason, "answered a review");
+            .ok()
+            .map(|request| &request.namespace);
+        let reason: &str = verdict.reason.into();
+        debug!(
+            namespace,
+            kind,
+            outcome = verdict.outcome(),
+            reason,
+            "answered a review"
+        );
         Ok(review.answer(&verdict))
     }
 
@@ -87,26 +112,23 @@ impl Webhook {
         pod: &Pod,
         deadline: Instant,
     ) -> Result<Verdict, Verdict> {
-        let (cluster, name) = (&self.cluster, &request.namespace);
-        let settings = &cluster.settings;
-        if cluster.is_system(name) {
-            return Err(Verdict::skip(Reason::SystemNamespace));
-        }
-        pod.screen()?;
+        let Self { context, cache, .. } = self;
+        let (name, settings) = (&request.namespace, &context.settings);
+        let secret = &settings.secret_name;
+        pod.screen(context.exemption_of(name).or(pod.exemption), secret)?;
         let namespace = self.namespace(name, deadline).await?;
         pod.screen_namespace(&namespace.opt_in, settings)?;
-        let account = self
-            .look_up("its account", deadline, cluster.account(name, &pod.account))
-            .await?;
-        pod.screen_account(&account.unwrap_or_default(), &settings.secret_name)?;
-
-        let budget = if request.dry_run {
-            WriteBudget::DryRun
-        } else {
-            WriteBudget::WaitAndWrite(deadline)
-        };
-        let state = cluster.ensure_for_admission(name, &namespace, budget).await;
-        Ok(pod.verdict(&state, namespace.opt_in.grants(), settings))
+        let account = self.look_up("its account", deadline, cache.account(name, &pod.account));
+        let account = account.await?.unwrap_or_default();
+        pod.screen(Exemption::of_account(&account), secret)?;
+        if cache.secret_is_foreign(name) {
+            // It may have been deleted a moment ago, to make way for ours.
+            let confirm = cache.pull_secrets.read(name);
+            timeout_at(deadline, confirm).await.ok();
+        }
+        let budget = WriteBudget::WaitAndWrite(deadline);
+        let state = self.ensure(request, &namespace, budget);
+        Ok(pod.verdict(&state.await, namespace.opt_in.grants(), settings))
     }
 
     async fn admit_account(
@@ -115,9 +137,8 @@ impl Webhook {
         account: &AccountChange,
         start: Instant,
     ) -> Result<Verdict, Verdict> {
-        let (cluster, name) = (&self.cluster, &request.namespace);
-        let settings = &cluster.settings;
-        account.screen_intent(&settings.secret_name, cluster.is_system(name))?;
+        let (name, settings) = (&request.namespace, &self.context.settings);
+        account.screen_intent(self.context.exemption_of(name))?;
         let lookup = if account.newly_excluded {
             ACCOUNT_LOOKUP
         } else {
@@ -125,23 +146,34 @@ impl Webhook {
         };
         let namespace = self.namespace(name, start + lookup).await?;
         admission::screen_namespace(&namespace.opt_in)?;
-        account.screen(settings, cluster.secret_is_foreign(name))?;
+        account.screen(settings, self.cache.secret_is_foreign(name))?;
+        let budget = WriteBudget::Write(start + ACCOUNT_PATIENCE);
+        let state = self.ensure(request, &namespace, budget);
+        Ok(account.verdict(&state.await, &settings.secret_name))
+    }
 
+    async fn ensure(
+        &self,
+        request: &Request,
+        namespace: &Namespace,
+        budget: WriteBudget,
+    ) -> SecretState {
+        let name = request.namespace.as_str().into();
+        let target = self.cache.target(name, namespace);
         let budget = if request.dry_run {
             WriteBudget::DryRun
         } else {
-            WriteBudget::Write(start + ACCOUNT_PATIENCE)
+            budget
         };
-        let state = cluster.ensure_for_admission(name, &namespace, budget).await;
-        Ok(account.verdict(&state, &settings.secret_name))
+        self.writer.ensure_for_admission(&target, budget).await
     }
 
     /// Anyone who reaches the port can send a review, so the opt-in is taken from the cluster.
     async fn namespace(&self, name: &str, deadline: Instant) -> Result<Namespace, Verdict> {
-        let namespace = self
-            .look_up("its namespace", deadline, self.cluster.namespace(name))
-            .await?;
-        namespace.ok_or_else(|| Verdict::skip(Reason::NotOptedIn))
+        let namespace = self.look_up("its namespace", deadline, self.cache.namespace(name));
+        namespace
+            .await?
+            .ok_or_else(|| Verdict::skip(Reason::NotOptedIn))
     }
 
     /// Without the facts, a patch might get the object refused, so there is none.
@@ -149,14 +181,14 @@ impl Webhook {
         &self,
         what: &str,
         deadline: Instant,
-        lookup: impl Future<Output = Result<T, api::Error>>,
+        lookup: impl Future<Output = api::Result<T>>,
     ) -> Result<T, Verdict> {
         let why = match timeout_at(deadline, lookup).await {
             Ok(Ok(found)) => return Ok(found),
             Ok(Err(error)) => error.to_string(),
             Err(_) => "the API server was too slow".into(),
         };
-        let secret = &self.cluster.settings.secret_name;
+        let secret = &self.context.settings.secret_name;
         Err(Verdict::skip(Reason::LookupFailed).warn(&format!(
             "{secret} not added: {what} could not be read: {why}"
         )))

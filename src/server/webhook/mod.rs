@@ -6,21 +6,7 @@ mod handler;
 mod properties;
 pub mod review;
 mod shapes;
+#[cfg(test)]
+mod tests;
 
-use std::sync::Arc;
-
-use axum::{Router, routing::post};
-
-use self::handler::Webhook;
-use super::{cache::Cluster, telemetry::Metrics};
-
-pub fn router(cluster: Arc<Cluster>, metrics: Arc<Metrics>) -> Router {
-    let webhook = Webhook {
-        cluster,
-        metrics,
-        budget: body::Budget::default(),
-    };
-    Router::new()
-        .route("/mutate", post(handler::mutate))
-        .with_state(Arc::new(webhook))
-}
+pub use self::handler::router;

@@ -70,11 +70,11 @@ prop_compose! {
 
 /// The object after pullkey's answer, as the API server would compute it.
 fn admit(review: &Value, withdraw: bool) -> Option<Value> {
-    let parsed = Review::parse(review.to_string().as_bytes())?;
+    let parsed = Review::parse(review.to_string().as_bytes(), SECRET)?;
     let settings = Settings::example("registries: [{server: a.azurecr.io}]");
     let verdict = match parsed.request.as_ref().map(|request| &request.subject) {
         Ok(Subject::Account(account)) if withdraw => Verdict {
-            patch: Some(account.pull_secrets.remove(SECRET)),
+            patch: Some(account.pull_secrets.remove()),
             ..Verdict::skip(Reason::Withdrawn)
         },
         Ok(Subject::Account(account)) => account.verdict(&SecretState::Usable, SECRET),

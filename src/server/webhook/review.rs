@@ -9,8 +9,9 @@ use super::shapes::{List, Map};
 use crate::{
     config::syntax,
     rules::{
-        account::Exclusion,
+        account::{Exclusion, Intent},
         admission::{AccountChange, Pod, Reason, Verdict},
+        exemption::Exemption,
         image,
         patch::{IN_ACCOUNT, IN_POD, Location, PullSecrets},
     },
@@ -21,6 +22,8 @@ const V1BETA1: &str = "admission.k8s.io/v1beta1";
 const KIND: &str = "AdmissionReview";
 /// Hosts only feed warnings, so the rest need not be looked at.
 const MAX_HOSTS: usize = 32;
+/// The API server sends a UUID. Like all that is kept of a review, it has to be small.
+const MAX_UID: usize = 256;
 
 #[derive(Debug)]
 pub struct Review {
@@ -43,32 +46,33 @@ pub enum Subject {
 }
 
 impl Review {
-    /// `None` if there is no `uid` to answer to.
-    pub fn parse(body: &[u8]) -> Option<Self> {
-        let Ok(Map(Envelope {
-            api_version,
-            kind,
-            request: Map(mut request),
-        })) = serde_json::from_slice(body)
-        else {
-            let BareEnvelope {
-                request: BareRequest { uid },
-            } = serde_json::from_slice(body).ok()?;
-            return Some(Self {
-                uid,
-                api_version: V1,
-                request: Err(Reason::Malformed),
-            });
-        };
-        let is_known = api_version == V1 && kind == KIND;
-        Some(Self {
-            uid: std::mem::take(&mut request.uid),
-            api_version: if api_version == V1BETA1 { V1BETA1 } else { V1 },
-            request: if is_known {
-                request.understand()
+    /// `None` if there is no `uid` to answer to. `secret` is the name of our Secret.
+    pub fn parse(body: &[u8], secret: &str) -> Option<Self> {
+        let (uid, api_version, request) =
+            if let Ok(Map::<Envelope>(whole)) = serde_json::from_slice(body) {
+                let Map(mut request) = whole.request;
+                let is_known = whole.api_version == V1 && whole.kind == KIND;
+                (
+                    std::mem::take(&mut request.uid),
+                    if whole.api_version == V1BETA1 {
+                        V1BETA1
+                    } else {
+                        V1
+                    },
+                    if is_known {
+                        request.understand(secret)
+                    } else {
+                        Err(Reason::Unsupported)
+                    },
+                )
             } else {
-                Err(Reason::Unsupported)
-            },
+                let bare: BareEnvelope = serde_json::from_slice(body).ok()?;
+                (bare.request.uid, V1, Err(Reason::Malformed))
+            };
+        (uid.len() <= MAX_UID).then_some(Self {
+            uid,
+            api_version,
+            request,
         })
     }
 
@@ -164,7 +168,7 @@ struct GroupVersionKind {
     kind: String,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Options {
     field_manager: Option<String>,
@@ -231,16 +235,11 @@ struct ImageVolume {
 }
 
 impl RawRequest {
-    fn understand(self) -> Result<Request, Reason> {
-        let GroupVersionKind {
-            group,
-            version,
-            kind,
-        } = &self.kind;
-        let is_core = group.is_empty()
-            && version == "v1"
+    fn understand(self, secret: &str) -> Result<Request, Reason> {
+        let is_core = self.kind.group.is_empty()
+            && self.kind.version == "v1"
             && self.sub_resource.is_none_or(|name| name.is_empty());
-        let is_pod = match (kind.as_str(), self.operation.as_str()) {
+        let is_pod = match (self.kind.kind.as_str(), self.operation.as_str()) {
             // A pod's list cannot change later, and a patch on UPDATE would block every update.
             ("Pod", "CREATE") if is_core => true,
             ("ServiceAccount", "CREATE" | "UPDATE") if is_core => false,
@@ -254,23 +253,18 @@ impl RawRequest {
         let Map(object) = self.object.ok_or(Reason::Malformed)?;
         let metadata = object.metadata.unwrap_or_default();
         let subject = if is_pod {
-            Subject::Pod(
-                object
-                    .spec
-                    .ok_or(Reason::Malformed)?
-                    .0
-                    .into_pod(&metadata)?,
-            )
+            let Map(spec) = object.spec.ok_or(Reason::Malformed)?;
+            Subject::Pod(spec.into_pod(&metadata, secret)?)
         } else {
             let before = self
                 .old_object
                 .map(|old| old.metadata.unwrap_or_default().exclusion());
-            let exclusion = metadata.exclusion();
+            let (exclusion, options) = (metadata.exclusion(), self.options.unwrap_or_default());
             Subject::Account(AccountChange {
-                pull_secrets: pull_secrets(IN_ACCOUNT, object.image_pull_secrets),
+                pull_secrets: pull_secrets(IN_ACCOUNT, object.image_pull_secrets, secret),
                 exclusion,
                 newly_excluded: exclusion.is_some() && before == Some(None),
-                field_manager: self.options.and_then(|options| options.field_manager),
+                intent: Intent::of(options.field_manager.as_deref(), secret),
             })
         };
         Ok(Request {
@@ -293,7 +287,7 @@ impl Metadata {
 }
 
 impl PodSpec {
-    fn into_pod(self, metadata: &Metadata) -> Result<Pod, Reason> {
+    fn into_pod(self, metadata: &Metadata, secret: &str) -> Result<Pod, Reason> {
         let account = self
             .service_account_name
             .filter(|name| !name.is_empty())
@@ -315,24 +309,22 @@ impl PodSpec {
                 hosts.push(host.into());
             }
         }
+        let is_mirror = metadata
+            .annotations
+            .iter()
+            .any(|marks| marks.mirror.is_some());
         Ok(Pod {
-            pull_secrets: pull_secrets(IN_POD, self.image_pull_secrets),
+            pull_secrets: pull_secrets(IN_POD, self.image_pull_secrets, secret),
             account,
-            is_mirror: metadata
-                .annotations
-                .as_ref()
-                .is_some_and(|marks| marks.mirror.is_some()),
-            opted_out: metadata.exclusion() == Some(Exclusion::OptedOut),
+            exemption: Exemption::of_pod(is_mirror, metadata.exclusion()),
             hosts,
         })
     }
 }
 
-fn pull_secrets(location: Location, list: Option<List<Reference>>) -> PullSecrets {
-    PullSecrets {
-        location,
-        names: items(list).map(|reference| reference.name).collect(),
-    }
+fn pull_secrets(location: Location, list: Option<List<Reference>>, secret: &str) -> PullSecrets {
+    let names: Vec<_> = items(list).map(|reference| reference.name).collect();
+    PullSecrets::new(location, &names, secret)
 }
 
 fn items<T>(list: Option<List<T>>) -> impl Iterator<Item = T> {

@@ -23,7 +23,7 @@ pub async fn unfinished(
     client: &Client,
     namespace: &str,
     secret: &str,
-) -> Result<Vec<ServiceAccount>, api::Error> {
+) -> api::Result<Vec<ServiceAccount>> {
     let accounts = Api::namespaced(client.clone(), namespace);
     api::list(
         &accounts,
@@ -41,7 +41,7 @@ pub async fn withdraw_all(
     client: &Client,
     namespace: &str,
     secret: &str,
-) -> Result<Option<String>, api::Error> {
+) -> api::Result<Option<String>> {
     let accounts = Api::namespaced(client.clone(), namespace);
     let mut obstacle = None;
     for account in unfinished(client, namespace, secret).await? {
@@ -62,7 +62,7 @@ async fn withdraw(
     accounts: &Api<ServiceAccount>,
     account: ServiceAccount,
     secret: &str,
-) -> Result<ServiceAccount, api::Error> {
+) -> api::Result<ServiceAccount> {
     let mut owners = Vec::new();
     let edited = update(accounts, account, |account| {
         owners = account.managed_fields().to_vec();
@@ -95,7 +95,7 @@ async fn update(
     accounts: &Api<ServiceAccount>,
     mut account: ServiceAccount,
     mut change: impl FnMut(&ServiceAccount) -> Option<Value>,
-) -> Result<ServiceAccount, api::Error> {
+) -> api::Result<ServiceAccount> {
     let name = account.name_any();
     let params = PatchParams {
         field_manager: Some(EDITOR.into()),

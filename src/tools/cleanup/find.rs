@@ -39,7 +39,7 @@ impl Request {
                             .into_iter()
                             .map(|held| held.entry.server),
                     );
-                    Item::new(Kind::PullSecret, &secret.metadata)
+                    Item::new(Kind::PullSecret, &secret)
                 },
             )
         };
@@ -57,7 +57,7 @@ impl Request {
         let argocd_secret = |secret: Secret| {
             let is_left =
                 is_ours(&secret.metadata) && secret.labels().contains_key(ARGOCD_SECRET_TYPE);
-            is_left.then(|| Item::new(Kind::ArgoCdSecret, &secret.metadata))
+            is_left.then(|| Item::new(Kind::ArgoCdSecret, &secret))
         };
         for name in self.argocd_names(&hosts, &installed) {
             let found = api::list(&secrets, api::named(&name), argocd_secret).await;
@@ -65,7 +65,7 @@ impl Request {
         }
         let lease = |lease: Lease| {
             self.is_left(&lease, &installed)
-                .then(|| Item::new(Kind::Lease, &lease.metadata))
+                .then(|| Item::new(Kind::Lease, &lease))
         };
         let leases = api::list(&Api::all(client.clone()), api::named(&self.name), lease).await;
         items.extend(leases.context("cannot list the Leases")?);

@@ -8,20 +8,17 @@ mod find;
 
 use futures::{StreamExt, stream};
 use k8s_openapi::api::{coordination::v1::Lease, core::v1::Secret};
-use kube::{
-    Api, Client, Resource,
-    api::{DeleteParams, ObjectMeta, Patch, PatchParams, Preconditions},
-};
+use kube::{Api, Client, Resource, ResourceExt};
 use serde::Serialize;
 
 use super::findings::printable;
 use crate::{
     config::Host,
-    k8s::api,
-    rules::{
-        MANAGER,
-        secret::{Layout, Template},
+    k8s::{
+        api, secrets,
+        store::{Version, version_of},
     },
+    rules::secret::{Layout, Template},
 };
 
 const CONCURRENCY: usize = 8;
@@ -46,7 +43,7 @@ pub struct Item {
     pub outcome: Outcome,
     pub problem: Option<String>,
     #[serde(skip)]
-    unchanged: Preconditions,
+    version: Version,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -81,40 +78,36 @@ pub async fn carry_out(client: &Client, items: &mut [Item]) {
 }
 
 impl Item {
-    pub fn new(kind: Kind, meta: &ObjectMeta) -> Self {
+    pub fn new(kind: Kind, object: &impl Resource) -> Self {
         Self {
             kind,
-            namespace: meta.namespace.clone().unwrap_or_default(),
-            name: meta.name.clone().unwrap_or_default(),
+            namespace: object.namespace().unwrap_or_default(),
+            name: object.name_any(),
             accounts: Vec::new(),
             outcome: Outcome::Planned,
             problem: None,
-            unchanged: Preconditions {
-                resource_version: meta.resource_version.clone(),
-                uid: meta.uid.clone(),
-            },
+            version: version_of(object),
         }
     }
 
     /// `Some` is why it could only be emptied.
-    async fn remove(&self, client: &Client) -> Result<Option<String>, api::Error> {
+    async fn remove(&self, client: &Client) -> api::Result<Option<String>> {
         let secrets = Api::<Secret>::namespaced(client.clone(), &self.namespace);
         if self.kind == Kind::PullSecret {
             // The user may have taken a while to agree, and by now the Secret may be another's.
             let live = api::call(secrets.get_metadata_opt(&self.name)).await?;
-            if live.is_some_and(|live| {
-                live.metadata.resource_version != self.unchanged.resource_version
-            }) {
+            if live.is_some_and(|live| version_of(&live) != self.version) {
                 return Err(api::Error::conflict());
             }
             if let Some(obstacle) =
                 accounts::withdraw_all(client, &self.namespace, &self.name).await?
             {
-                self.empty(&secrets).await?;
+                let empty = Template::plain(&self.name, Layout::DockerConfig).render(&[]);
+                secrets::apply(&secrets, empty, self.version).await?;
                 return Ok(Some(obstacle));
             }
         }
-        let params = DeleteParams::default().preconditions(self.unchanged.clone());
+        let params = api::delete_at(self.version);
         if self.kind == Kind::Lease {
             let leases = Api::<Lease>::namespaced(client.clone(), &self.namespace);
             api::call(leases.delete_opt(&self.name, &params)).await?;
@@ -122,18 +115,5 @@ impl Item {
             api::call(secrets.delete_opt(&self.name, &params)).await?;
         }
         Ok(None)
-    }
-
-    async fn empty(&self, secrets: &Api<Secret>) -> Result<(), api::Error> {
-        let mut empty = Template::plain(&self.name, Layout::DockerConfig).render(&[]);
-        let Preconditions {
-            resource_version,
-            uid,
-        } = self.unchanged.clone();
-        (empty.meta_mut().resource_version, empty.meta_mut().uid) = (resource_version, uid);
-        let params = PatchParams::apply(MANAGER).force();
-        api::call(secrets.patch(&self.name, &params, &Patch::Apply(empty)))
-            .await
-            .map(drop)
     }
 }

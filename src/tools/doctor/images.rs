@@ -11,10 +11,7 @@ use crate::{
         credential::Credential,
         image::{self, Image},
     },
-    tools::{
-        check::try_image,
-        findings::{Finding, Status},
-    },
+    tools::findings::{Finding, Status, image::try_image},
 };
 
 pub const CREDENTIAL: &str = "credential";

@@ -8,7 +8,7 @@ mod images;
 mod namespace;
 mod pods;
 mod probe;
-pub(super) mod server;
+mod server;
 
 use std::sync::Arc;
 
@@ -36,7 +36,8 @@ use crate::{
     k8s::api,
     rules::{
         account::{Account, BINDING_ACCOUNT},
-        grants::{OptIn, is_system},
+        exemption::Exemption,
+        grants::OptIn,
         image,
         secret::{Layout, Template},
     },
@@ -45,7 +46,7 @@ use crate::{
 /// In order. A link that the walk does not reach is reported as not checked.
 const LINKS: [&str; 18] = [
     installation::LINK,
-    server::REPLICAS,
+    installation::REPLICAS,
     server::LEADER,
     server::SERVICE,
     server::REGISTRATION,
@@ -89,6 +90,8 @@ struct Scope<'a> {
     secret: &'a str,
     /// `None` if the configuration or the namespace cannot be read.
     grants: Option<&'a [Arc<Grant>]>,
+    /// That of the whole namespace.
+    exemption: Option<Exemption>,
     accounts: &'a Seen<Vec<ServiceAccount>>,
 }
 
@@ -156,17 +159,17 @@ impl Report {
         let own_namespace = installed
             .as_ref()
             .map_or("", |found| &found.location.namespace);
-        let patched = !is_system(name, own_namespace);
+        let exemption = Exemption::of_namespace(name, own_namespace);
         if let Some(installed) = &installed {
             self.installation = Some(installed.location.clone());
-            let is_selected = patched && matches!(opt_in, Some(OptIn::Selected(_)));
+            let is_selected = exemption.is_none() && matches!(opt_in, Some(OptIn::Selected(_)));
             let server = gather::server(client, &installed.location).await;
             let labels = labels.as_ref().ok().filter(|_| is_selected);
             self.findings
                 .extend(server.judge(installed, labels, Timestamp::now()));
         }
 
-        let finding = namespace::opt_in(question, labels.as_ref(), settings, patched);
+        let finding = namespace::opt_in(question, labels.as_ref(), settings, exemption);
         let is_out = finding.status == Status::Failed;
         self.findings.push(finding);
         if is_out {
@@ -181,7 +184,7 @@ impl Report {
             client,
             namespace: name,
         };
-        self.inside(&reader, http, question, settings, grants, patched)
+        self.inside(&reader, http, question, settings, grants, exemption)
             .await
     }
 
@@ -193,7 +196,7 @@ impl Report {
         question: &Question,
         settings: Option<&Settings>,
         grants: Option<&[Arc<Grant>]>,
-        patched: bool,
+        exemption: Option<Exemption>,
     ) -> anyhow::Result<&'static str> {
         let (accounts, pods) =
             tokio::join!(reader.accounts(), reader.pods(question.pod.as_deref()));
@@ -213,13 +216,16 @@ impl Report {
             question,
             secret: DEFAULT_SECRET_NAME,
             grants,
+            exemption,
             accounts: &accounts,
         };
         let answer = probe::send(reader, &scope, account, images.first()).await;
         let named = settings
             .map(|settings| &settings.secret_name)
             .or(question.secret_name.as_ref());
-        let secret = reader.pull_secret(named, answer.pull_secrets()).await;
+        let secret = reader
+            .pull_secret(named, &probe::pull_secrets(&answer))
+            .await;
         let found_name = secret
             .as_ref()
             .ok()
@@ -250,8 +256,12 @@ impl Report {
             Err(error) => vec![unseen(secret::LINK, error)],
         };
         findings.push(namespace::account(&scope, account));
-        findings.push(answer.judge(scope.secret, patched));
-        findings.extend(pods::judge(&scope, pods.as_deref(), patched));
+        findings.push(probe::judge(
+            &answer,
+            scope.secret,
+            scope.exemption_of(account),
+        ));
+        findings.extend(pods::judge(&scope, pods.as_deref()));
         findings.extend(flux::judge(&scope, reader.flux_objects().await.as_deref()));
 
         let lists_default =
@@ -306,6 +316,12 @@ impl Scope<'_> {
         Some(Account::of(self.raw_account(name)?, self.secret))
     }
 
+    /// Of any pod that runs as `account`.
+    fn exemption_of(&self, account: &str) -> Option<Exemption> {
+        self.exemption
+            .or_else(|| Exemption::of_account(&self.account(account)?))
+    }
+
     /// The grant that was meant, even if `host` has capitals or a port.
     fn grant_for(&self, host: &str) -> Option<&Arc<Grant>> {
         let name = image::without_port(host);
@@ -347,6 +363,7 @@ fn with_scope<T>(accounts: &str, judge: impl FnOnce(Scope) -> T) -> T {
         question: &question,
         secret: DEFAULT_SECRET_NAME,
         grants: Some(&settings.grants),
+        exemption: None,
         accounts: &Ok(super::findings::object(accounts)),
     })
 }

@@ -9,7 +9,8 @@ use crate::{
     config::{Grant, INJECT, Rights, Settings},
     k8s::api,
     rules::{
-        account::{ENFORCE_MOUNTABLE, Exclusion},
+        account::ENFORCE_MOUNTABLE,
+        exemption::Exemption,
         grants::{OptIn, missing_labels},
     },
     tools::{
@@ -91,7 +92,7 @@ pub fn opt_in(
     question: &Question,
     labels: Result<&Labels, &api::Error>,
     settings: Option<&Settings>,
-    patched: bool,
+    exemption: Option<Exemption>,
 ) -> Finding {
     let labels = match labels {
         Ok(labels) => labels,
@@ -131,7 +132,7 @@ pub fn opt_in(
                 )
             });
         Status::Failed.on(OPT_IN, format!("Its labels do not match {selector}. {fix}"))
-    } else if !patched {
+    } else if exemption.is_some() {
         Status::Warning.on(
             OPT_IN,
             "This namespace gets the Secret alone: its pods and accounts must list it themselves.",
@@ -165,27 +166,28 @@ pub fn account(scope: &Scope, name: &str) -> Finding {
         return unseen(ACCOUNT, error);
     }
     let secret = scope.secret;
-    let (status, state) = match scope.account(name) {
+    let Some(account) = scope.account(name) else {
+        let message =
+            format!("ServiceAccount {name} does not exist, so its pods are refused. Create it.");
+        return Status::Failed.on(ACCOUNT, message);
+    };
+    let (status, state) = match Exemption::of_account(&account) {
+        _ if account.lists_secret => (Status::Ok, format!("lists {secret}.")),
         None => (
-            Status::Failed,
-            "does not exist, so its pods are refused. Create it.".into(),
+            Status::Ok,
+            format!("does not list {secret}, and need not: pods are patched one by one."),
         ),
-        Some(account) if account.lists_secret => (Status::Ok, format!("lists {secret}.")),
-        Some(account) if account.exclusion == Some(Exclusion::OptedOut) => (
-            Status::Failed,
-            format!(
-                "has {INJECT}=disabled, so its pods are left alone. Remove that label or annotation."
-            ),
-        ),
-        Some(account) if account.limits_secrets => (
+        Some(Exemption::MountableSecrets) => (
             Status::Failed,
             format!(
                 "has {ENFORCE_MOUNTABLE}, so its pods are left alone. List {secret} in its imagePullSecrets."
             ),
         ),
         Some(_) => (
-            Status::Ok,
-            format!("does not list {secret}, and need not: pods are patched one by one."),
+            Status::Failed,
+            format!(
+                "has {INJECT}=disabled, so its pods are left alone. Remove that label or annotation."
+            ),
         ),
     };
     status.on(ACCOUNT, format!("ServiceAccount {name} {state}"))
@@ -278,7 +280,7 @@ mod tests {
                     scope.question,
                     Ok(&object(labels)),
                     settings.as_ref(),
-                    patched,
+                    (!patched).then_some(Exemption::SystemNamespace),
                 )
             })
             .assert(status, words);

@@ -11,6 +11,7 @@ use crate::{
     k8s::api,
     rules::{
         account::{ENFORCE_MOUNTABLE, Exclusion},
+        exemption::Exemption,
         image,
     },
     tools::findings::{Finding, Status, unseen},
@@ -26,7 +27,8 @@ pub struct Workload {
     pub images: Vec<String>,
     pub pull_secrets: Vec<String>,
     owner: Owner,
-    opted_out: bool,
+    /// By its own metadata.
+    exemption: Option<Exemption>,
     failing_to_pull: bool,
 }
 
@@ -34,18 +36,20 @@ enum Owner {
     Deployment(String),
     /// Keeps a number of pods. A restart would not replace a stuck pod of them all.
     Set,
-    Node,
     /// Nobody, or one that may not replace a deleted pod, such as a Job.
     Other,
 }
 
 impl Workload {
     pub fn of(pod: Pod) -> Self {
-        let opts_out = |map: &BTreeMap<String, String>| {
-            map.get(INJECT).is_some_and(|value| value == "disabled")
-        };
+        let [label, annotation] =
+            [pod.labels(), pod.annotations()].map(|map| map.get(INJECT).map(String::as_str));
+        let is_mirror = pod
+            .owner_references()
+            .iter()
+            .any(|owner| owner.kind == "Node");
+        let exemption = Exemption::of_pod(is_mirror, Exclusion::of(label, annotation, false));
         let (name, owner) = (pod.name_any(), Owner::of(&pod));
-        let opted_out = opts_out(pod.labels()) || opts_out(pod.annotations());
         let (spec, status) = (pod.spec.unwrap_or_default(), pod.status.unwrap_or_default());
 
         let containers = spec
@@ -94,7 +98,7 @@ impl Workload {
                 .map(|entry| entry.name)
                 .collect(),
             owner,
-            opted_out,
+            exemption,
             failing_to_pull,
         }
     }
@@ -106,24 +110,25 @@ impl Workload {
     }
 
     /// Why pullkey would leave a new pod like this one alone, as the fix for that.
-    fn exemption(&self, scope: &Scope, patched: bool) -> Option<String> {
-        let account = scope.account(&self.account).unwrap_or_default();
-        if matches!(self.owner, Owner::Node) {
-            Some("A static pod cannot use a Secret. Give the node a credential.".into())
-        } else if !patched {
-            Some("Add it to the manifest's imagePullSecrets.".into())
-        } else if self.opted_out || account.exclusion == Some(Exclusion::OptedOut) {
-            Some(format!(
-                "Remove {INJECT}=disabled from the pod or its account, and recreate it."
-            ))
-        } else if account.limits_secrets && !account.lists_secret {
-            Some(format!(
-                "Its account has {ENFORCE_MOUNTABLE}: list {} in the imagePullSecrets of ServiceAccount {}, and then recreate it.",
-                scope.secret, self.account
-            ))
-        } else {
-            None
-        }
+    fn exemption(&self, scope: &Scope) -> Option<String> {
+        Some(
+            match self.exemption.or(scope.exemption_of(&self.account))? {
+                Exemption::MirrorPod => {
+                    "A static pod cannot use a Secret. Give the node a credential.".into()
+                }
+                _ if scope.exemption.is_some() => {
+                    "Add it to the manifest's imagePullSecrets.".into()
+                }
+                Exemption::MountableSecrets => format!(
+                    "Its account has {ENFORCE_MOUNTABLE}: list {} in the imagePullSecrets of \
+                 ServiceAccount {}, and then recreate it.",
+                    scope.secret, self.account
+                ),
+                _ => format!(
+                    "Remove {INJECT}=disabled from the pod or its account, and recreate it."
+                ),
+            },
+        )
     }
 
     /// Gives a command only where something is sure to replace the pod.
@@ -132,7 +137,7 @@ impl Workload {
         let how = match &self.owner {
         Owner::Deployment(name) => run(&["rollout", "restart", &format!("deployment/{name}")]),
         Owner::Set => run(&["delete", &format!("pod/{}", self.name)]),
-        Owner::Node | Owner::Other => "Nothing is sure to replace it once deleted, so start it again from its manifest, or from whatever made it.".into(),
+        Owner::Other => "Nothing is sure to replace it once deleted, so start it again from its manifest, or from whatever made it.".into(),
     };
         format!("A pod's list cannot change, so recreate it. {how}")
     }
@@ -154,7 +159,6 @@ impl Owner {
             ))
         };
         match &*owner.kind {
-            "Node" => Self::Node,
             "ReplicaSet" => deployment().unwrap_or(Self::Set),
             "StatefulSet" | "DaemonSet" | "ReplicationController" => Self::Set,
             _ => Self::Other,
@@ -163,7 +167,7 @@ impl Owner {
 }
 
 /// A finding for each fix, failures first. A pod that pulls by other means is only a warning.
-pub fn judge(scope: &Scope, pods: Result<&[Workload], &api::Error>, patched: bool) -> Vec<Finding> {
+pub fn judge(scope: &Scope, pods: Result<&[Workload], &api::Error>) -> Vec<Finding> {
     let pods = match pods {
         Ok(pods) => pods,
         Err(error) => return vec![unseen(LINK, error)],
@@ -171,7 +175,7 @@ pub fn judge(scope: &Scope, pods: Result<&[Workload], &api::Error>, patched: boo
     let secret = scope.secret;
     let mut by_fix = BTreeMap::<_, Vec<&Workload>>::new();
     for pod in pods.iter().filter(|pod| pod.lacks_reference(scope)) {
-        let fix = match pod.exemption(scope, patched) {
+        let fix = match pod.exemption(scope) {
             Some(_) if !pod.failing_to_pull => continue,
             Some(fix) => fix,
             None => pod.recreate(scope),
@@ -272,7 +276,7 @@ mod tests {
                 "static pod",
             ),
         ] {
-            with_scope("[]", |scope| judge(&scope, Ok(&[pod]), true))[0].assert(status, words);
+            with_scope("[]", |scope| judge(&scope, Ok(&[pod])))[0].assert(status, words);
         }
     }
 
@@ -286,7 +290,7 @@ mod tests {
                 ..pod("", "a.azurecr.io", "x", "Starting")
             })
             .collect();
-        let findings = with_scope("[]", |scope| judge(&scope, Ok(&pods), true));
+        let findings = with_scope("[]", |scope| judge(&scope, Ok(&pods)));
         findings[0].assert(Status::Failed, "web-9");
         findings[MAX_LINES].assert(Status::Warning, "20 more");
     }
@@ -299,7 +303,7 @@ mod tests {
                    imagePullSecrets: [{{name: {listed}}}]}}]"
             );
             let pods = [pod("", "a.azurecr.io", "x", "ErrImagePull")];
-            with_scope(&accounts, |scope| judge(&scope, Ok(&pods), true))[0]
+            with_scope(&accounts, |scope| judge(&scope, Ok(&pods)))[0]
                 .assert(Status::Failed, words);
         }
     }

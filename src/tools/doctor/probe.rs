@@ -1,34 +1,25 @@
 //! A pod created as a dry run, which must come back with the reference.
 
 use k8s_openapi::api::core::v1::Pod;
-use kube::{
-    Resource,
-    api::PostParams,
-    core::{Request, Status as Refusal},
-};
+use kube::{Resource, api::PostParams, core::Request};
 use serde_json::{Value, json};
 
 use super::{Scope, gather::Reader, pods::Workload, server::POD_WEBHOOK};
 use crate::{
-    k8s::api,
-    tools::findings::{Finding, Seen, Status},
+    k8s::api::{self, Reply},
+    rules::exemption::Exemption,
+    tools::findings::{Finding, Status},
 };
 
 pub const LINK: &str = "admission";
 const NAME: &str = "pullkey-doctor";
-
-pub struct Answer {
-    pull_secrets: Seen<Vec<String>>,
-    /// pullkey's own.
-    warnings: Vec<String>,
-}
 
 pub async fn send(
     reader: &Reader<'_>,
     scope: &Scope<'_>,
     account: &str,
     image: Option<&String>,
-) -> Answer {
+) -> Reply<Pod> {
     // A policy on registries is likeliest to accept one that the namespace uses.
     let granted = scope
         .grants
@@ -48,11 +39,7 @@ pub async fn send(
     }
     // Without resources, a LimitRange supplies some that it accepts. With none, a quota may insist.
     let answer = create(reader, &pod).await;
-    if !answer
-        .pull_secrets
-        .as_ref()
-        .is_err_and(api::Error::is_denial)
-    {
+    if !answer.object.as_ref().is_err_and(api::Error::is_denial) {
         return answer;
     }
     let little = json!({ "cpu": "1m", "memory": "4Mi", "ephemeral-storage": "1Mi" });
@@ -83,106 +70,79 @@ fn manifest(account: &str, image: &str) -> Value {
     })
 }
 
-/// Sent by hand, because the typed client drops warnings.
-async fn create(reader: &Reader<'_>, pod: &Value) -> Answer {
-    let mut warnings = Vec::new();
-    let exchange = async {
-        let params = PostParams {
-            dry_run: true,
-            ..PostParams::default()
-        };
-        let request = Request::new(Pod::url_path(&(), Some(reader.namespace)))
-            .create(&params, pod.to_string().into())
-            .map_err(kube::Error::BuildRequest)?;
-        let (head, body) = reader
-            .client
-            .send(request.map(Into::into))
-            .await?
-            .into_parts();
-        let headers = head.headers.get_all("warning").iter();
-        warnings.extend(headers.filter_map(|header| own_warning(header.as_bytes())));
-        let body = body.collect_bytes().await?;
-        if head.status.is_success() {
-            let pod = serde_json::from_slice(&body).map_err(kube::Error::SerdeError)?;
-            Ok(Workload::of(pod).pull_secrets)
-        } else {
-            let refusal: Refusal =
-                serde_json::from_slice(&body).map_err(kube::Error::SerdeError)?;
-            Err(kube::Error::Api(refusal.boxed()))
-        }
+async fn create(reader: &Reader<'_>, pod: &Value) -> Reply<Pod> {
+    let params = PostParams {
+        dry_run: true,
+        ..PostParams::default()
     };
-    let pull_secrets = api::call(exchange).await;
-    Answer {
-        pull_secrets,
-        warnings,
-    }
+    let pods = Request::new(Pod::url_path(&(), Some(reader.namespace)));
+    api::send(reader.client, pods.create(&params, pod.to_string().into())).await
 }
 
-/// From `299 - "pullkey: text"`.
-fn own_warning(header: &[u8]) -> Option<String> {
-    let text: String = serde_json::from_slice(header.strip_prefix(b"299 - ")?).ok()?;
-    text.starts_with("pullkey: ").then(|| api::redact(&text))
+pub fn pull_secrets(answer: &Reply<Pod>) -> Vec<String> {
+    let pod = answer.object.as_ref().cloned().unwrap_or_default();
+    Workload::of(pod).pull_secrets
 }
 
-impl Answer {
-    pub fn pull_secrets(&self) -> &[String] {
-        self.pull_secrets.as_deref().unwrap_or_default()
-    }
-
-    pub fn judge(&self, secret: &str, patched: bool) -> Finding {
-        let warnings = self.warnings.join(" ");
-        let (status, message) = match &self.pull_secrets {
-            _ if !patched => (
-                Status::NotChecked,
-                "Pods are never patched in this namespace.".into(),
+pub fn judge(answer: &Reply<Pod>, secret: &str, exemption: Option<Exemption>) -> Finding {
+    let warnings = answer.warnings.join(" ");
+    let without = |why| {
+        (
+            Status::Failed,
+            format!("A dry-run pod came back without {secret}.{why}"),
+        )
+    };
+    let (status, message) = match &answer.object {
+        _ if exemption == Some(Exemption::SystemNamespace) => (
+            Status::NotChecked,
+            "Pods are never patched in this namespace.".into(),
+        ),
+        Err(error) if error.to_string().contains(POD_WEBHOOK) => (
+            Status::Failed,
+            format!(
+                "New pods are refused: {error}. Bring pullkey back, or set failurePolicy: Ignore."
             ),
-            Err(error) if error.to_string().contains(POD_WEBHOOK) => (
-                Status::Failed,
-                format!(
-                    "New pods are refused: {error}. Bring pullkey back, or set failurePolicy: Ignore."
-                ),
-            ),
-            Err(error) => (
-                Status::NotChecked,
-                format!("A dry-run pod was refused, and not by pullkey: {error}."),
-            ),
-            Ok(names) if names.iter().any(|name| name == secret) => (
-                if warnings.is_empty() {
-                    Status::Ok
-                } else {
-                    Status::Warning
-                },
-                format!("A dry-run pod came back with {secret}."),
-            ),
-            Ok(_) if warnings.is_empty() => (
-                Status::Failed,
-                format!(
-                    "A dry-run pod came back without {secret}. If the links above hold, the API \
-                     server cannot reach the webhook: check firewalls and NetworkPolicies in front of its port."
-                ),
-            ),
-            Ok(_) => (
-                Status::Failed,
-                format!("A dry-run pod came back without {secret}."),
-            ),
-        };
-        status.on(LINK, format!("{message} {warnings}").trim_end())
-    }
+        ),
+        Err(error) => (
+            Status::NotChecked,
+            format!("A dry-run pod was refused, and not by pullkey: {error}."),
+        ),
+        Ok(_) if pull_secrets(answer).iter().any(|name| name == secret) => (
+            if warnings.is_empty() {
+                Status::Ok
+            } else {
+                Status::Warning
+            },
+            format!("A dry-run pod came back with {secret}."),
+        ),
+        Ok(_) if !warnings.is_empty() => without(""),
+        Ok(_) if exemption.is_some() => without(" Its account has opted out."),
+        Ok(_) => without(
+            " If the links above hold, the API server cannot reach the webhook: check firewalls \
+             and NetworkPolicies in front of its port.",
+        ),
+    };
+    status.on(LINK, format!("{message} {warnings}").trim_end())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::tools::findings::object;
 
     #[test]
     fn only_pullkeys_own_part_in_an_answer_is_held_against_it() {
         let refused = |message| {
             Err(api::Error::Refused(
-                Refusal::failure(message, "Forbidden").boxed(),
+                kube::core::Status::failure(message, "Forbidden").boxed(),
             ))
         };
-        let with = |name: &str| Ok(vec![name.to_owned()]);
-        for (pull_secrets, warning, status, words) in [
+        let with = |name: &str| {
+            Ok(object(&format!(
+                "spec: {{imagePullSecrets: [{{name: {name}}}]}}"
+            )))
+        };
+        for (object, warning, status, words) in [
             (with("acr-pull"), "", Status::Ok, "with acr-pull"),
             (
                 with("acr-pull"),
@@ -216,13 +176,15 @@ mod tests {
                 "New pods are refused",
             ),
         ] {
-            let warnings = Vec::from_iter(own_warning(format!("299 - \"{warning}\"").as_bytes()));
-            Answer {
-                pull_secrets,
-                warnings,
-            }
-            .judge("acr-pull", true)
-            .assert(status, words);
+            let warnings =
+                Vec::from_iter(api::own_warning(format!("299 - \"{warning}\"").as_bytes()));
+            judge(&Reply { object, warnings }, "acr-pull", None).assert(status, words);
         }
+        let unpatched = Reply {
+            object: with(NAME),
+            warnings: Vec::new(),
+        };
+        judge(&unpatched, "acr-pull", Some(Exemption::AccountOptedOut))
+            .assert(Status::Failed, "opted out");
     }
 }

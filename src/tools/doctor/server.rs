@@ -9,22 +9,17 @@ use k8s_openapi::api::{
     coordination::v1::Lease,
     core::v1::{Secret, ServiceAccount},
 };
-use kube::{
-    Client,
-    core::{Selector, SelectorExt},
-};
+use kube::core::{Selector, SelectorExt};
 
-use super::gather::Reader;
 use crate::{
     k8s::certificate::{self, Pair},
     rules::{account::Account, credential::later},
     tools::{
         findings::{Finding, Seen, Status, unseen},
-        installation::{self, Installation, Location},
+        installation::{self, Installation, Location, REPLICAS, RESTORE},
     },
 };
 
-pub const REPLICAS: &str = "replicas";
 pub const LEADER: &str = "leader";
 pub const SERVICE: &str = "service";
 pub const REGISTRATION: &str = "registration";
@@ -40,7 +35,6 @@ pub const LINKS: [&str; 6] = [
 ];
 
 pub const POD_WEBHOOK: &str = "pods.admission.pullkey";
-const RESTORE: &str = "`helm upgrade` restores it.";
 /// Several times the Lease's length, since this machine's clock may differ from the leader's.
 const LEASE_SILENCE: Duration = Duration::from_mins(1);
 const CERTIFICATE_NOTICE: Duration = Duration::from_hours(7 * 24);
@@ -82,7 +76,7 @@ impl Server {
                 .as_ref()
                 .map(|settings| found(&settings.secret_name))
                 .map_err(Clone::clone),
-            replicas(&self.deployment, location),
+            Ok(installation::replicas(&self.deployment, location)),
             leader(&self.lease, location, now),
             service(&self.has_endpoints, location),
             registration(&self.registration, location, labels),
@@ -121,7 +115,7 @@ impl Server {
         let (chain, key) = part("tls.crt").zip(part("tls.key")).ok_or_else(|| {
             failed(format!("{name} is missing or incomplete. Read the log of pullkey, or of whatever issues it."))
         })?;
-        let pair = Pair::parse(chain, key, Some(bundle)).map_err(|why| {
+        let pair = Pair::parse(chain, key, Some(bundle), now).map_err(|why| {
             failed(format!("The API server would refuse {name}: {why}. Replace it; a built-in one can be deleted."))
         })?;
         let host = certificate::service_host(&location.name, &location.namespace);
@@ -143,49 +137,12 @@ impl Server {
     }
 }
 
-pub async fn replicas_at(client: &Client, location: &Location) -> Finding {
-    let reader = Reader {
-        client,
-        namespace: &location.namespace,
-    };
-    either(replicas(&reader.get(&location.name).await, location))
-}
-
 fn either(judged: Judged) -> Finding {
     judged.unwrap_or_else(|finding| finding)
 }
 
 fn seen<'a, T>(link: &'static str, fact: &'a Seen<T>) -> Result<&'a T, Finding> {
     fact.as_ref().map_err(|error| unseen(link, error))
-}
-
-fn replicas(deployment: &Seen<Option<Deployment>>, location: &Location) -> Judged {
-    let deployment = seen(REPLICAS, deployment)?.as_ref().ok_or_else(|| {
-        Status::Failed.on(
-            REPLICAS,
-            format!("Deployment {location} is missing. {RESTORE}"),
-        )
-    })?;
-    let wanted = deployment
-        .spec
-        .as_ref()
-        .and_then(|spec| spec.replicas)
-        .unwrap_or(1);
-    let status = deployment.status.clone().unwrap_or_default();
-    let ready = status.ready_replicas.unwrap_or(0);
-    let look = "Look at its pods' status and logs.";
-    let (status, advice) = match ready {
-        0 if wanted == 0 => (Status::Failed, "Scale it up."),
-        0 => (Status::Failed, look),
-        _ if ready < wanted => (Status::Warning, look),
-        _ if status.updated_replicas < status.replicas => (
-            Status::Warning,
-            "A rollout has not finished, so some may have an older configuration.",
-        ),
-        _ => (Status::Ok, ""),
-    };
-    let message = format!("Deployment {location} has {ready} of {wanted} ready. {advice}");
-    Ok(status.on(REPLICAS, message.trim_end()))
 }
 
 fn leader(lease: &Seen<Option<Lease>>, location: &Location, now: Timestamp) -> Judged {
@@ -298,33 +255,10 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::{k8s::api, rules::credential::tests::minute, tools::findings::object};
+    use crate::{rules::credential::tests::minute, tools::findings::object};
 
     fn location() -> Location {
         "system/pullkey".parse().unwrap()
-    }
-
-    #[test]
-    fn replicas_are_judged_by_how_many_are_ready_and_current() {
-        for (wanted, state, status, words) in [
-            (2, "readyReplicas: 2", Status::Ok, "2 of 2"),
-            (2, "readyReplicas: 1", Status::Warning, "1 of 2"),
-            (
-                2,
-                "readyReplicas: 2, replicas: 3, updatedReplicas: 1",
-                Status::Warning,
-                "rollout",
-            ),
-            (2, "", Status::Failed, "logs"),
-            (0, "", Status::Failed, "Scale it up"),
-        ] {
-            let deployment = object(&format!(
-                "{{spec: {{replicas: {wanted}}}, status: {{{state}}}}}"
-            ));
-            either(replicas(&Ok(Some(deployment)), &location())).assert(status, words);
-        }
-        either(replicas(&Ok(None), &location())).assert(Status::Failed, "missing");
-        either(replicas(&Err(api::Error::conflict()), &location())).assert(Status::NotChecked, "");
     }
 
     #[test]

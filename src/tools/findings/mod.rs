@@ -1,11 +1,18 @@
-//! Walks a chain one link at a time, for the commands that tell a person what is wrong.
+//! A finding about one link of a chain, and the judgements that several tools share.
 
 pub mod events;
+pub mod image;
 pub mod secret;
 
+use std::time::Duration;
+
+use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::{k8s::api, rules::problem::Problem};
+use crate::{
+    k8s::api,
+    rules::{credential::until, problem::Problem},
+};
 
 /// What the user's own rights let them read.
 pub type Seen<T> = Result<T, api::Error>;
@@ -71,6 +78,21 @@ pub fn unseen(link: &'static str, error: &api::Error) -> Finding {
 /// Other people's text may reach a terminal, which would obey its control characters.
 pub fn printable(text: &str) -> String {
     text.replace(char::is_control, " ")
+}
+
+/// Such as `2h 59m`, or `45s` in the last minute.
+pub fn time_left(time: Timestamp) -> String {
+    time_between(Timestamp::now(), time)
+}
+
+pub fn time_between(start: Timestamp, end: Timestamp) -> String {
+    let seconds = until(end, start).as_secs();
+    let rounded = if seconds < 60 {
+        seconds
+    } else {
+        seconds - seconds % 60
+    };
+    humantime::format_duration(Duration::from_secs(rounded)).to_string()
 }
 
 #[cfg(test)]

@@ -4,16 +4,15 @@ use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
-use super::{Finding, Status, events::Warnings};
+use super::{Finding, Status, events::Warnings, time_between};
 use crate::{
-    config::{Grant, Identity},
+    config::{Grant, Host},
     rules::{
         account::{BINDING_ACCOUNT, CLIENT_ID},
         adoption::Refusal,
-        credential::Entry,
         secret::Observed,
+        status::Health,
     },
-    tools::check::time_between,
 };
 
 pub const LINK: &str = "secret";
@@ -56,73 +55,83 @@ impl Expected<'_> {
     }
 
     fn compare(&self, observed: Option<&Observed>) -> Vec<Finding> {
-        let name = self.name;
+        let (name, renew_every, now) = (self.name, self.renew_every, self.now);
         let failed = |message| vec![Status::Failed.on(LINK, message)];
-        let all_unbound = self
-            .grants
-            .is_some_and(|grants| grants.iter().all(|grant| self.is_unbound(grant)));
-        let entries: &[Entry] = match observed {
-            Some(Observed::Ours(contents)) => &contents.entries,
-            Some(Observed::Foreign(_)) => return failed(Refusal::NotAsked.explain(name)),
-            None if all_unbound => &[],
-            None => {
-                return failed(format!(
-                    "Secret {name} does not exist. pullkey's log says why."
-                ));
-            }
-        };
-        let Some(grants) = self.grants else {
-            return match entries {
-                [] => failed(format!(
-                    "Secret {name} holds no credential as pullkey wrote it."
-                )),
-                _ => entries.iter().map(|entry| self.age(entry)).collect(),
-            };
-        };
-        let judge = |grant: &Arc<Grant>| {
-            let server = &grant.server;
-            match entries.iter().find(|entry| entry.server == *server) {
-                Some(entry) => self.age(entry),
-                None if self.is_unbound(grant) => Status::Warning.on(LINK, format!(
-                    "For {server}, this namespace must bring its own identity. Annotate its \
-                     ServiceAccount {BINDING_ACCOUNT} with {CLIENT_ID}."
-                )),
-                None => Status::Failed.on(LINK, format!(
-                    "Secret {name} has no entry for {server}, or it was edited. pullkey's log says why."
-                )),
-            }
-        };
-        grants.iter().map(judge).collect()
-    }
-
-    fn is_unbound(&self, grant: &Grant) -> bool {
-        !self.bound && matches!(grant.identity, Identity::Namespace { .. })
-    }
-
-    fn age(
-        &self,
-        Entry {
-            server, lifetime, ..
-        }: &Entry,
-    ) -> Finding {
-        let (name, now) = (self.name, self.now);
-        let age = time_between(lifetime.issued_at, now);
-        let left = time_between(now, lifetime.expires_at);
-        let (status, state) = if lifetime.expires_at <= now {
-            let ago = time_between(lifetime.expires_at, now);
-            (
-                Status::Failed,
-                format!("expired {ago} ago. pullkey's log says why."),
-            )
-        } else if lifetime.is_stale(self.renew_every, now) {
-            (
-                Status::Warning,
-                format!("has missed a renewal, and has {left} left."),
-            )
+        // Without the configuration, the entries that there are stand for those that there should be.
+        let health: Vec<_> = if let Some(grants) = self.grants {
+            let health = Health::of_each(grants, self.bound, observed, renew_every, now);
+            grants
+                .iter()
+                .map(|grant| &grant.server)
+                .zip(health)
+                .collect()
         } else {
-            (Status::Ok, format!("is {age} old, and has {left} left."))
+            let entries = observed
+                .and_then(Observed::ours)
+                .into_iter()
+                .flat_map(|ours| &ours.entries);
+            entries
+                .map(|entry| (&entry.server, Health::of(entry.lifetime, renew_every, now)))
+                .collect()
         };
-        status.on(LINK, format!("The token for {server} in {name} {state}"))
+        let is_owed =
+            self.grants.is_none() || health.iter().any(|(_, health)| *health != Health::Unbound);
+        match observed {
+            Some(Observed::Foreign(_)) => failed(Refusal::NotAsked.explain(name)),
+            None if is_owed => failed(format!(
+                "Secret {name} does not exist. pullkey's log says why."
+            )),
+            _ if is_owed && health.is_empty() => failed(format!(
+                "Secret {name} holds no credential as pullkey wrote it."
+            )),
+            _ => health
+                .into_iter()
+                .map(|(server, health)| self.describe(server, health))
+                .collect(),
+        }
+    }
+
+    fn describe(&self, server: &Host, health: Health) -> Finding {
+        let (name, now) = (self.name, self.now);
+        let token = format!("The token for {server} in {name}");
+        let (status, message) = match health {
+            Health::Fresh(life) => {
+                let age = time_between(life.issued_at, now);
+                let left = time_between(now, life.expires_at);
+                (
+                    Status::Ok,
+                    format!("{token} is {age} old, and has {left} left."),
+                )
+            }
+            Health::Stale(life) => {
+                let left = time_between(now, life.expires_at);
+                (
+                    Status::Warning,
+                    format!("{token} has missed a renewal, and has {left} left."),
+                )
+            }
+            Health::Expired(life) => {
+                let ago = time_between(life.expires_at, now);
+                (
+                    Status::Failed,
+                    format!("{token} expired {ago} ago. pullkey's log says why."),
+                )
+            }
+            Health::Absent => (
+                Status::Failed,
+                format!(
+                    "Secret {name} has no entry for {server}, or it was edited. pullkey's log says why."
+                ),
+            ),
+            Health::Unbound => (
+                Status::Warning,
+                format!(
+                    "For {server}, this namespace must bring its own identity. Annotate its \
+                 ServiceAccount {BINDING_ACCOUNT} with {CLIENT_ID}."
+                ),
+            ),
+        };
+        status.on(LINK, message)
     }
 }
 

@@ -191,14 +191,10 @@ fn grant(
     observed: &Observed,
     warnings: &mut Vec<String>,
 ) -> Result<RoleStep, Problem> {
-    let Registry {
-        id,
-        permission_mode,
-        ..
-    } = &observed.registry;
-    let role = Role::puller(*permission_mode);
+    let (id, mode) = (&observed.registry.id, observed.registry.permission_mode);
+    let role = Role::puller(mode);
     let limited = team(request).is_some() && !request.repositories.is_empty();
-    if limited && *permission_mode == Mode::Legacy {
+    if limited && mode == Mode::Legacy {
         return Err(Kind::Misconfigured.because(format!(
             "{} has registry-wide roles, so a team's identity cannot be limited to repositories. \
              Leave out --repository, or move the registry to ABAC permissions first.",

@@ -237,13 +237,9 @@ impl<'a> Discovery<'a> {
 
 fn chosen(all: &[Subscription], wanted: Option<&str>) -> Result<Vec<Subscription>> {
     let mut chosen = all.to_vec();
-    chosen.retain(
-        |Subscription {
-             id, display_name, ..
-         }| {
-            wanted.is_none_or(|wanted| id.eq_ignore_ascii_case(wanted) || display_name == wanted)
-        },
-    );
+    if let Some(wanted) = wanted {
+        chosen.retain(|one| one.id.eq_ignore_ascii_case(wanted) || one.display_name == wanted);
+    }
     ensure!(
         !chosen.is_empty(),
         "`az login` sees no subscription{} in this tenant; check `az account list`, or pass --tenant",

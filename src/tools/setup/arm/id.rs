@@ -1,8 +1,9 @@
 //! The id of a resource in a resource group.
 
-use std::{fmt, str::FromStr};
+use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
+use derive_more::Display;
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 
 use crate::config::syntax;
 
@@ -13,8 +14,8 @@ pub const REGISTRIES: Type = "Microsoft.ContainerRegistry/registries";
 pub const IDENTITIES: Type = "Microsoft.ManagedIdentity/userAssignedIdentities";
 pub const CLUSTERS: Type = "Microsoft.ContainerService/managedClusters";
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Clone, Debug, PartialEq, Eq, Display, SerializeDisplay, DeserializeFromStr)]
+#[display("/subscriptions/{subscription}/resourceGroups/{group}/providers/{kind}/{name}")]
 pub struct ResourceId {
     pub subscription: String,
     pub group: String,
@@ -61,35 +62,6 @@ impl FromStr for ResourceId {
         Self::parse(text).ok_or_else(|| {
             format!("{text:?} is not an id such as /subscriptions/ID/resourceGroups/GROUP/providers/{REGISTRIES}/NAME")
         })
-    }
-}
-
-impl TryFrom<String> for ResourceId {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        text.parse()
-    }
-}
-
-impl From<ResourceId> for String {
-    fn from(id: ResourceId) -> Self {
-        id.to_string()
-    }
-}
-
-impl fmt::Display for ResourceId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self {
-            subscription,
-            group,
-            kind,
-            name,
-        } = self;
-        write!(
-            f,
-            "/subscriptions/{subscription}/resourceGroups/{group}/providers/{kind}/{name}"
-        )
     }
 }
 

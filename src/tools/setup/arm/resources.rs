@@ -90,11 +90,8 @@ impl Arm<'_> {
         kind: Type,
     ) -> Result<Vec<ResourceId>, Problem> {
         let path = format!("/subscriptions/{subscription}/resources");
-        let call = self.get(
-            &path,
-            "2022-09-01",
-            format!("list the resources of subscription {subscription}"),
-        );
+        let purpose = format!("list the resources of subscription {subscription}");
+        let call = self.get(&path, "2022-09-01", purpose);
         let found: Vec<Value> = self
             .list(call.filter(&format!("resourceType eq '{kind}'")))
             .await?;
@@ -111,11 +108,8 @@ impl Arm<'_> {
             login_server: Host,
             role_assignment_mode: Mode,
         }
-        let call = self.get(
-            &id.to_string(),
-            REGISTRY_API,
-            format!("read the registry {id}"),
-        );
+        let purpose = format!("read the registry {id}");
+        let call = self.get(&id.to_string(), REGISTRY_API, purpose);
         let found: Resource<Properties> = self.send(&call).await?;
         Ok(Registry {
             id: id.clone(),
@@ -127,11 +121,8 @@ impl Arm<'_> {
 
     pub async fn clusters(&self, subscription: &str) -> Result<Vec<Cluster>, Problem> {
         let path = format!("/subscriptions/{subscription}/providers/{CLUSTERS}");
-        let call = self.get(
-            &path,
-            "2024-09-01",
-            format!("list the AKS clusters of subscription {subscription}"),
-        );
+        let purpose = format!("list the AKS clusters of subscription {subscription}");
+        let call = self.get(&path, "2024-09-01", purpose);
         let cluster = |found: &Value| {
             let properties = &found["properties"];
             let kubelet = &properties["identityProfile"]["kubeletidentity"];
@@ -147,11 +138,8 @@ impl Arm<'_> {
 
     /// `None` if the resource group has no such identity.
     pub async fn identity(&self, id: &ResourceId) -> Result<Option<Ids>, Problem> {
-        let call = self.get(
-            &id.to_string(),
-            IDENTITY_API,
-            format!("read the identity {id}"),
-        );
+        let purpose = format!("read the identity {id}");
+        let call = self.get(&id.to_string(), IDENTITY_API, purpose);
         match self.send::<Resource<Ids>>(&call).await {
             Ok(found) => Ok(Some(found.properties)),
             Err(problem) if explain::is(&problem, "ResourceNotFound") => Ok(None),
@@ -160,11 +148,8 @@ impl Arm<'_> {
     }
 
     pub async fn create_identity(&self, id: &ResourceId, location: &str) -> Result<Ids, Problem> {
-        let call = self.get(
-            &id.to_string(),
-            IDENTITY_API,
-            format!("create the identity {}", id.name),
-        );
+        let purpose = format!("create the identity {}", id.name);
+        let call = self.get(&id.to_string(), IDENTITY_API, purpose);
         let created: Resource<Ids> = self
             .send(&call.put(json!({ "location": location })))
             .await?;
@@ -187,19 +172,13 @@ impl Arm<'_> {
         identity: &ResourceId,
         credential: &Credential,
     ) -> Result<(), Problem> {
-        let Credential {
-            name,
-            issuer,
-            subject,
-            audiences,
-        } = credential;
-        let path = format!("{identity}/federatedIdentityCredentials/{name}");
-        let call = self.get(
-            &path,
-            IDENTITY_API,
-            format!("federate the identity {}", identity.name),
+        let path = format!(
+            "{identity}/federatedIdentityCredentials/{}",
+            credential.name
         );
-        let properties = json!({ "issuer": issuer, "subject": subject, "audiences": audiences });
+        let purpose = format!("federate the identity {}", identity.name);
+        let call = self.get(&path, IDENTITY_API, purpose);
+        let properties = json!({ "issuer": credential.issuer, "subject": credential.subject, "audiences": credential.audiences });
         self.send::<Value>(&call.put(json!({ "properties": properties })))
             .await
             .map(drop)

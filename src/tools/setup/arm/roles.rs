@@ -151,11 +151,8 @@ impl Arm<'_> {
         condition: Option<&str>,
     ) -> Result<(), Problem> {
         let (path, body) = role.assignment(registry, name, object_id, condition);
-        let call = self.get(
-            &path,
-            API,
-            format!("assign {} on {}", role.name, registry.name),
-        );
+        let purpose = format!("assign {} on {}", role.name, registry.name);
+        let call = self.get(&path, API, purpose);
         match self.send::<Value>(&call.put(body)).await {
             // One that somebody else made meanwhile is as good, unless it had to be limited.
             Err(problem)

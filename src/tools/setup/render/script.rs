@@ -27,11 +27,7 @@ pub fn script(plan: &Plan) -> String {
 }
 
 fn federated(identity: &Federated, location: &str) -> Vec<String> {
-    let Federated {
-        resource_id: id,
-        credential,
-        ..
-    } = identity;
+    let (id, credential) = (&identity.resource_id, &identity.credential);
     let place = [
         flag("subscription", &id.subscription),
         flag("resource-group", &id.group),

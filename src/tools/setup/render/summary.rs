@@ -9,12 +9,7 @@ use crate::tools::setup::{
 
 /// `base` says which stream it is for, and so whether it has colour.
 pub fn summary(plan: &Plan, base: &Style) -> String {
-    let Plan {
-        registry,
-        role,
-        values,
-        ..
-    } = plan;
+    let (registry, role, values) = (&plan.registry, &plan.role, &plan.values);
     let mode = match registry.permission_mode {
         Mode::Legacy => "registry-wide roles",
         Mode::Abac => "ABAC permissions",

@@ -82,7 +82,9 @@ impl ValuesFile {
         }
         file.write_all(text.as_bytes())?;
         file.as_file().sync_all()?;
-        let backup = (new.lossy && self.exists())
+        // Bytes that were not UTF-8 were read as this character.
+        let lossy = new.lossy || text.contains(char::REPLACEMENT_CHARACTER);
+        let backup = (lossy && self.exists())
             .then(|| self.keep_copy())
             .transpose()?;
         file.persist(target)?;

@@ -7,19 +7,14 @@ mod yaml;
 
 use std::{collections::BTreeMap, str::FromStr};
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
-use kube::core::Selector;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::{Value, json};
-use wildmatch::WildMatch;
 
 pub use self::{file::ValuesFile, yaml::to_yaml};
 use crate::{
-    config::{Host, INJECT, syntax},
+    config::{self, DEFAULT_IDENTITY, Host, Recipients, syntax},
     rules::grants::missing_labels,
 };
-
-const DEFAULT_IDENTITY: &str = "default";
 
 /// A map in which the keys that an [`Edit`] touches have the right types.
 #[derive(Clone, Debug, PartialEq)]
@@ -58,7 +53,7 @@ impl Edit {
         self.shares_server_with(entry)
             && match &self.namespace {
                 Some(team) => entry["namespaces"] == json!([team]),
-                None => is_catch_all(entry),
+                None => matches!(Recipients::in_values(entry), Some(Recipients::All)),
             }
     }
 }
@@ -96,15 +91,9 @@ impl Values {
 
     /// The labels that opt a namespace in, as `KEY=VALUE`.
     pub fn opt_in_labels(&self) -> Vec<String> {
-        let selector = &self.0["namespaceSelector"];
-        if selector.is_null() {
-            return vec![format!("{INJECT}=enabled")];
-        }
-        let labels = || {
-            let selector = Selector::try_from(LabelSelector::deserialize(selector).ok()?).ok()?;
-            missing_labels(&selector, &BTreeMap::new())
-        };
-        labels().unwrap_or_default()
+        let selector = config::opt_in_selector(&self.0);
+        let labels = selector.and_then(|selector| missing_labels(&selector, &BTreeMap::new()));
+        labels.unwrap_or_default()
     }
 
     /// The identity that the edited entry uses now, if the edit gives it another.
@@ -190,13 +179,14 @@ impl Values {
 /// any other that could match, and the one for everybody goes last.
 fn entry_for<'a>(entries: &'a mut Vec<Value>, edit: &Edit) -> &'a mut Value {
     let is_wanted = |entry: &Value| edit.is_for(entry);
-    let comes_first = |entry: &Value| match &edit.namespace {
-        Some(team) => {
-            edit.shares_server_with(entry)
-                && globs(entry)
-                    .is_none_or(|mut globs| globs.any(|glob| WildMatch::new(glob).matches(team)))
+    let comes_first = |entry: &Value| match (&edit.namespace, Recipients::in_values(entry)) {
+        (None, _) => is_wanted(entry),
+        (Some(team), Some(Recipients::Named(globs)))
+            if !globs.iter().any(|glob| glob.matches(team)) =>
+        {
+            false
         }
-        None => is_wanted(entry),
+        (Some(_), _) => edit.shares_server_with(entry),
     };
     let place = entries
         .iter()
@@ -213,26 +203,6 @@ fn entry_for<'a>(entries: &'a mut Vec<Value>, edit: &Edit) -> &'a mut Value {
 
 fn identity_of(entry: &Value) -> &str {
     entry["identity"].as_str().unwrap_or(DEFAULT_IDENTITY)
-}
-
-fn globs(entry: &Value) -> Option<impl Iterator<Item = &str>> {
-    Some(
-        entry["namespaces"]
-            .as_array()?
-            .iter()
-            .filter_map(Value::as_str),
-    )
-}
-
-fn is_catch_all(entry: &Value) -> bool {
-    let selector = &entry["namespaceSelector"];
-    globs(entry).is_none_or(|mut globs| globs.any(|glob| glob.trim_matches('*').is_empty()))
-        && selector["matchLabels"]
-            .as_object()
-            .is_none_or(serde_json::Map::is_empty)
-        && selector["matchExpressions"]
-            .as_array()
-            .is_none_or(Vec::is_empty)
 }
 
 fn remove(map: &mut Value, key: &str) {

@@ -205,3 +205,17 @@ fn the_opt_in_labels_satisfy_the_whole_selector() {
         assert_eq!(Values::new(tree).unwrap().opt_in_labels().join(" "), labels);
     }
 }
+
+#[test]
+fn a_file_in_a_code_page_is_kept_before_its_accents_are_lost() {
+    let directory = tempfile::tempdir().unwrap();
+    let (path, saved) = (
+        directory.path().join("values.yaml"),
+        b"# Caf\xe9\nrenewEvery: 1h\n",
+    );
+    fs::write(&path, saved).unwrap();
+    let file = ValuesFile::read(&path).unwrap();
+    let changed = Values::new(json!({"renewEvery": "1h", "replicaCount": 3})).unwrap();
+    let backup = file.write(&changed).unwrap().unwrap();
+    assert_eq!(fs::read(backup).unwrap(), saved);
+}

@@ -1,0 +1,46 @@
+//! Every call that changes a Secret. Each carries the version that it was decided on, so that no
+//! writer can overwrite a newer Secret, or somebody else's.
+
+use k8s_openapi::api::core::v1::Secret;
+use kube::{
+    Api, ResourceExt,
+    api::{Patch, PatchParams},
+};
+
+use super::{api, store::Version};
+use crate::rules::{MANAGER, adoption};
+
+/// An apply with this resource version creates an absent object, and conflicts with any that exists.
+pub const ABSENT: Version = 1;
+
+pub async fn apply(
+    secrets: &Api<Secret>,
+    mut secret: Secret,
+    version: Version,
+) -> api::Result<Secret> {
+    secret.metadata.resource_version = Some(version.to_string());
+    let params = PatchParams::apply(MANAGER).force();
+    api::call(secrets.patch(&secret.name_any(), &params, &Patch::Apply(&secret))).await
+}
+
+/// Frees a foreign Secret from its previous owner.
+pub async fn release(secrets: &Api<Secret>, name: &str, version: Version) -> api::Result<Secret> {
+    // Under our own field manager, this could make the Secret look like ours too early.
+    let params = PatchParams {
+        field_manager: Some(format!("{MANAGER}-adopt")),
+        ..PatchParams::default()
+    };
+    let patch = Patch::Merge(adoption::release_patch(&version.to_string()));
+    api::call(secrets.patch(name, &params, &patch)).await
+}
+
+/// Returns the Secret if a finalizer keeps it.
+pub async fn delete(
+    secrets: &Api<Secret>,
+    name: &str,
+    version: Version,
+) -> api::Result<Option<Secret>> {
+    let remains = api::call(secrets.delete_opt(name, &api::delete_at(version))).await?;
+    let is_held = |secret: &Secret| !secret.finalizers().is_empty();
+    Ok(remains.and_then(|reply| reply.left().filter(is_held)))
+}
