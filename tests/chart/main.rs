@@ -3,5 +3,6 @@
 // Tells clippy that the helpers here are test code too.
 #![cfg(test)]
 
+mod agreement;
 mod released;
 mod rendering;

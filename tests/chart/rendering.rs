@@ -157,52 +157,14 @@ async fn the_schema_refuses_unknown_keys_and_bad_values() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_contradictory_configuration_fails_with_a_sentence() -> Result<()> {
-    let registry = |mut entry: Value| {
-        entry["server"] = HOST.into();
-        json!({"registries": [entry]})
-    };
-    let identity = |identity| json!({"identities": {"other": identity}});
-    let reference = json!({"name": "azure", "key": "sp.json"});
-    refuses([
-        (json!({"registries": []}), "registries is empty"),
-(json!({"registries": [{"server": "contoso.azurecr.io.example"}]}), "or set cloud"),
-(registry(json!({"repositories": ["shop/api:1"]})), "no registry or tag"),
-        (json!({"registries": [{"server": "contoso.azurecr.io/shop"}]}), "not a login server"),
-        (registry(json!({"identity": "nobody"})), "\"nobody\", which is not defined"),
-        (registry(json!({"repositories": ["shop/*"]})), "list each repository"),
-        (registry(json!({"repositories": ["a"], "allowPush": true})), "both repositories and allowPush"),
-        (registry(json!({"namespaces": ["a"], "namespaceSelector": {}})), "both namespaces and namespaceSelector"),
-        (
-            json!({"registries": [{"server": "https://Contoso.azurecr.io/"}, {"server": HOST, "namespaces": ["a"]}]}),
-            "registries[1] can never match",
-        ),
-        (identity(json!({"type": "azureCli"})), "only on a workstation"),
-        (identity(json!({"type": "namespace"})), "identities.other.tenantId is required"),
-        (identity(json!({"type": "servicePrincipal"})), "needs exactly one of"),
-        (identity(json!({"type": "servicePrincipal", "credentialsRef": reference, "clientId": "a"})), "both credentialsRef and clientId"),
-        (identity(json!({"type": "managedIdentity", "tenantId": "a"})), "does not apply to type"),
-        (identity(json!({"type": "managedIdentity", "clientId": "a", "objectId": "b"})), "more than once"),
-        (json!({"argocd": {"registries": [{"server": HOST}, {"server": HOST}]}}), "merge the entries"),
-        (
-            json!({
-                "identities": {"teams": {"type": "namespace", "tenantId": "a"}},
-                "argocd": {"registries": [{"server": HOST, "identity": "teams"}]},
-            }),
-            "every Argo CD project",
-        ),
-        (json!({"namespaceSelector": {"matchExpressions": [{"key": "a", "operator": "In"}]}}), "need values"),
-        (json!({"cloud": {"registrySuffix": "azurecr.example"}}), "cloud needs both"),
-        (json!({"secretMetadata": {"labels": {"app.kubernetes.io/managed-by": "me"}}}), "decides itself"),
-    ])
-    .await
-}
-
-#[tokio::test]
 async fn contradictory_options_fail_with_a_sentence() -> Result<()> {
     let proxy = json!({"name": "HTTPS_PROXY", "value": "http://proxy.example"});
     render(json!({"proxy": {"apiServer": true}, "extraEnv": [proxy]})).await?;
     refuses([
+        (
+            json!({"identities": {"other": {"type": "azureCli"}}}),
+            "only on a workstation",
+        ),
         (json!({"image": {"repository": ""}}), "./dev image"),
         (
             json!({"imagePullSecrets": [{"name": "acr-pull"}]}),
@@ -219,8 +181,6 @@ async fn contradictory_options_fail_with_a_sentence() -> Result<()> {
             json!({"hostNetwork": true, "networkPolicy": {"enabled": true}}),
             "has no effect",
         ),
-        (json!({"proxy": {"apiServer": true}}), "needs a proxy"),
-        (json!({"extraCaBundle": "/etc/ca.pem"}), "--set-file"),
         (
             json!({"prometheusRule": {"enabled": true}}),
             "find pullkey's series",

@@ -1,4 +1,5 @@
-{{/* What the schema cannot say in a sentence. A mistake fails here, before any pod is replaced. */}}
+{{/* What the schema cannot say in a sentence. A mistake fails here, before any pod is replaced.
+tests/chart/cases.yaml holds these checks to those of the binary. */}}
 
 {{- define "pullkey.validate" -}}
 {{- if not .Values.image.repository -}}
@@ -10,6 +11,18 @@
 {{- if and .Values.cloud (not (and .Values.cloud.registrySuffix .Values.cloud.authorityHost)) -}}
   {{- fail "cloud needs both registrySuffix and authorityHost." -}}
 {{- end -}}
+{{- with .Values.cloud -}}
+  {{- if not (include "pullkey.isDomain" (.registrySuffix | trim | lower | trimPrefix ".")) -}}
+    {{- fail "cloud.registrySuffix must be the domain that the cloud's login servers end in, such as .azurecr.example." -}}
+  {{- end -}}
+  {{- include "pullkey.validate.authority" (list "cloud" .authorityHost) -}}
+{{- end -}}
+{{- if not (include "pullkey.lastsBetween" (list .Values.renewEvery 1 86400)) -}}
+  {{- fail (printf "renewEvery is %q: write a duration from 1s to 24h, such as 30m." .Values.renewEvery) -}}
+{{- end -}}
+{{- if contains "." (include "pullkey.fullname" .) -}}
+  {{- fail "The release's name has a dot, which a Service's name cannot: choose another, or set fullnameOverride." -}}
+{{- end -}}
 {{- range $name, $identity := .Values.identities -}}
   {{- include "pullkey.validate.identity" (list (print "identities." $name) $identity) -}}
 {{- end -}}
@@ -19,6 +32,55 @@
 {{- include "pullkey.validate.secret" . -}}
 {{- include "pullkey.validate.tls" .Values.tls -}}
 {{- include "pullkey.validate.pod" .Values -}}
+{{- end -}}
+
+{{/* Not empty if this is a host name in lower case, with a dot. */}}
+{{- define "pullkey.isDomain" -}}
+{{- $label := "[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?" -}}
+{{- if and (le (len .) 253) (regexMatch (printf "^%s([.]%s)+$" $label $label) .) }}true{{ end -}}
+{{- end -}}
+
+{{/* Takes (list DURATION LEAST MOST), with the last two in seconds. Not empty if it is within them. */}}
+{{- define "pullkey.lastsBetween" -}}
+{{- $units := dict "nanos|nsec|ns" 1e-9 "usec|us" 1e-6 "millis|msec|ms" 1e-3 "s|secs?|seconds?" 1 "m|mins?|minutes?" 60
+  "h|hrs?|hours?" 3600 "d|days?" 86400 "w|wks?|weeks?" 604800 -}}
+{{- $seconds := 0.0 -}}
+{{- range $part := regexFindAll "[0-9.]+ ?[a-z]+" (first .) -1 -}}
+  {{- /* An unknown unit is longer than any limit. */ -}}
+  {{- $length := 1e99 -}}
+  {{- range $unit, $known := $units -}}
+    {{- if regexMatch (printf "[0-9 ](%s)$" $unit) $part }}{{ $length = $known }}{{ end -}}
+  {{- end -}}
+  {{- $seconds = addf $seconds (mulf (regexFind "[0-9.]+" $part) $length) -}}
+{{- end -}}
+{{- if and (ge $seconds (float64 (index . 1))) (le $seconds (float64 (last .))) }}true{{ end -}}
+{{- end -}}
+
+{{/* Takes (list PATH AUTHORITY). */}}
+{{- define "pullkey.validate.authority" -}}
+{{- if not (regexMatch "^(https://)?([-a-z0-9._]+|\\[[0-9a-f:]+\\])(:[0-9]{1,5})?/?$" (last . | trim | lower)) -}}
+  {{- fail (printf "%s.authorityHost must be an HTTPS address with no path, such as https://login.microsoftonline.com." (first .)) -}}
+{{- end -}}
+{{- end -}}
+
+{{/* Takes (list PATH IDENTITY). No message repeats a value, which may be a misplaced secret. */}}
+{{- define "pullkey.validate.ids" -}}
+{{- $path := first . -}}
+{{- $guid := "^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$" -}}
+{{- range $key, $value := pick (last .) "clientId" "objectId" "tenantId" "resourceId" "endpoint" "authorityHost" -}}
+  {{- $value = $value | trim | lower -}}
+  {{- if and (has $key (list "clientId" "objectId")) (not (regexMatch $guid $value)) -}}
+    {{- fail (printf "%s.%s is not a GUID such as 11111111-2222-3333-4444-555555555555: copy the id from Azure." $path $key) -}}
+  {{- else if and (eq $key "tenantId") (not (or (regexMatch $guid $value) (include "pullkey.isDomain" $value))) -}}
+    {{- fail (printf "%s.tenantId is neither a GUID nor a domain name: `az account show --query tenantId` prints it." $path) -}}
+  {{- else if and (eq $key "resourceId") (not (hasPrefix "/subscriptions/" $value)) -}}
+    {{- fail (printf "%s.resourceId must start with /subscriptions/: a GUID goes in clientId or objectId." $path) -}}
+  {{- else if and (eq $key "endpoint") (not (regexMatch "^https?://([-a-z0-9._]+|\\[[0-9a-f:]+\\])(:[0-9]{1,5})?/?$" $value)) -}}
+    {{- fail (printf "%s.endpoint must be an HTTP address with no path." $path) -}}
+  {{- else if eq $key "authorityHost" -}}
+    {{- include "pullkey.validate.authority" (list $path $value) -}}
+  {{- end -}}
+{{- end -}}
 {{- end -}}
 
 {{/* Takes (list PATH IDENTITY). */}}
@@ -59,6 +121,7 @@
     {{- fail (printf "%s.%s is required for type %s." $path . $identity.type) -}}
   {{- end -}}
 {{- end -}}
+{{- include "pullkey.validate.ids" . -}}
 {{- end -}}
 
 {{/* Takes (list PATH SELECTOR). */}}
@@ -77,12 +140,15 @@
 {{- $entry := index . 1 -}}
 {{- $values := last . -}}
 {{- $host := include "pullkey.host" $entry.server -}}
-{{- if not (regexMatch "^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)+$" $host) -}}
+{{- if not (include "pullkey.isDomain" $host) -}}
   {{- fail (printf "%s.server is %q, which is not a login server: give the host alone, such as contoso.azurecr.io." $path $entry.server) -}}
 {{- end -}}
 {{- $custom := ($values.cloud).registrySuffix | default "azurecr.io" | trim | lower | trimPrefix "." -}}
 {{- if not (regexMatch (printf "[.](azurecr[.](io|us|cn)|%s)$" (regexQuoteMeta $custom)) $host) -}}
   {{- fail (printf "%s.server is %s, but an ACR login server ends in .azurecr.io, .azurecr.us or .azurecr.cn: correct it, or set cloud." $path $host) -}}
+{{- end -}}
+{{- if regexMatch "^[^.]+[.][^.]+[.]data[.]" $host -}}
+  {{- fail (printf "%s.server is %s, a data endpoint, which takes no credential: give the login server." $path $host) -}}
 {{- end -}}
 {{- $identity := $entry.identity | default "default" -}}
 {{- if not (hasKey $values.identities $identity) -}}
@@ -94,7 +160,7 @@
 {{- range $entry.repositories -}}
   {{- if regexMatch "[*?]" . -}}
     {{- fail (printf "%s.repositories has the wildcard %q, but ACR scopes a token to exact names: list each repository." $path .) -}}
-  {{- else if regexMatch "[A-Z:@]|[.]azurecr[.]" . -}}
+  {{- else if or (gt (len (trim .)) 255) (regexMatch "^[^/]+[.]azurecr[.](io|us|cn)/" .) (not (regexMatch "^(/[a-z0-9]([-a-z0-9_.]*[a-z0-9])?)+$" (print "/" (trim .)))) -}}
     {{- fail (printf "%s.repositories has %q: give a name such as shop/api, in lower case, with no registry or tag." $path .) -}}
   {{- end -}}
 {{- end -}}
@@ -110,11 +176,21 @@
   {{- if and .namespaces (kindIs "map" .namespaceSelector) -}}
     {{- fail (printf "%s has both namespaces and namespaceSelector: keep one, or list the server twice." $path) -}}
   {{- end -}}
+  {{- if and (hasKey . "namespaceSelector") (not (kindIs "map" .namespaceSelector)) -}}
+    {{- fail (printf "%s.namespaceSelector is empty: fill it in, or remove the key." $path) -}}
+  {{- end -}}
+  {{- $everywhere := not .namespaces -}}
+  {{- range .namespaces -}}
+    {{- if not (regexMatch "^[^-](.{0,61}[^-])?$" .) -}}
+      {{- fail (printf "%s.namespaces has %q, which can match no namespace: a name has up to 63 characters, and neither starts nor ends with a dash." $path .) -}}
+    {{- end -}}
+    {{- $everywhere = or $everywhere (empty (trimAll "*" .)) -}}
+  {{- end -}}
   {{- with get $catchAlls $host -}}
     {{- fail (printf "%s can never match, because %s already gives %s to every namespace: move the narrower entry above it." $path . $host) -}}
   {{- end -}}
   {{- $selector := .namespaceSelector | default dict -}}
-  {{- if and (has "*" (.namespaces | default (list "*"))) (not (or $selector.matchLabels $selector.matchExpressions)) -}}
+  {{- if and $everywhere (not (or $selector.matchLabels $selector.matchExpressions)) -}}
     {{- $_ := set $catchAlls $host $path -}}
   {{- end -}}
 {{- end -}}
@@ -161,6 +237,9 @@
 {{- if eq (eq .source "secret") (empty .secretName) -}}
   {{- fail "tls.secretName and tls.source=secret go together: set both or neither." -}}
 {{- end -}}
+{{- if and (eq .source "builtIn") (not (include "pullkey.lastsBetween" (list .validity 30 (mul 3653 86400)))) -}}
+  {{- fail (printf "tls.validity is %s: write a duration from 30s to 10 years, such as 365d." .validity) -}}
+{{- end -}}
 {{- if and .issuerRef (ne .source "certManager") -}}
   {{- fail "tls.issuerRef is used only with tls.source=certManager: set that, or remove it." -}}
 {{- end -}}
@@ -181,8 +260,13 @@
 {{- if and .proxy.apiServer (not $proxied) -}}
   {{- fail "proxy.apiServer needs a proxy: set proxy.httpsProxy, or HTTPS_PROXY in extraEnv." -}}
 {{- end -}}
-{{- if and .extraCaBundle (or (contains "PRIVATE KEY" .extraCaBundle) (not (contains "-----BEGIN CERTIFICATE-----" .extraCaBundle))) -}}
-  {{- fail "extraCaBundle must be the text of PEM certificates, with no private key: use --set-file extraCaBundle=FILE." -}}
+{{- if and .proxy.apiServer .proxy.httpsProxy (not (regexMatch "(?i)^https?://[^ ]+$" .proxy.httpsProxy)) -}}
+  {{- fail "With proxy.apiServer, proxy.httpsProxy must be a URL such as http://proxy.example:3128." -}}
+{{- end -}}
+{{- $pem := .extraCaBundle | default "" -}}
+{{- $whole := len (regexFindAll "-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\\s]+-----END CERTIFICATE-----" $pem -1) -}}
+{{- if and $pem (or (contains "PRIVATE KEY" $pem) (eq $whole 0) (ne $whole (len (regexFindAll "-----BEGIN CERTIFICATE-----" $pem -1)))) -}}
+  {{- fail "extraCaBundle must be the text of whole PEM certificates, with no private key: use --set-file extraCaBundle=FILE." -}}
 {{- end -}}
 {{- if and .prometheusRule.enabled (not (or .serviceMonitor.enabled .prometheusRule.selector)) -}}
   {{- fail "prometheusRule needs to find pullkey's series: set serviceMonitor.enabled, or prometheusRule.selector if you scrape it another way." -}}
