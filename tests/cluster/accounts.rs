@@ -43,12 +43,12 @@ async fn in_time<F: Future<Output = Result<Reply>>>(
     Ok(serde_json::from_value(reply?.body)?)
 }
 
-async fn patch(lab: &Lab, namespace: &Namespace, name: &str, patch: &Value) -> Result<Reply> {
+async fn patch(lab: &Lab, namespace: &Namespace, name: &str, change: &Value) -> Result<Reply> {
     let path = format!(
         "/api/v1/namespaces/{}/serviceaccounts/{name}",
         namespace.name
     );
-    lab.request("PATCH", &path, patch).await
+    lab.request("PATCH", &path, change).await
 }
 
 /// Creates an account, requires that the reply lists `expected`, and returns its name.
