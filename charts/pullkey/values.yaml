@@ -9,8 +9,12 @@ registries: []
 #    namespaces: ["shop-*"]              # only these; or a namespaceSelector
 #    repositories: [shop/api, shop/web]  # a token that can only pull and list these
 #    allowPush: false                    # true hands out a token even if it can push
+#  - {server: teams.azurecr.io, namespaces: ["sandbox-*"], deny: true}         # gives nothing
+#  - {server: teams.azurecr.io, repositories: ["{labels.team}/*", "base/*"]}   # docs/teams.md
+#  - {server: teams.azurecr.io, namespaces: [shop], addRepositories: [pay/client]}
+#  - {server: docker.io, namespaces: ["shop-*"], identity: hub}
 
-# The Azure identities that registries name (docs/identities.md).
+# The identities that registries name (docs/identities.md).
 # Each `...Ref` is a key of a Secret in the release's namespace, and may be rotated in place.
 identities: {}
 #  default: {type: workloadIdentity, tenantId: "...", clientId: "..."}
@@ -22,6 +26,7 @@ identities: {}
 #    clientSecretRef: {name: legacy, key: password}  # or certificateRef
 #  node: {type: managedIdentity, clientId: "..."}
 #  teams: {type: namespace, tenantId: "..."}
+#  hub: {type: static, username: contoso, passwordRef: {name: hub, key: token}}
 
 # A custom cloud: {registrySuffix, authorityHost, registryAudience}.
 # The public, US Government and China clouds need no setting.

@@ -1,5 +1,6 @@
 //! `./dev test --upgrade-from COMMIT`: installs that commit, then upgrades to the working tree and
-//! rolls back, both with Azure down. No Secret may change, and pods must still pull.
+//! rolls back, both with Azure down. No Secret may change, and pods must still pull. Then it rolls
+//! back from Secrets with prefixes, path keys and a static password, which must keep each plain entry.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -9,7 +10,7 @@ use futures::future::try_join_all;
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::{Api, ResourceExt, api::ListParams};
 use lab::{
-    CHART, Command, Lab, Namespace, Setup,
+    CHART, Command, Lab, Namespace, PullSecret, Setup,
     azure::{Fault, Role},
     pod, references, throughout, until,
 };
@@ -46,8 +47,7 @@ async fn main() -> Result<()> {
     let names = || async { Ok(snapshot(&lab).await?.into_keys().collect()) };
     until("every Secret is written", names, is_whole).await?;
     let before = snapshot(&lab).await?;
-    setup.tenant.fail(&Fault::Unavailable);
-    setup.registry.fail(&Fault::Unavailable);
+    take_azure_down(&setup);
 
     println!("Upgrading to the working tree, with Azure down");
     setup.pullkey.chart = CHART.into();
@@ -58,9 +58,7 @@ async fn main() -> Result<()> {
     nothing_is_lost(&lab, &setup, &teams, &before).await?;
 
     println!("Rolling back, with Azure down");
-    let rollback = ["rollback", &setup.pullkey.name, "1", "--wait"];
-    setup.pullkey.helm(&rollback).run().await?;
-    setup.pullkey.settled().await?;
+    roll_back(&setup).await?;
     nothing_is_lost(&lab, &setup, &teams, &before).await?;
 
     println!("Bringing Azure back");
@@ -71,7 +69,89 @@ async fn main() -> Result<()> {
         "{} Secrets kept their data and UID, and every pod pulled.",
         before.len()
     );
+    roll_back_from_newer_secrets(&setup, &teams).await?;
     setup.pullkey.keep();
+    Ok(())
+}
+
+fn take_azure_down(setup: &Setup) {
+    setup.tenant.fail(&Fault::Unavailable);
+    setup.registry.fail(&Fault::Unavailable);
+}
+
+async fn roll_back(setup: &Setup) -> Result<()> {
+    let rollback = ["rollback", &setup.pullkey.name, "1", "--wait"];
+    setup.pullkey.helm(&rollback).run().await?;
+    setup.pullkey.settled().await
+}
+
+async fn roll_back_from_newer_secrets(setup: &Setup, teams: &[Namespace]) -> Result<()> {
+    println!("Upgrading again, to prefixes, path keys and a static password");
+    let (pullkey, host, second) = (
+        &setup.pullkey,
+        &setup.registry.host,
+        setup.another_registry(),
+    );
+    for registry in [&setup.registry, &second] {
+        registry.list((0..120).map(|number| format!("shop/service-{number}")));
+    }
+    let mut values = pullkey.values();
+    values["identities"]["vendor"] = json!({"type": "static", "username": "me", "passwordRef": {"name": "azure", "key": "password"}});
+    let added = [
+        json!({"server": host, "namespaces": ["prefix-*"], "repositories": ["shop/*"]}),
+        json!({"server": second.host, "repositories": ["shop/*"]}),
+        json!({"server": "vendor.example:5000", "namespaces": ["*"], "identity": "vendor"}),
+    ];
+    let released = values["registries"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .cloned();
+    values["registries"] = added.into_iter().chain(released).collect();
+    pullkey.upgrade(values).await?;
+    let prefixed = pullkey.opted_in_namespace_like("prefix").await?;
+    let is_new = |secret: &PullSecret| {
+        secret.covers(&second.host, "shop/service-99")
+            && secret.password("vendor.example:5000").is_ok()
+            && secret.hosts().len() > 3
+    };
+    for team in teams.iter().chain([&prefixed]) {
+        until(
+            "the Secret has every new form",
+            || setup.secret(team),
+            is_new,
+        )
+        .await?;
+    }
+    take_azure_down(setup);
+    let before = try_join_all(teams.iter().map(|team| setup.secret(team))).await?;
+
+    println!("Rolling back, with Azure down");
+    roll_back(setup).await?;
+    let is_plain = |secret: &PullSecret| {
+        secret.hosts() == [host] && !secret.object.annotations().contains_key("pullkey/scopes")
+    };
+    for (team, before) in teams.iter().zip(before) {
+        let now = until(
+            "the earlier commit has rewritten it",
+            || setup.secret(team),
+            is_plain,
+        )
+        .await?;
+        ensure!(
+            now.password(host)? == before.password(host)? && now.uid() == before.uid(),
+            "{} lost its entry",
+            team.name
+        );
+    }
+    every_team_pulls(setup, teams).await?;
+
+    println!("Bringing Azure back");
+    setup.tenant.recover();
+    setup.registry.recover();
+    until("the rest is mended", || setup.secret(&prefixed), is_plain).await?;
+    prefixed.run(&setup.image).await?;
+    println!("Every plain entry was kept, and the rest was mended.");
     Ok(())
 }
 
@@ -169,6 +249,10 @@ async fn nothing_is_lost(
     })
     .await?;
 
+    every_team_pulls(setup, teams).await
+}
+
+async fn every_team_pulls(setup: &Setup, teams: &[Namespace]) -> Result<()> {
     let pulls = teams.iter().map(async |team| {
         // With a list of its own, the pod inherits nothing and needs the webhook.
         let mut pod = pod(&setup.image);

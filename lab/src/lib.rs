@@ -12,7 +12,9 @@ mod metrics;
 mod names;
 mod namespace;
 mod objects;
+mod private_registry;
 mod proxy;
+mod recorded;
 mod replica;
 mod scratch;
 mod secret;
@@ -32,7 +34,9 @@ pub use self::{
     names::unique,
     namespace::{Namespace, idle_pod, pod, pull_secrets},
     objects::{A_WHILE, account, references},
+    private_registry::PrivateRegistry,
     proxy::Proxy,
+    recorded::{Playback, Recorded},
     replica::Replica,
     scratch::{Scratch, from_powershell},
     secret::PullSecret,

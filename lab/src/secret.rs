@@ -45,6 +45,28 @@ impl PullSecret {
             .with_context(|| format!("no entry for {host} in {self:?}"))
     }
 
+    /// The repositories of the token that Flux would take for `HOST/REPOSITORY`: that of the longest key.
+    pub fn scope_for(&self, repository: &str) -> Vec<String> {
+        let key = self
+            .hosts()
+            .into_iter()
+            .rfind(|key| repository.starts_with(key));
+        let claims = key
+            .and_then(|key| claims_of(self.password(key).ok()?).ok())
+            .unwrap_or_default();
+        let access = claims["access"].as_array().into_iter().flatten();
+        access
+            .filter_map(|scope| Some(scope["name"].as_str()?.into()))
+            .collect()
+    }
+
+    /// Whether that token is for the repository.
+    pub fn covers(&self, host: &str, name: &str) -> bool {
+        self.scope_for(&format!("{host}/{name}"))
+            .iter()
+            .any(|covered| covered == name)
+    }
+
     /// The client id of the identity whose token the entry for `host` is.
     pub fn client_id(&self, host: &str) -> Option<String> {
         let claims = claims_of(self.password(host).ok()?).ok()?;

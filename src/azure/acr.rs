@@ -11,13 +11,14 @@ use super::{
     entra,
     explain::{self, Call},
     http::Reply,
-    privilege::{self, Assessment, PROBE_ACTIONS, PROBE_REPOSITORY, PULL_ACTIONS},
+    privilege::{self, Assessment, PROBE_ACTIONS, PULL_ACTIONS},
 };
 use crate::{
-    config::{Cloud, Grant, Host, Identity, Rights},
+    config::{Cloud, Host, Identity, Rights},
     rules::{
-        credential::{Lifetime, later},
+        credential::{Lifetime, later, whole_seconds},
         problem::{Kind, Problem},
+        scope::PROBE,
     },
 };
 
@@ -28,13 +29,6 @@ const ASSUMED_LIFE: std::time::Duration = std::time::Duration::from_hours(1);
 pub struct Token {
     pub secret: SecretString,
     pub lifetime: Lifetime,
-}
-
-/// A token that is fit to be a namespace's docker password.
-#[derive(Debug)]
-pub struct Password {
-    pub token: Token,
-    pub assessment: Assessment,
 }
 
 /// An Entra token that is good at every registry in `cloud`, and so must go to no other host.
@@ -75,31 +69,39 @@ pub async fn access_token(
     )
 }
 
-/// Narrows `refresh` to the rights that `access` allows, or shows that it is within them.
-pub async fn password(http: &Http, grant: &Grant, refresh: &Token) -> Result<Password, Problem> {
-    let server = &grant.server;
-    if let Rights::Repositories(names) = &grant.rights {
-        let scopes: Vec<_> = names.iter().map(|name| scope(name, PULL_ACTIONS)).collect();
-        let token = access_token(http, server, refresh, &scopes.join(" ")).await?;
-        let assessment = privilege::of_scoped(server, names, &Claims::of(&token.secret))?;
-        return Ok(Password { token, assessment });
+/// A token that can only pull and list `names`, and its assessment, which fails if it can pull none.
+pub async fn scoped(
+    http: &Http,
+    server: &Host,
+    refresh: &Token,
+    names: &[String],
+) -> Result<(Token, Result<Assessment, Problem>), Problem> {
+    let token = access_token(http, server, refresh, &scopes(names, PULL_ACTIONS)).await?;
+    let assessment = privilege::of_scoped(server, names, &Claims::of(&token.secret));
+    Ok((token, assessment))
+}
+
+/// Shows that `refresh` itself is within `rights`. A team's role is often limited to a prefix
+/// that is named like its `namespace`, so that is tried too.
+pub async fn assess(
+    http: &Http,
+    server: &Host,
+    rights: &Rights,
+    refresh: &Token,
+    namespace: Option<&str>,
+) -> Result<Assessment, Problem> {
+    if let Some(permissions) = Claims::of(&refresh.secret).permissions() {
+        return privilege::of_permissions(server, rights, &permissions);
     }
-    let assessment = if let Some(permissions) = Claims::of(&refresh.secret).permissions() {
-        privilege::of_permissions(grant, &permissions)?
-    } else {
-        let probe = access_token(
-            http,
-            server,
-            refresh,
-            &scope(PROBE_REPOSITORY, PROBE_ACTIONS),
-        )
-        .await?;
-        privilege::of_probe(grant, &Claims::of(&probe.secret))?
-    };
-    Ok(Password {
-        token: refresh.clone(),
-        assessment,
-    })
+    let mut probes = vec![PROBE.to_owned()];
+    probes.extend(namespace.map(|namespace| format!("{namespace}/{PROBE}")));
+    let token = access_token(http, server, refresh, &scopes(&probes, PROBE_ACTIONS)).await?;
+    privilege::of_probe(server, rights, &probes, &Claims::of(&token.secret))
+}
+
+fn scopes(names: &[String], actions: &str) -> String {
+    let scopes: Vec<_> = names.iter().map(|name| scope(name, actions)).collect();
+    scopes.join(" ")
 }
 
 pub(super) fn scope(repository: &str, actions: &str) -> String {
@@ -131,7 +133,7 @@ pub(super) fn token_in(reply: &Reply, field: &str, call: Call) -> Result<Token, 
     let secret: SecretString = token.ok_or_else(|| explain::no_token(&reply.host))?.into();
 
     let now = Timestamp::now();
-    let issued_at = Timestamp::from_second(now.as_second()).unwrap_or(now);
+    let issued_at = whole_seconds(now);
     let expires_at = Claims::of(&secret)
         .expires_at()
         .unwrap_or(later(issued_at, ASSUMED_LIFE));

@@ -95,7 +95,7 @@ fn from_file(
     Ok((file.principal, proof.ok_or_else(missing)?))
 }
 
-fn misconfigured(why: impl Display) -> Problem {
+pub fn misconfigured(why: impl Display) -> Problem {
     Kind::Misconfigured.because(format!("The identity cannot be used: {why}."))
 }
 

@@ -5,11 +5,14 @@
 
 pub mod acr;
 mod assertion;
+pub mod catalog;
 pub mod claims;
 pub mod entra;
 pub mod explain;
 pub mod http;
 pub mod privilege;
+#[cfg(test)]
+mod recorded;
 pub mod registry;
 
 pub use self::http::Http;

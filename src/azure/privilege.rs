@@ -4,14 +4,13 @@
 
 use super::{claims::Claims, explain::GRANT_A_ROLE};
 use crate::{
-    config::{Grant, Host, Rights},
+    config::{Host, Rights},
     rules::problem::{Kind, Problem},
 };
 
 /// Listing tags, which Flux does, needs more than `pull`.
 pub const PULL_ACTIONS: &str = "pull,metadata_read";
-/// Need not exist: asking for a token creates nothing.
-pub const PROBE_REPOSITORY: &str = "pullkey-probe";
+
 pub const PROBE_ACTIONS: &str = "pull,metadata_read,push,delete,metadata_write";
 
 #[derive(Debug, Default)]
@@ -65,7 +64,11 @@ pub fn of_scoped(
 }
 
 /// Judges a legacy registry's refresh token by the permissions that it lists.
-pub fn of_permissions(grant: &Grant, permissions: &[&str]) -> Result<Assessment, Problem> {
+pub fn of_permissions(
+    server: &Host,
+    rights: &Rights,
+    permissions: &[&str],
+) -> Result<Assessment, Problem> {
     let actions = permissions.iter().flat_map(|permission| -> &[&str] {
         match permission.to_ascii_lowercase().as_str() {
             "read" => &["pull"],
@@ -77,24 +80,29 @@ pub fn of_permissions(grant: &Grant, permissions: &[&str]) -> Result<Assessment,
             _ => &[],
         }
     });
-    let actions = within_rights(grant, distinct(actions.copied()))?;
+    let actions = within_rights(server, rights, distinct(actions.copied()))?;
     if actions.iter().any(|action| action == "pull") {
         return Ok(Assessment {
             actions,
             doubt: None,
         });
     }
-    let server = &grant.server;
+
     Err(Kind::Refused.because(format!(
         "The identity's role on {server} cannot pull. {GRANT_A_ROLE}."
     )))
 }
 
-/// Judges a refresh token that lists no permissions by what it was granted on the probe
-/// repository. A role whose condition names other repositories does not show there.
-pub fn of_probe(grant: &Grant, probe: &Claims) -> Result<Assessment, Problem> {
-    let server = &grant.server;
-    let Some(actions) = probe.actions_on(PROBE_REPOSITORY) else {
+/// Judges a refresh token that lists no permissions by what it was granted on the
+/// `probes`. A role whose condition names other repositories does not show there.
+pub fn of_probe(
+    server: &Host,
+    rights: &Rights,
+    probes: &[String],
+    token: &Claims,
+) -> Result<Assessment, Problem> {
+    let granted: Option<Vec<_>> = probes.iter().map(|name| token.actions_on(name)).collect();
+    let Some(actions) = granted else {
         let doubt = Kind::Unavailable.because(format!(
             "The tokens of {server} do not say what they can do, so they are handed out \
              unchecked. List `repositories` to be sure that they cannot push."
@@ -104,27 +112,31 @@ pub fn of_probe(grant: &Grant, probe: &Claims) -> Result<Assessment, Problem> {
             doubt: Some(doubt),
         });
     };
-    let actions = within_rights(grant, distinct(actions))?;
+    let actions = within_rights(server, rights, distinct(actions.concat()))?;
     let doubt = (!actions.iter().any(|action| action == "pull")).then(|| {
         Kind::Refused.because(format!(
             "The identity cannot pull from {server}, unless its role is limited to certain \
-             repositories (`pullkey check --image` tells). {GRANT_A_ROLE}."
+             repositories: if so, list them or their prefix under `repositories` (`pullkey check \
+             --image` tells). {GRANT_A_ROLE}."
         ))
     });
     Ok(Assessment { actions, doubt })
 }
 
-fn within_rights(grant: &Grant, actions: Vec<String>) -> Result<Vec<String>, Problem> {
+fn within_rights(
+    server: &Host,
+    rights: &Rights,
+    actions: Vec<String>,
+) -> Result<Vec<String>, Problem> {
     let writes = |action: &&str| matches!(*action, "push" | "delete" | "metadata_write" | "*");
     let excess: Vec<_> = actions.iter().map(String::as_str).filter(writes).collect();
-    if excess.is_empty() || grant.rights == Rights::Any {
+    if excess.is_empty() || *rights == Rights::Any {
         return Ok(actions);
     }
     Err(Kind::Withheld.because(format!(
-        "The token for {} is withheld, because the identity can also {}. List `repositories` to \
+        "The token for {server} is withheld, because the identity can also {}. List `repositories` to \
          get a token that can only pull them, or use a pull-only identity. `allowPush: true` \
          hands it out as it is.",
-        grant.server,
         excess.join(", ")
     )))
 }
@@ -146,7 +158,10 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::config::Settings;
+    use crate::{
+        config::{Grant, Settings},
+        rules::scope::PROBE,
+    };
 
     fn grant(keys: &str) -> Arc<Grant> {
         Settings::example(&format!("registries: [{{server: a.azurecr.io, {keys}}}]"))
@@ -165,7 +180,8 @@ mod tests {
     fn a_legacy_token_must_pull_and_must_not_write() {
         let judge = |keys, claims: Value| {
             outcome(of_permissions(
-                &grant(keys),
+                &grant(keys).server,
+                &grant(keys).rights,
                 &Claims::from(claims).permissions().unwrap(),
             ))
         };
@@ -184,8 +200,15 @@ mod tests {
 
     #[test]
     fn a_probe_withholds_what_it_sees_writing_and_doubts_what_it_cannot_see() {
-        let judge = |claims: Value| outcome(of_probe(&grant(""), &claims.into()));
-        let with = |actions: &[&str]| json!({ "access": [{ "name": PROBE_REPOSITORY, "actions": actions }] });
+        let judge = |claims: Value| {
+            outcome(of_probe(
+                &grant("").server,
+                &Rights::PullOnly,
+                &[PROBE.into()],
+                &claims.into(),
+            ))
+        };
+        let with = |actions: &[&str]| json!({ "access": [{ "name": PROBE, "actions": actions }] });
         assert_eq!(judge(with(&["pull"])), Ok(false));
         assert_eq!(judge(with(&["pull", "push"])), Err(Kind::Withheld));
         assert_eq!(judge(with(&[])), Ok(true));

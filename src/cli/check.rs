@@ -13,8 +13,11 @@ use super::{
 };
 use crate::{
     azure::http::{DEADLINE, Http},
-    config::{Environment, Grant, Rights, Settings},
-    rules::image::{self, Image},
+    config::{Environment, Grant, Settings},
+    rules::{
+        image::{self, Image},
+        scope,
+    },
     tools::{check::Report, findings::any_failed},
 };
 
@@ -99,10 +102,7 @@ fn parse_image<'a>(text: &'a str, settings: &Settings) -> anyhow::Result<Image<'
 /// its registry's, so that the refusal shows.
 fn tries(grant: &Grant, image: &Image, settings: &Settings) -> bool {
     let on_host = |grant: &Grant| *grant.server == *image.host;
-    let covers = |grant: &Grant| match &grant.rights {
-        Rights::Repositories(names) => names.iter().any(|name| name == image.repository),
-        Rights::PullOnly | Rights::Any => true,
-    };
+    let covers = |grant: &Grant| scope::may_match(&grant.rights, image.repository);
     on_host(grant)
         && (covers(grant)
             || !settings

@@ -1,5 +1,6 @@
 //! The command line: flags in, text out.
 
+mod access;
 mod check;
 mod cleanup;
 mod completions;
@@ -31,6 +32,7 @@ enum Command {
     Setup(Box<setup::Args>),
     Doctor(doctor::Args),
     Status(status::Args),
+    Access(access::Args),
     Cleanup(cleanup::Args),
     Completions(completions::Args),
 }
@@ -66,6 +68,7 @@ impl Command {
             Self::Setup(args) => args.run().await,
             Self::Doctor(args) => Box::pin(args.run()).await,
             Self::Status(args) => Box::pin(args.run()).await,
+            Self::Access(args) => Box::pin(args.run()).await,
             Self::Cleanup(args) => Box::pin(args.run()).await,
             Self::Completions(args) => args.run(),
         }

@@ -10,6 +10,7 @@ use std::{
 
 use anyhow::ensure;
 use clap::ValueEnum;
+use comfy_table::{Table, presets};
 use console::{StyledObject, style};
 use dialoguer::Confirm;
 use indicatif::{ProgressBar, ProgressFinish};
@@ -68,6 +69,16 @@ pub fn print(text: &str) -> anyhow::Result<()> {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(()),
     }
+}
+
+pub fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING);
+    table.set_header(header).add_rows(rows);
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 3));
+    }
+    table.trim_fmt()
 }
 
 /// A line for each finding, in columns.

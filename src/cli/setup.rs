@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     azure::Http,
-    config::syntax,
+    config::{pattern, syntax},
     rules::problem::{Kind, Problem},
     tools::setup::{
         self, Applied, Discovery, Federation, ImageName, Kubernetes, Plan, RegistryName, Release,
@@ -39,6 +39,7 @@ Examples:
   pullkey setup --registry contoso --image registry.example/pullkey:0.1.0
   pullkey setup --registry contoso --service-principal sp.json
   pullkey setup --registry contoso --kubelet-identity
+  pullkey setup --registry contoso --repository '{labels.team}/*' --repository 'base/*'
   pullkey setup --registry contoso --team shop --repository shop/api --repository shop/web
   pullkey setup --registry contoso --emit terraform > main.tf"
 )]
@@ -56,7 +57,7 @@ pub struct Args {
     /// The registry's tenant [default: that of `az login`]
     #[arg(long, value_parser = syntax::tenant)]
     tenant: Option<String>,
-    /// Allow only this repository; may be repeated
+    /// Allow only this repository, prefix (`shop/*`) or template (`{labels.team}/*`); may be repeated
     #[arg(long = "repository", value_name = "NAME", value_parser = repository)]
     repositories: Vec<String>,
     #[command(flatten)]
@@ -328,10 +329,9 @@ fn release(text: &str) -> Result<String, &'static str> {
     checked(text, text.len() <= 53 && syntax::is_dns_label(text), rule)
 }
 
-fn repository(text: &str) -> Result<String, &'static str> {
-    let is_valid = syntax::is_repository(text) && !text.contains(".azurecr.");
-    let rule = "give a name such as shop/api, in lower case and with no registry, tag or wildcard";
-    checked(text, is_valid, rule)
+fn repository(text: &str) -> Result<String, String> {
+    pattern::check(text).map_err(|why| format!("it {why}"))?;
+    Ok(text.into())
 }
 
 fn resource_group(text: &str) -> Result<String, &'static str> {

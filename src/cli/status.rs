@@ -2,8 +2,6 @@
 
 use std::process::ExitCode;
 
-use comfy_table::{Table, presets};
-
 use super::{
     flags::{KubeFlags, StrictFlag, dns_label},
     report::{self, OutputFlag},
@@ -69,10 +67,7 @@ fn text(overview: &Overview) -> String {
 }
 
 fn table(rows: &[Row]) -> String {
-    let mut table = Table::new();
-    table.load_style(presets::NOTHING);
-    table.set_header(["NAMESPACE", "SECRET", "REGISTRIES", "EXPIRES IN", "STATUS"]);
-    for row in rows {
+    let cells = |row: &Row| {
         let registries: Vec<_> = row.registries.iter().map(|host| &**host).collect();
         let registries = if registries.is_empty() {
             "-".into()
@@ -83,12 +78,18 @@ fn table(rows: &[Row]) -> String {
         let mut status = report::word(row.status).to_string();
         status.extend(row.problem.iter().flat_map(|problem| [": ", problem]));
         let expiry = row.expires_at.map_or("-".into(), time_left);
-        table.add_row([&row.namespace, &row.name, &registries, &expiry, &status]);
-    }
-    for column in table.column_iter_mut() {
-        column.set_padding((0, 3));
-    }
-    table.trim_fmt()
+        [
+            row.namespace.clone(),
+            row.name.clone(),
+            registries,
+            expiry,
+            status,
+        ]
+    };
+    report::table(
+        ["NAMESPACE", "SECRET", "REGISTRIES", "EXPIRES IN", "STATUS"],
+        rows.iter().map(cells),
+    )
 }
 
 #[cfg(test)]

@@ -68,6 +68,19 @@ pub fn read_secret(path: &Path) -> Result<SecretString, String> {
     secret_in(&text).map_err(|problem| format!("{} {problem}", path.display()))
 }
 
+/// A static password: the whole file, which may be JSON, less the line ends after it.
+pub fn read_password(path: &Path) -> Result<SecretString, String> {
+    let text = text::read(path).map_err(|error| error.to_string())?;
+    let fault = match text.trim_end_matches('\n') {
+        "" => "is empty",
+        text if text.contains([char::REPLACEMENT_CHARACTER, '\0']) => {
+            "is not text; save it as UTF-8"
+        }
+        password => return Ok(password.into()),
+    };
+    Err(format!("{} {fault}", path.display()))
+}
+
 /// Without `-o tsv`, `az` prints a secret in quotes, and a shell may capture its warnings too.
 fn secret_in(text: &str) -> Result<SecretString, &'static str> {
     let is_content = |line: &&str| !line.is_empty() && !line.starts_with("WARNING:");

@@ -44,6 +44,10 @@ pub struct Registry {
     #[serde(default, deserialize_with = "filled")]
     pub repositories: Option<Vec<String>>,
     pub allow_push: Option<bool>,
+    #[serde(default, deserialize_with = "filled")]
+    pub deny: Option<bool>,
+    #[serde(default, deserialize_with = "filled")]
+    pub add_repositories: Option<Vec<String>>,
 }
 
 /// The keys of every type together, so that a misplaced key gets a sentence of its own.
@@ -70,6 +74,8 @@ pub struct Identity {
     pub client_secret_file: Option<PathBuf>,
     pub certificate_file: Option<PathBuf>,
     pub credentials_file: Option<PathBuf>,
+    pub username: Option<String>,
+    pub password_file: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, Deserialize)]
@@ -80,6 +86,7 @@ pub enum IdentityType {
     ManagedIdentity,
     Namespace,
     AzureCli,
+    Static,
 }
 
 #[derive(Deserialize)]
@@ -143,11 +150,14 @@ fn filled<'de, D: Deserializer<'de>, T: Deserialize<'de>>(value: D) -> Result<Op
     Option::deserialize(value)?.map(Some).ok_or_else(empty)
 }
 
-pub fn parse(yaml: &str) -> Result<File, Error> {
+pub fn tree(yaml: &str) -> Result<Value, Error> {
     // A snippet of the file could show a secret that was pasted into it by mistake.
     let options = serde_saphyr::options! { with_snippet: false, strict_booleans: true };
-    let tree: Value = serde_saphyr::from_str_with_options(yaml, options)
-        .map_err(|error| Error::new("not valid YAML", error))?;
+    serde_saphyr::from_str_with_options(yaml, options)
+        .map_err(|error| Error::new("not valid YAML", error))
+}
+
+pub fn parse(tree: Value) -> Result<File, Error> {
     if tree.is_null() {
         return Ok(File::default());
     }

@@ -1,6 +1,6 @@
 //! A registry's login server.
 
-use std::{str::FromStr, sync::Arc};
+use std::{num::NonZeroU16, str::FromStr, sync::Arc};
 
 use derive_more::{Deref, Display};
 use serde::Serialize;
@@ -8,7 +8,7 @@ use serde_with::DeserializeFromStr;
 
 use super::syntax;
 
-/// A host name in lower case, without scheme, port or path.
+/// A host name in lower case, without scheme or path, and with a port unless that is 443.
 #[derive(
     Clone,
     Debug,
@@ -58,11 +58,7 @@ impl FromStr for Host {
             Err(format!(
                 "{text:?} has a path; write {host}, and list repositories under `repositories`"
             ))
-        } else if name.contains(':') {
-            Err(format!(
-                "{text:?} has a port, but ACR serves only on 443; remove it"
-            ))
-        } else if !syntax::is_dns_name(name) {
+        } else if !is_host_and_port(name) {
             Err(format!(
                 "{text:?} is not a host name such as contoso.azurecr.io"
             ))
@@ -70,4 +66,12 @@ impl FromStr for Host {
             Ok(Self(name.into()))
         }
     }
+}
+
+fn is_host_and_port(text: &str) -> bool {
+    let (name, port) = text.split_once(':').unwrap_or((text, "443"));
+    syntax::is_dns_name(name)
+        && port
+            .parse::<NonZeroU16>()
+            .is_ok_and(|number| number.to_string() == port)
 }

@@ -45,6 +45,20 @@ pub enum Identity {
     },
 }
 
+/// A user name and a password that are copied as they are.
+#[derive(Clone, Debug)]
+pub struct Static {
+    pub username: String,
+    pub password_file: PathBuf,
+}
+
+/// An entry of `identities`.
+#[derive(Clone)]
+pub(super) enum Defined {
+    Azure(Identity),
+    Static(Static),
+}
+
 /// An application in a tenant.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Principal {
@@ -116,22 +130,21 @@ impl Environment {
             workstation: false,
         }
     }
+}
 
-    /// The default identity when the file has none. A managed identity is never assumed.
-    pub(super) fn implied_identity(&self) -> Option<file::Identity> {
-        let r#type = if self.client_secret.is_some() {
-            IdentityType::ServicePrincipal
-        } else if self.token_file.is_some() {
-            IdentityType::WorkloadIdentity
-        } else if self.workstation && self.client_id.is_none() {
-            IdentityType::AzureCli
-        } else {
-            return None;
-        };
-        Some(file::Identity {
-            r#type: Some(r#type),
-            ..Default::default()
-        })
+/// The default identity when the file has none. A managed identity is never assumed.
+pub(super) fn implied(env: &Environment) -> Option<Result<Identity, Error>> {
+    let mut keys = Keys {
+        name: DEFAULT_IDENTITY,
+        raw: file::Identity::default(),
+        env,
+    };
+    if env.client_secret.is_some() {
+        Some(keys.service_principal())
+    } else if env.token_file.is_some() {
+        Some(keys.workload())
+    } else {
+        (env.workstation && env.client_id.is_none()).then(|| keys.azure_cli())
     }
 }
 
@@ -139,36 +152,36 @@ pub(super) fn validate(
     name: &str,
     raw: file::Identity,
     env: &Environment,
-) -> Result<Identity, Error> {
+) -> Result<Defined, Error> {
     let mut keys = Keys { name, raw, env };
-    let identity = match keys.raw.r#type {
-        Some(IdentityType::WorkloadIdentity) => keys.workload()?,
-        Some(IdentityType::ServicePrincipal) => keys.service_principal()?,
-        Some(IdentityType::ManagedIdentity) => keys.managed()?,
-        Some(IdentityType::Namespace) => Identity::Namespace {
+    let defined = match keys.raw.r#type {
+        Some(IdentityType::WorkloadIdentity) => Defined::Azure(keys.workload()?),
+        Some(IdentityType::ServicePrincipal) => Defined::Azure(keys.service_principal()?),
+        Some(IdentityType::ManagedIdentity) => Defined::Azure(keys.managed()?),
+        Some(IdentityType::Namespace) => Defined::Azure(Identity::Namespace {
             default_tenant: keys.required_tenant()?,
             audience: keys.audience(),
             authority: keys.authority()?,
-        },
-        Some(IdentityType::AzureCli) => Identity::AzureCli {
-            tenant: keys.tenant()?,
-        },
+        }),
+        Some(IdentityType::AzureCli) => Defined::Azure(keys.azure_cli()?),
+        Some(IdentityType::Static) => Defined::Static(keys.password()?),
         None => {
             let advice = "is missing; choose workloadIdentity, servicePrincipal, \
-                          managedIdentity, namespace or azureCli";
+                          managedIdentity, namespace, azureCli or static";
             return Err(keys.error("type", advice));
         }
     };
-    match keys.unused() {
-        Some(key) => {
-            let advice = format!(
-                "has no use in this {} identity; remove it",
-                identity.type_name()
-            );
-            Err(keys.error(&key, &advice))
-        }
-        None => Ok(identity),
-    }
+    let Some(key) = keys.unused() else {
+        return Ok(defined);
+    };
+    let r#type = match defined {
+        Defined::Azure(identity) => identity.type_name(),
+        Defined::Static(_) => "static",
+    };
+    Err(keys.error(
+        &key,
+        &format!("has no use in this {type} identity; remove it"),
+    ))
 }
 
 /// An identity's keys. Each is taken as it is used, so that whatever remains is a mistake.
@@ -237,6 +250,27 @@ impl Keys<'_> {
             .filter(|url| matches!(url.scheme(), "http" | "https") && url.path() == "/")
             .ok_or_else(|| self.error("endpoint", "must be an HTTP address with no path"))?;
         Ok(Identity::Managed { id, endpoint })
+    }
+
+    fn azure_cli(&mut self) -> Result<Identity, Error> {
+        self.tenant().map(|tenant| Identity::AzureCli { tenant })
+    }
+
+    fn password(&mut self) -> Result<Static, Error> {
+        // A colon would end the name in HTTP's Basic authentication.
+        let is_fit = |name: &String| {
+            !name.is_empty() && !name.contains(|c: char| c == ':' || c.is_control())
+        };
+        let username = self.raw.username.take().filter(is_fit);
+        let advice =
+            "is missing, or has a colon or a control character; give the registry's user name";
+        let username = username.ok_or_else(|| self.error("username", advice))?;
+        let file = self.raw.password_file.take();
+        let advice = "is missing; set it to the file that holds the password or token";
+        Ok(Static {
+            username,
+            password_file: file.ok_or_else(|| self.error("passwordFile", advice))?,
+        })
     }
 
     fn principal(&mut self) -> Result<Principal, Error> {

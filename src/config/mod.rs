@@ -5,15 +5,19 @@
 
 pub mod cloud;
 pub mod credentials;
+mod entries;
 mod file;
+mod grant;
 mod host;
 mod identity;
+pub mod pattern;
 mod recipients;
 pub mod syntax;
 #[cfg(test)]
 mod tests;
 pub mod text;
 mod validate;
+pub mod values;
 
 use std::{collections::BTreeMap, fmt, path::Path, sync::Arc, time::Duration};
 
@@ -22,10 +26,11 @@ use serde::Deserialize;
 
 pub use self::{
     cloud::Cloud,
+    grant::{Acr, Effect, Grant, Login, Registry, Rights, Source},
     host::Host,
     identity::{
         DEFAULT_IDENTITY, Environment, FEDERATION_AUDIENCE, Identity, METADATA_ENDPOINT, ManagedId,
-        Principal, Proof,
+        Principal, Proof, Static,
     },
     recipients::{Recipients, opt_in_selector},
 };
@@ -44,7 +49,9 @@ pub const ARGOCD_SECRET_TYPE: &str = "argocd.argoproj.io/secret-type";
 pub struct Settings {
     /// In the order written: for each server, the first entry that matches a namespace decides.
     pub registries: Vec<Registry>,
-    /// Every distinct [`Grant`] of `registries` and `argocd`, indexed by [`Grant::id`].
+    /// Every distinct login of `registries` and `argocd`.
+    pub logins: Vec<Arc<Login>>,
+    /// Every distinct grant of theirs, as written.
     pub grants: Vec<Arc<Grant>>,
     pub renew_every: Duration,
     pub secret_name: String,
@@ -53,50 +60,6 @@ pub struct Settings {
     pub adopt_existing: bool,
     pub secret_metadata: SecretMetadata,
     pub argocd: Option<ArgoCd>,
-}
-
-/// One entry of `registries`.
-#[derive(Debug)]
-pub struct Registry {
-    pub grant: Arc<Grant>,
-    pub recipients: Recipients,
-}
-
-/// A way into a registry: as whom, and with which rights. Entries that agree share one.
-#[derive(Clone, Debug)]
-pub struct Grant {
-    pub id: usize,
-    pub server: Host,
-    pub cloud: Cloud,
-    pub identity_name: String,
-    pub identity: Identity,
-    pub rights: Rights,
-}
-
-impl Grant {
-    /// Whether each namespace signs in with an identity of its own.
-    pub fn is_per_namespace(&self) -> bool {
-        matches!(self.identity, Identity::Namespace { .. })
-    }
-}
-
-impl PartialEq for Grant {
-    fn eq(&self, other: &Self) -> bool {
-        self.id == other.id
-    }
-}
-
-impl Eq for Grant {}
-
-/// The most that a token may be able to do.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Rights {
-    /// Pull and list these repositories, which are sorted and unique.
-    Repositories(Vec<String>),
-    /// Whatever the identity can do, provided that it cannot push or delete.
-    PullOnly,
-    /// Whatever the identity can do.
-    Any,
 }
 
 /// Labels and annotations to add to every Secret that holds a registry credential.
@@ -129,7 +92,7 @@ impl Settings {
 
     /// Like [`Settings::load`], from the file's text.
     pub fn parse(yaml: &str, servers: &[String], env: &Environment) -> Result<Self, Error> {
-        validate::settings(file::parse(yaml)?, servers, env)
+        validate::settings(file::parse(file::tree(yaml)?)?, servers, env)
     }
 }
 

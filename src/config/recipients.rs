@@ -1,8 +1,8 @@
 //! Which namespaces opt in, and which of those an entry is for.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use kube::core::{Expression, Selector};
+use kube::core::{Expression, Selector, SelectorExt};
 use serde::Deserialize;
 use serde_json::Value;
 use wildmatch::WildMatch;
@@ -38,6 +38,14 @@ impl Recipients {
             (Some(_), Some(_)) => Err(bad_selector(
                 "cannot be combined with `namespaces`; list the server once for each".into(),
             )),
+        }
+    }
+
+    pub fn include(&self, name: &str, labels: &BTreeMap<String, String>) -> bool {
+        match self {
+            Self::All => true,
+            Self::Named(globs) => globs.iter().any(|glob| glob.matches(name)),
+            Self::Selected(selector) => selector.matches(labels),
         }
     }
 

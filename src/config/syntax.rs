@@ -39,11 +39,21 @@ pub fn is_metadata_key(text: &str) -> bool {
     prefix.is_none_or(is_dns_name) && !name.is_empty() && is_label_value(name)
 }
 
+pub const MAX_REPOSITORY: usize = 255;
+
 pub fn is_repository(text: &str) -> bool {
-    text.len() <= 255
+    text.len() <= MAX_REPOSITORY
         && text
             .split('/')
             .all(|part| is_word(part, is_lower_alphanumeric, "-_."))
+}
+
+/// By the registries' own grammar, which also limits runs of punctuation. One name that ACR
+/// cannot parse would cost the whole token.
+pub fn is_exact_repository(text: &str) -> bool {
+    let is_separator =
+        |run: &str| matches!(run, "/" | "." | "_" | "__") || run.bytes().all(|byte| byte == b'-');
+    is_repository(text) && text.split(is_lower_alphanumeric).all(is_separator)
 }
 
 pub fn is_guid(text: &str) -> bool {

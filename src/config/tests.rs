@@ -22,9 +22,9 @@ fn environment() -> Environment {
 fn a_flag_and_the_environment_are_a_whole_configuration() {
     let servers = ["https://Contoso.azurecr.io/".to_owned()];
     let settings = Settings::load(None, &servers, &environment()).unwrap();
-    let grant = &settings.registries[0].grant;
+    let grant = &settings.grants[0];
     assert_eq!(&*grant.server, "contoso.azurecr.io");
-    assert_eq!(grant.identity.type_name(), "servicePrincipal");
+    assert_eq!(grant.identity_type(), "servicePrincipal");
     assert_eq!(grant.rights, Rights::PullOnly);
     assert_eq!(settings.renew_every, Duration::from_mins(30));
     assert_eq!(settings.secret_name, "acr-pull");
@@ -40,10 +40,7 @@ fn az_login_is_a_default_only_on_a_workstation() {
         };
         Settings::load(None, &["a.azurecr.io".into()], &env)
     };
-    assert_eq!(
-        load(true).unwrap().grants[0].identity.type_name(),
-        "azureCli"
-    );
+    assert_eq!(load(true).unwrap().grants[0].identity_type(), "azureCli");
     assert!(
         load(false)
             .unwrap_err()
@@ -61,7 +58,7 @@ registries: [{server: a-b1.azurecr.io}, {server: a.azurecr.us}, {server: a.eastu
     let authorities: Vec<_> = settings
         .grants
         .iter()
-        .map(|a| &*a.cloud.authority)
+        .map(|a| &*a.acr().unwrap().cloud.authority)
         .collect();
     assert_eq!(
         authorities,
@@ -74,7 +71,7 @@ registries: [{server: a-b1.azurecr.io}, {server: a.azurecr.us}, {server: a.eastu
     );
     assert_eq!(&*settings.grants[2].server.token_issuer(), "a.azurecr.cn");
     assert_eq!(
-        settings.grants[3].cloud.registry_scope(),
+        settings.grants[3].acr().unwrap().cloud.registry_scope(),
         "https://acr.example/.default"
     );
 }
@@ -162,9 +159,9 @@ fn each_mistake_names_its_key_and_its_fix() {
             "identities",
         ),
         (
-            entry("repositories: [shop/*]"),
+            entry("repositories: [shop*]"),
             "registries[0].repositories",
-            "may pull nothing",
+            "a prefix such as shop/*",
         ),
         (
             entry("repositories: ['shop:1']"),

@@ -7,24 +7,28 @@ use std::{
 };
 
 /// The largest configuration or credential file, which is also Kubernetes' limit for a Secret.
-const MAX_BYTES: u64 = 1 << 20;
+const MAX_MIB: u64 = 1;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot read {}: {}", .0.display(), .1)]
     Unreadable(PathBuf, io::Error),
-    #[error("{} is larger than the limit of 1 MiB; check that it is the right file", .0.display())]
-    TooLarge(PathBuf),
+    #[error("{} is larger than the limit of {} MiB; check that it is the right file", .0.display(), .1)]
+    TooLarge(PathBuf, u64),
 }
 
 /// The file's text, with `\n` line ends. It is UTF-8 unless a byte order mark says otherwise.
 pub fn read(path: &Path) -> Result<String, Error> {
+    read_up_to(path, MAX_MIB)
+}
+
+pub fn read_up_to(path: &Path, mib: u64) -> Result<String, Error> {
     let mut bytes = Vec::new();
     File::open(path)
-        .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
+        .and_then(|file| file.take((mib << 20) + 1).read_to_end(&mut bytes))
         .map_err(|error| Error::Unreadable(path.into(), error))?;
-    if bytes.len() as u64 > MAX_BYTES {
-        return Err(Error::TooLarge(path.into()));
+    if bytes.len() as u64 > mib << 20 {
+        return Err(Error::TooLarge(path.into(), mib));
     }
     let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
     Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
@@ -64,7 +68,7 @@ mod tests {
     #[test]
     fn a_file_past_the_limit_is_refused() {
         let file = tempfile::NamedTempFile::new().unwrap();
-        file.as_file().set_len(MAX_BYTES + 1).unwrap();
-        assert!(matches!(read(file.path()), Err(Error::TooLarge(_))));
+        file.as_file().set_len((1 << 20) + 1).unwrap();
+        assert!(matches!(read(file.path()), Err(Error::TooLarge(..))));
     }
 }

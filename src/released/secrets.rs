@@ -8,7 +8,7 @@ use tempfile::TempDir;
 
 use super::read;
 use crate::{
-    config::{Environment, Grant, Settings},
+    config::{Effect, Environment, Grant, Settings},
     rules::{
         account::Binding,
         argocd::Form,
@@ -70,7 +70,7 @@ impl Release {
         let offer = self
             .server
             .broker
-            .offer(grant, Some(requester), Timestamp::MIN);
+            .offer(grant, &[], requester, Timestamp::MIN);
 
         let observed = template.observe(stored);
         let contents = observed.ours().unwrap();
@@ -97,7 +97,9 @@ async fn the_pull_secret_of_each_identity_is_read_and_keeps_its_digest() {
         stored.len()
     );
     for entry in &release.server.context.settings.registries {
-        let grant = &entry.grant;
+        let Effect::Grant(grant) = &entry.effect else {
+            panic!("{entry:?}")
+        };
         release.assert_current(&stored[&grant.identity_name], Layout::DockerConfig, grant);
     }
 }

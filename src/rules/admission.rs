@@ -10,7 +10,7 @@ use json_patch::PatchOperation;
 use super::{
     account::{ENFORCE_MOUNTABLE, Exclusion, Intent},
     exemption::Exemption,
-    grants::OptIn,
+    grants::{self, OptIn},
     image,
     patch::PullSecrets,
     secret_state::SecretState,
@@ -30,6 +30,8 @@ pub struct Pod {
     pub exemption: Option<Exemption>,
     /// The registries that its images name, as written.
     pub hosts: Vec<String>,
+    /// The host and the repository of each valid image.
+    pub repositories: Vec<(String, String)>,
 }
 
 /// What a review says about a new or changed account.
@@ -163,10 +165,7 @@ impl Pod {
 
 fn host_warning(host: &str, grants: &[Arc<Grant>], settings: &Settings) -> Option<String> {
     let name = image::without_port(host);
-    if let Some(grant) = grants
-        .iter()
-        .find(|grant| grant.server.eq_ignore_ascii_case(name))
-    {
+    if let Some(grant) = grants::meant_for(grants, host) {
         let server = &grant.server;
         return (host != &**server).then(|| {
             format!(
@@ -174,9 +173,12 @@ fn host_warning(host: &str, grants: &[Arc<Grant>], settings: &Settings) -> Optio
             )
         });
     }
-    let mut clouds = cloud::KNOWN
-        .iter()
-        .chain(settings.grants.iter().map(|grant| &grant.cloud));
+    let mut clouds = cloud::KNOWN.iter().chain(
+        settings
+            .logins
+            .iter()
+            .filter_map(|login| Some(&login.acr()?.cloud)),
+    );
     clouds.any(|cloud| cloud.hosts(name)).then(|| {
         format!("{host} is not granted to this namespace; add it to `registries` in pullkey's configuration")
     })
@@ -260,6 +262,7 @@ mod tests {
             pull_secrets: PullSecrets::new(IN_POD, &[], "acr-pull"),
             account: "default".into(),
             exemption: None,
+            repositories: Vec::new(),
             hosts: hosts.iter().map(|&host| host.into()).collect(),
         }
     }

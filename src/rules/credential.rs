@@ -1,11 +1,11 @@
 //! A registry password, what it was issued for, and when it is due.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use secrecy::SecretString;
 
-use super::{digest::Fingerprint, problem::Problem};
+use super::{digest::Fingerprint, problem::Problem, scope::Growth};
 use crate::config::Host;
 
 /// The user name that goes with every ACR token.
@@ -16,7 +16,34 @@ const SHORTEST_PERIOD: Duration = Duration::from_secs(1);
 #[derive(Clone, Debug)]
 pub struct Credential {
     pub entry: Entry,
+    /// `None` for an ACR token.
+    pub username: Option<String>,
     pub password: SecretString,
+    /// The tokens for what does not fit in `password`, by what follows `HOST/` in their keys.
+    pub paths: BTreeMap<String, SecretString>,
+    /// All that the tokens cover, unless that is a plain list in one token.
+    pub names: Vec<String>,
+}
+
+impl Credential {
+    pub fn new(entry: Entry, password: SecretString) -> Self {
+        Self {
+            entry,
+            username: None,
+            password,
+            paths: BTreeMap::new(),
+            names: Vec::new(),
+        }
+    }
+
+    /// The token under the longest key that matches, which is the one that every reader tries.
+    pub fn password_for(&self, repository: &str) -> &SecretString {
+        let found = self
+            .paths
+            .iter()
+            .rfind(|(path, _)| repository.starts_with(*path));
+        found.map_or(&self.password, |(_, password)| password)
+    }
 }
 
 /// What this replica can give for one granted registry.
@@ -26,6 +53,10 @@ pub struct Offer {
     pub grant: Fingerprint,
     /// Whether it is for an identity that the namespace has brought.
     pub is_bound: bool,
+    /// Whether it is a static password, which only the leader replaces.
+    pub is_static: bool,
+    /// Whether the Secret should cover more names than it says that it does.
+    pub growth: Growth,
     /// Never an expired one.
     pub credential: Option<Arc<Credential>>,
     /// Whether a first answer from Azure is expected in a moment.
@@ -76,6 +107,11 @@ pub fn later(time: Timestamp, wait: Duration) -> Timestamp {
     time.checked_add(wait).unwrap_or(Timestamp::MAX)
 }
 
+/// `time` as it is stored.
+pub fn whole_seconds(time: Timestamp) -> Timestamp {
+    Timestamp::from_second(time.as_second()).unwrap_or(time)
+}
+
 /// How long it is from `now` until `time`, or zero.
 pub fn until(time: Timestamp, now: Timestamp) -> Duration {
     time.duration_since(now).try_into().unwrap_or_default()
@@ -99,17 +135,16 @@ pub mod tests {
 
     /// A three-hour token for `grant`, issued at that minute.
     pub fn credential(server: &str, grant: &str, issued: i64) -> Credential {
-        Credential {
-            entry: Entry {
-                server: server.parse().unwrap(),
-                grant: fingerprint(grant),
-                lifetime: Lifetime {
-                    issued_at: minute(issued),
-                    expires_at: minute(issued + 180),
-                },
-            },
-            password: format!("token-{issued}").into(),
-        }
+        let lifetime = Lifetime {
+            issued_at: minute(issued),
+            expires_at: minute(issued + 180),
+        };
+        let entry = Entry {
+            server: server.parse().unwrap(),
+            grant: fingerprint(grant),
+            lifetime,
+        };
+        Credential::new(entry, format!("token-{issued}").into())
     }
 
     #[test]

@@ -10,7 +10,8 @@ use derive_more::Display;
 use serde_with::{DeserializeFromStr, SerializeDisplay};
 
 use crate::config::{
-    FEDERATION_AUDIENCE, Grant, Identity, METADATA_ENDPOINT, ManagedId, Principal, Proof, Rights,
+    Acr, FEDERATION_AUDIENCE, Grant, Host, Identity, METADATA_ENDPOINT, ManagedId, Principal,
+    Proof, Rights,
 };
 
 /// What a token was issued for.
@@ -26,7 +27,10 @@ pub struct Fingerprint {
 impl Fingerprint {
     /// `application` is the one that the identity signs in as, if it is one.
     pub fn of(grant: &Grant, application: Option<&Principal>) -> Self {
-        let who = match (application, &grant.identity) {
+        let Some(acr) = grant.acr() else {
+            return Self::of_static(&grant.server, None);
+        };
+        let who = match (application, &acr.identity) {
             (Some(app), _) => format!("client {} in tenant {}", app.client_id, app.tenant),
             (_, Identity::Managed { id, .. }) => match id {
                 ManagedId::System => "the machine's managed identity".into(),
@@ -45,7 +49,16 @@ impl Fingerprint {
         let parts = [&grant.server, &*who, rights].into_iter();
         Self {
             digest: Digest::of(parts.chain(repositories.iter().map(String::as_str))),
-            route: route(grant, application),
+            route: route(acr, application),
+        }
+    }
+
+    /// A static entry's route is its user name and password. That is worked out from the Secret's
+    /// data and never stored, since a password could be guessed from its hash.
+    pub fn of_static(server: &Host, login: Option<(&str, &str)>) -> Self {
+        Self {
+            digest: Digest::of([server, "static"]),
+            route: login.map(|(username, password)| Digest::of([username, password])),
         }
     }
 
@@ -71,9 +84,9 @@ impl Fingerprint {
     }
 }
 
-fn route(grant: &Grant, application: Option<&Principal>) -> Option<Digest> {
+fn route(acr: &Acr, application: Option<&Principal>) -> Option<Digest> {
     let authority = application.and_then(|application| application.authority.as_deref());
-    let parts = match &grant.identity {
+    let parts = match &acr.identity {
         Identity::Application {
             proof: Proof::TokenFile(_, audience),
             ..
@@ -87,11 +100,7 @@ fn route(grant: &Grant, application: Option<&Principal>) -> Option<Digest> {
         Identity::AzureCli { tenant } => [None, tenant.as_deref()],
         Identity::Application { .. } | Identity::CredentialsFile { .. } => [authority, None],
     };
-    let usual = [
-        &grant.cloud.authority,
-        FEDERATION_AUDIENCE,
-        METADATA_ENDPOINT,
-    ];
+    let usual = [&acr.cloud.authority, FEDERATION_AUDIENCE, METADATA_ENDPOINT];
     let unusual = parts.map(|part| part.filter(|part| !usual.contains(part)));
     (unusual != [None; 2]).then(|| Digest::of(unusual.map(Option::unwrap_or_default)))
 }
@@ -142,7 +151,7 @@ mod tests {
         ));
         let both = [0, 1].map(|index| {
             let grant = &settings.grants[index];
-            match &grant.identity {
+            match &grant.acr().unwrap().identity {
                 Identity::Application { principal, .. } => Fingerprint::of(grant, Some(principal)),
                 _ => Fingerprint::of(grant, None),
             }

@@ -22,6 +22,8 @@ pub enum Reason {
     CleanupBlocked,
     AccountPatchRefused,
     FederationFailed,
+    PatternDropped,
+    RepositoriesLeftOut,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

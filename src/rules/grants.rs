@@ -1,12 +1,15 @@
 //! Whether a namespace has opted in, and which registries it is granted.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use jiff::Timestamp;
 use kube::core::{Expression, Selector, SelectorExt};
 
-use super::secret::Contents;
-use crate::config::{Grant, INJECT, Recipients, Settings};
+use super::{image, scope, secret::Contents};
+use crate::config::{Effect, Grant, Host, INJECT, Rights, Settings};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum OptIn {
@@ -17,30 +20,90 @@ pub enum OptIn {
     Unselected,
 }
 
-impl OptIn {
-    pub fn of(settings: &Settings, name: &str, labels: &BTreeMap<String, String>) -> Self {
-        if labels.get(INJECT).is_some_and(|value| value == "disabled") {
-            return Self::Disabled;
-        }
-        if !settings.namespace_selector.matches(labels) {
-            return Self::Unselected;
-        }
-        let mut grants: Vec<Arc<Grant>> = Vec::new();
-        for registry in &settings.registries {
-            let matches = match &registry.recipients {
-                Recipients::All => true,
-                Recipients::Named(globs) => globs.iter().any(|glob| glob.matches(name)),
-                Recipients::Selected(selector) => selector.matches(labels),
-            };
-            if matches
-                && !grants
-                    .iter()
-                    .any(|grant| grant.server == registry.grant.server)
-            {
-                grants.push(registry.grant.clone());
+/// What the entries say for one namespace and one server.
+#[derive(Debug)]
+pub struct Decision {
+    pub server: Host,
+    /// The index of the entry that decides.
+    pub entry: usize,
+    /// With its templates filled in. `None` if it is denied, or no pattern is left.
+    pub grant: Option<Arc<Grant>>,
+    /// A sentence for each pattern that could not be filled in.
+    pub dropped: Vec<String>,
+}
+
+/// One for each server that an entry decides, whether or not the namespace has opted in.
+fn decide(settings: &Settings, name: &str, labels: &BTreeMap<String, String>) -> Vec<Decision> {
+    let matching = settings.registries.iter().enumerate();
+    let matching: Vec<_> = matching
+        .filter(|(_, entry)| entry.recipients.include(name, labels))
+        .collect();
+    let mut decisions: Vec<Decision> = Vec::new();
+    for &(index, entry) in &matching {
+        let server = &entry.server;
+        let mut grant = match &entry.effect {
+            _ if decisions.iter().any(|made| made.server == *server) => continue,
+            Effect::Add(_) => continue,
+            Effect::Deny => None,
+            Effect::Grant(grant) => Some(grant.clone()),
+        };
+        let mut dropped = Vec::new();
+        if let Some(written) = &grant
+            && let Some(own) = written.rights.patterns()
+        {
+            let added = matching.iter().flat_map(|(_, other)| match &other.effect {
+                Effect::Add(added) if other.server == *server => added.as_slice(),
+                _ => &[],
+            });
+            let mut filled = BTreeSet::new();
+            for pattern in own.iter().chain(added) {
+                match scope::fill(pattern, name, labels) {
+                    Ok(pattern) => _ = filled.insert(pattern),
+                    Err(why) => dropped.push(format!(
+                        "This namespace does not get {server}/{pattern}, because {why}."
+                    )),
+                }
+            }
+            if !filled.iter().eq(own) {
+                let login = written.login.clone();
+                grant = (!filled.is_empty()).then(|| {
+                    Arc::new(Grant {
+                        login,
+                        rights: Rights::Repositories(filled.into_iter().collect()),
+                    })
+                });
             }
         }
-        Self::Selected(grants.into())
+        decisions.push(Decision {
+            server: server.clone(),
+            entry: index,
+            grant,
+            dropped,
+        });
+    }
+    decisions
+}
+
+impl OptIn {
+    pub fn of(settings: &Settings, name: &str, labels: &BTreeMap<String, String>) -> Self {
+        Self::explained(settings, name, labels).0
+    }
+
+    /// With the decisions behind it, which are none unless it has opted in.
+    pub fn explained(
+        settings: &Settings,
+        name: &str,
+        labels: &BTreeMap<String, String>,
+    ) -> (Self, Vec<Decision>) {
+        if labels.get(INJECT).is_some_and(|value| value == "disabled") {
+            return (Self::Disabled, Vec::new());
+        }
+        if !settings.namespace_selector.matches(labels) {
+            return (Self::Unselected, Vec::new());
+        }
+        let decisions = decide(settings, name, labels);
+        let grants = decisions.iter().filter_map(|made| made.grant.clone());
+        (Self::Selected(grants.collect()), decisions)
     }
 
     pub fn grants(&self) -> &[Arc<Grant>] {
@@ -69,6 +132,16 @@ impl OptIn {
             }
         }
     }
+}
+
+/// The grant for an image's host or, failing that, for the host without its capitals and port.
+pub fn meant_for<'a>(grants: &'a [Arc<Grant>], host: &str) -> Option<&'a Arc<Grant>> {
+    let find = |host| {
+        grants
+            .iter()
+            .find(|grant| grant.server.eq_ignore_ascii_case(host))
+    };
+    find(host).or_else(|| find(image::without_port(host)))
 }
 
 /// The labels, as `KEY=VALUE`, that a namespace must gain to match. `None` if gaining some is not enough.
@@ -111,13 +184,46 @@ mod tests {
   - {server: a.azurecr.io}
   - {server: b.azurecr.io, namespaceSelector: {matchLabels: {team: b}}}";
         let ids = |name, team| -> Vec<_> {
-            let opt_in = opt_in(yaml, name, &[(INJECT, "enabled"), ("team", team)]);
-            opt_in.grants().iter().map(|grant| grant.id).collect()
+            let labels = [(INJECT, "enabled"), ("team", team)]
+                .map(|(k, v): (&str, &str)| (k.into(), v.into()));
+            let decisions = decide(&Settings::example(yaml), name, &labels.into());
+            decisions.iter().map(|made| made.entry).collect()
         };
         assert_eq!(ids("shop-eu", "a"), [0]);
         assert_eq!(ids("cafe", "b"), [0, 2]);
         assert_eq!(ids("my-shop-eu", "a"), [1]);
         assert_eq!(ids("cafes", "a"), [1]);
+    }
+
+    #[test]
+    fn deny_beats_an_addition_and_nothing_falls_back_to_a_wider_grant() {
+        let yaml = "registries:
+  - {server: a.azurecr.io, namespaces: [shop, sandbox, wide], addRepositories: [extra]}
+  - {server: a.azurecr.io, namespaces: [sandbox], deny: true}
+  - {server: a.azurecr.io, namespaces: ['s*'], repositories: ['{labels.team}/*']}
+  - {server: a.azurecr.io}
+  - {server: a.azurecr.io, namespaces: [shop], addRepositories: ['{namespace}/*']}
+  - {server: b.azurecr.io, addRepositories: [never]}";
+        for (name, team, expected) in [
+            ("shop", "red", Some(Some("extra red/* shop/*"))),
+            ("shop", "Red", Some(Some("extra shop/*"))),
+            ("store", "red", Some(Some("red/*"))),
+            ("store", "", None),
+            ("sandbox", "red", None),
+            ("wide", "red", Some(None)),
+        ] {
+            let opt_in = opt_in(yaml, name, &[(INJECT, "enabled"), ("team", team)]);
+            let found: Vec<_> = opt_in
+                .grants()
+                .iter()
+                .map(|grant| grant.rights.patterns().map(|all| all.join(" ")))
+                .collect();
+            assert_eq!(
+                found,
+                Vec::from_iter(expected.map(|all| all.map(String::from))),
+                "{name}"
+            );
+        }
     }
 
     #[test]
@@ -138,8 +244,7 @@ namespaceSelector: {matchExpressions: [{key: tier, operator: NotIn, values: [sys
         let secret = Contents {
             entries: entries.into(),
             intact: true,
-            must_recreate: false,
-            deleted: false,
+            ..Contents::default()
         };
         assert_eq!(OptIn::Unselected.clean_up_at(&secret), Some(minute(200)));
         assert_eq!(OptIn::Disabled.clean_up_at(&secret), Some(Timestamp::MIN));
@@ -160,8 +265,7 @@ namespaceSelector: {matchExpressions: [{key: tier, operator: NotIn, values: [sys
         let secret = |intact| Contents {
             entries: [].into(),
             intact,
-            must_recreate: false,
-            deleted: false,
+            ..Contents::default()
         };
         assert_eq!(OptIn::Unselected.clean_up_at(&secret(false)), None);
         assert_eq!(

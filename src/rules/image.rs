@@ -2,6 +2,8 @@
 
 use crate::config::syntax;
 
+pub const DOCKER_HUB: &str = "docker.io";
+
 #[derive(Debug, PartialEq, Eq)]
 pub struct Image<'a> {
     /// As written, with any capitals and port: the kubelet matches credentials on exactly this.

@@ -11,6 +11,7 @@ use super::{
     adoption::{self, Refusal},
     credential::{Credential, Entry, Offer},
     digest::Digest,
+    scope::Growth,
     secret::Observed,
 };
 use crate::config::Host;
@@ -97,13 +98,21 @@ impl PlanInput<'_> {
             // One that is not known to be of this grant stays only until there is another.
             let known = entry.filter(|entry| !leads || entry.grant == offer.grant);
             let due_at = known.map_or(Timestamp::MIN, |entry| self.due_at(entry));
-            let due = due_at <= self.now;
+            let is_ours = known.is_some_and(|entry| entry.grant == offer.grant);
+            let grows = is_ours
+                && offer.growth
+                    >= if leads {
+                        Growth::Routine
+                    } else {
+                        Growth::ForPods
+                    };
+            let due = grows || due_at <= self.now;
             // An entry that is not due is renewed along with the others, which saves a write.
+            let may_replace = is_ours || (due && !offer.is_static);
             let better = offer.credential.as_ref().filter(|offered| {
-                known.is_none_or(|entry| {
-                    offered.entry.lifetime.expires_at > entry.lifetime.expires_at
-                        && (due || entry.grant == offer.grant)
-                })
+                let is_later =
+                    |entry: &Entry| offered.entry.lifetime.expires_at > entry.lifetime.expires_at;
+                grows || known.is_none_or(|entry| may_replace && is_later(entry))
             });
             match (due, better) {
                 (true, Some(_)) => improves = true,

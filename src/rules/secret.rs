@@ -2,28 +2,22 @@
 //!
 //! This is a stored format: every later release must open what this one wrote.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
-use base64::{Engine, prelude::BASE64_STANDARD};
-use jiff::Timestamp;
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::{ResourceExt, core::ObjectMeta};
 use secrecy::ExposeSecret;
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use serde_json::{Map, Value, json};
 
 use super::{
     MANAGER, argocd,
-    credential::{Credential, Entry, Lifetime, USERNAME},
-    digest::{Digest, Fingerprint},
+    credential::{Credential, Entry, USERNAME},
+    docker_config::{self, Auths},
+    records,
 };
 use crate::config::{ARGOCD_SECRET_TYPE, Host, MANAGED_BY, SecretMetadata};
 
 pub const DOCKER_CONFIG_TYPE: &str = "kubernetes.io/dockerconfigjson";
 const DOCKER_CONFIG_KEY: &str = ".dockerconfigjson";
-const EXPIRES_AT: &str = "pullkey/expires-at";
-const ENTRIES: &str = "pullkey/entries";
-const ROUTES: &str = "pullkey/routes";
 
 /// What the Secrets of one name look like.
 #[derive(Clone, Debug)]
@@ -47,10 +41,13 @@ pub enum Observed {
     Foreign(Option<Box<[String]>>),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Contents {
     /// The entries that are still as pullkey wrote them.
     pub entries: Box<[Entry]>,
+    /// The repositories that it records for each host, even one whose entry is damaged. A tenant
+    /// can write these.
+    pub names: BTreeMap<Host, Arc<[String]>>,
     /// Whether everything else is, too.
     pub intact: bool,
     /// Whether it can be mended only by replacing it: it is immutable or of another type.
@@ -67,60 +64,16 @@ impl Observed {
         }
     }
 
+    pub fn names(&self, server: &Host) -> &[String] {
+        let names = self.ours().and_then(|contents| contents.names.get(server));
+        names.map_or(&[], |names| names)
+    }
+
     pub fn entry(&self, server: &Host) -> Option<&Entry> {
         self.ours()?
             .entries
             .iter()
             .find(|entry| entry.server == *server)
-    }
-}
-
-/// One entry of the `pullkey/entries` annotation.
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Record {
-    grant: Digest,
-    issued_at: Timestamp,
-    expires_at: Timestamp,
-    /// Covers the password and the fields above, so that an edit to either shows.
-    digest: Digest,
-}
-
-impl Record {
-    fn of(Credential { entry, password }: &Credential) -> Self {
-        let (
-            Entry {
-                server, lifetime, ..
-            },
-            grant,
-        ) = (entry, entry.grant.digest);
-        let facts = format!(
-            "{server} {grant} {} {}",
-            lifetime.issued_at, lifetime.expires_at
-        );
-        Self {
-            grant,
-            issued_at: lifetime.issued_at,
-            expires_at: lifetime.expires_at,
-            digest: Digest::of([&facts, password.expose_secret()]),
-        }
-    }
-
-    fn vouch_for(&self, server: Host, route: Option<Digest>, password: &str) -> Option<Credential> {
-        let lifetime = Lifetime {
-            issued_at: self.issued_at,
-            expires_at: self.expires_at,
-        };
-        let entry = Entry {
-            server,
-            grant: Fingerprint {
-                digest: self.grant,
-                route,
-            },
-            lifetime,
-        };
-        let password = password.into();
-        Some(Credential { entry, password }).filter(|found| Self::of(found).digest == self.digest)
     }
 }
 
@@ -151,23 +104,10 @@ impl Template {
             mut annotations,
         } = self.metadata.clone();
         labels.insert(MANAGED_BY.into(), MANAGER.into());
-        let records: BTreeMap<_, _> = credentials
-            .iter()
-            .map(|held| (&held.entry.server, Record::of(held)))
-            .collect();
-        if let Some(earliest) = records.values().map(|record| record.expires_at).min() {
-            annotations.insert(EXPIRES_AT.into(), earliest.to_string());
-        }
-        annotations.insert(ENTRIES.into(), json!(records).to_string());
-        let routes = credentials
-            .iter()
-            .filter_map(|held| Some((&held.entry.server, held.entry.grant.route?)));
-        let routes: BTreeMap<_, _> = routes.collect();
-        if !routes.is_empty() {
-            annotations.insert(ROUTES.into(), json!(routes).to_string());
-        }
+        let in_docker_config = matches!(self.layout, Layout::DockerConfig);
+        annotations.extend(records::write(credentials, in_docker_config));
         let data = match &self.layout {
-            Layout::DockerConfig => [(DOCKER_CONFIG_KEY, docker_config(credentials))].into(),
+            Layout::DockerConfig => [(DOCKER_CONFIG_KEY, docker_config::write(credentials))].into(),
             Layout::ArgoCd(form, server) => {
                 labels.insert(ARGOCD_SECRET_TYPE.into(), form.secret_type().into());
                 form.data(
@@ -199,19 +139,11 @@ impl Template {
         if secret.type_.as_deref() != Some(self.secret_type()) {
             return Vec::new();
         }
-        let (records, routes) = (by_host::<Record>(secret, ENTRIES), by_host(secret, ROUTES));
         let auths = auths(secret).unwrap_or_default();
-        let password = |server: &Host| match self.layout {
-            Layout::DockerConfig => auths.get(&**server)?["password"].as_str(),
-            Layout::ArgoCd(..) => str::from_utf8(data(secret, "password")?).ok(),
-        };
-        records
-            .into_iter()
-            .filter_map(|(server, record)| {
-                let password = password(&server)?;
-                record.vouch_for(server.clone(), routes.get(&server).copied(), password)
-            })
-            .collect()
+        records::read(secret.annotations(), |server, path| match self.layout {
+            Layout::DockerConfig => auths.login(server, path),
+            Layout::ArgoCd(..) => Some((USERNAME, str::from_utf8(data(secret, "password")?).ok()?)),
+        })
     }
 
     pub fn observe(&self, secret: &Secret) -> Observed {
@@ -220,14 +152,13 @@ impl Template {
         if !is_ours(&secret.metadata) {
             let adoptable = !must_recreate && matches!(self.layout, Layout::DockerConfig);
             let auths = auths(secret).filter(|_| adoptable);
-            return Observed::Foreign(
-                auths.map(|auths| auths.keys().map(|key| host_of(key)).collect()),
-            );
+            return Observed::Foreign(auths.map(|auths| auths.hosts()));
         }
         let credentials = self.credentials(secret);
         let wanted = self.render(&credentials);
         Observed::Ours(Contents {
             entries: credentials.into_iter().map(|held| held.entry).collect(),
+            names: records::names(secret.annotations()),
             intact: !must_recreate
                 && includes(secret.data.as_ref(), wanted.data)
                 && includes(secret.metadata.labels.as_ref(), wanted.metadata.labels)
@@ -248,44 +179,12 @@ impl Template {
     }
 }
 
-/// Readers differ in which of the three fields they take, so each entry has all of them.
-fn docker_config(credentials: &[Credential]) -> String {
-    let entry = |held: &Credential| {
-        let password = held.password.expose_secret();
-        let auth = BASE64_STANDARD.encode(format!("{USERNAME}:{password}"));
-        json!({ "auth": auth, "password": password, "username": USERNAME })
-    };
-    let auths: BTreeMap<_, _> = credentials
-        .iter()
-        .map(|held| (&held.entry.server, entry(held)))
-        .collect();
-    json!({ "auths": auths }).to_string()
-}
-
-/// An annotation that holds a JSON map. One that cannot be read says nothing.
-fn by_host<T: DeserializeOwned>(secret: &Secret, key: &str) -> BTreeMap<Host, T> {
-    let json = secret.annotations().get(key).map_or("", String::as_str);
-    serde_json::from_str(json).unwrap_or_default()
-}
-
 fn data<'a>(secret: &'a Secret, key: &str) -> Option<&'a [u8]> {
     Some(&secret.data.as_ref()?.get(key)?.0)
 }
 
-fn auths(secret: &Secret) -> Option<Map<String, Value>> {
-    #[derive(Deserialize)]
-    struct DockerConfig {
-        auths: Option<Map<String, Value>>,
-    }
-    let config: DockerConfig = serde_json::from_slice(data(secret, DOCKER_CONFIG_KEY)?).ok()?;
-    Some(config.auths.unwrap_or_default())
-}
-
-/// The host in a docker config key, as the kubelet matches it: capitals and ports count.
-fn host_of(key: &str) -> String {
-    let address = key.split_once("://").map_or(key, |(_, address)| address);
-    let authority = address.split('/').next().unwrap_or_default();
-    authority.rsplit('@').next().unwrap_or_default().into()
+fn auths(secret: &Secret) -> Option<Auths> {
+    Auths::parse(data(secret, DOCKER_CONFIG_KEY)?)
 }
 
 fn includes<V: PartialEq>(
@@ -301,7 +200,11 @@ mod tests {
     use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 
     use super::*;
-    use crate::rules::credential::tests::credential;
+    use crate::rules::{
+        credential::tests::credential,
+        digest::{Digest, Fingerprint},
+        records::{EXPIRES_AT, ROUTES},
+    };
 
     fn template(layout: Layout) -> Template {
         Template::plain("acr-pull", layout)
@@ -334,8 +237,7 @@ mod tests {
         let contents = Contents {
             entries: [credential.entry].into(),
             intact: true,
-            must_recreate: false,
-            deleted: false,
+            ..Contents::default()
         };
         assert_eq!(template.observe(&stored), Observed::Ours(contents));
     }
@@ -353,6 +255,66 @@ mod tests {
             secret,
             serde_json::from_str(include_str!("secret-v1.json")).unwrap()
         );
+    }
+
+    fn beyond_the_first_format() -> [Credential; 3] {
+        let mut scoped = credential("a.azurecr.io", "g", 0);
+        scoped.names = ["shop/a", "shop/b", "v2/c"].map(Into::into).into();
+        scoped.paths = [
+            ("shop/b".into(), "token-b".into()),
+            ("v2/".into(), "token-c".into()),
+        ]
+        .into();
+        let [hub, ported] = ["docker.io", "r.example:5000"].map(|host| {
+            let mut held = credential(host, "", 0);
+            held.username = Some("me".into());
+            held.entry.grant = Fingerprint::of_static(&held.entry.server, Some(("me", "token-0")));
+            held
+        });
+        [scoped, hub, ported]
+    }
+
+    #[test]
+    fn the_second_stored_format_is_written_and_read_exactly() {
+        let (template, credentials) = (template(Layout::DockerConfig), beyond_the_first_format());
+
+        let stored: Secret = serde_json::from_str(include_str!("secret-v2.json")).unwrap();
+        assert_eq!(template.render(&credentials), stored);
+        let observed = template.observe(&stored);
+        assert!(observed.ours().unwrap().intact);
+        for held in &credentials {
+            assert_eq!(observed.entry(&held.entry.server), Some(&held.entry));
+            assert_eq!(observed.names(&held.entry.server), held.names);
+        }
+        let config: serde_json::Value =
+            serde_json::from_slice(data(&stored, DOCKER_CONFIG_KEY).unwrap()).unwrap();
+        let keys = config["auths"].as_object().unwrap().iter();
+        let keys: Vec<_> = keys
+            .map(|(key, login)| (key.as_str(), login["auth"].is_string()))
+            .collect();
+        assert_eq!(
+            keys,
+            [
+                ("a.azurecr.io", true),
+                ("a.azurecr.io/shop/b", false),
+                ("a.azurecr.io/v2/v2/", false),
+                ("https://index.docker.io/v1/", true),
+                ("r.example:5000", true)
+            ]
+        );
+    }
+
+    #[test]
+    fn a_damaged_path_key_costs_the_entry_but_not_its_names_and_an_edited_login_shows() {
+        let (template, credentials) = (template(Layout::DockerConfig), beyond_the_first_format());
+        let [scoped, hub, _] = credentials.each_ref().map(|held| &held.entry);
+        let mut secret = template.render(&credentials);
+        edit_config(&mut secret, "token-b", "token-x");
+        edit_config(&mut secret, "\"me\"", "\"you\"");
+        let observed = template.observe(&secret);
+        assert_eq!(observed.entry(&scoped.server), None);
+        assert_eq!(observed.names(&scoped.server), credentials[0].names);
+        assert!(!observed.entry(&hub.server).unwrap().grant.may_be(hub.grant));
     }
 
     #[test]

@@ -1,6 +1,16 @@
 //! What a Secret is worth to whoever is about to use it.
 
-use super::{credential::Offer, plan::PlanInput, secret::Observed};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::{
+    credential::Offer,
+    plan::PlanInput,
+    scope::{self, Growth},
+    secret::Observed,
+};
+use crate::config::{Grant, Host};
 
 /// The Secret, after pullkey has done what it can in the time that it has.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,6 +34,48 @@ pub enum Write<'a> {
     Failed(&'a str),
 }
 
+/// Whether each grant has an entry that a pod can rely on.
+pub fn is_ready(grants: &[Arc<Grant>], observed: Option<&Observed>, now: Timestamp) -> bool {
+    let entry = |grant: &Grant| observed?.entry(&grant.server);
+    grants
+        .iter()
+        .all(|grant| entry(grant).is_some_and(|entry| entry.lifetime.last_tenth() > now))
+}
+
+/// The grant under whose prefixes the repository is, unless the Secret covers it already.
+pub fn lacks<'a>(
+    grants: &'a [Arc<Grant>],
+    observed: Option<&Observed>,
+    host: &str,
+    name: &str,
+) -> Option<&'a Grant> {
+    let grant = grants.iter().find(|grant| *grant.server == *host)?;
+    let is_covered = || {
+        observed.is_some_and(|found| {
+            found
+                .names(&grant.server)
+                .iter()
+                .any(|covered| covered == name)
+        })
+    };
+    (scope::is_under_prefix(&grant.rights, name) && !is_covered()).then_some(grant)
+}
+
+/// Those of `images`, each a host and a repository, that the Secret [`lacks`].
+pub fn uncovered(
+    grants: &[Arc<Grant>],
+    observed: Option<&Observed>,
+    images: &[(String, String)],
+) -> Vec<(Host, String)> {
+    let lacking = |(host, name): &(String, String)| {
+        Some((
+            lacks(grants, observed, host, name)?.server.clone(),
+            name.clone(),
+        ))
+    };
+    images.iter().filter_map(lacking).collect()
+}
+
 impl SecretState {
     pub fn of(input: &PlanInput, write: Write) -> Self {
         if let Some(Observed::Foreign(_)) = input.observed {
@@ -36,9 +88,10 @@ impl SecretState {
         let assumed = |offer: &Offer| matches!(write, Write::Assumed) && offer.credential.is_some();
         let works = |offer: &Offer| {
             assumed(offer)
-                || input
-                    .entry_for(offer)
-                    .is_some_and(|entry| entry.lifetime.expires_at > input.now)
+                || (offer.growth < Growth::ForPods
+                    && input
+                        .entry_for(offer)
+                        .is_some_and(|entry| entry.lifetime.expires_at > input.now))
         };
         let Some(offer) = input.offers.iter().find(|offer| !works(offer)) else {
             return Self::Usable;

@@ -131,12 +131,12 @@ impl Needs {
         needs
     }
 
-    fn report(&mut self, event: Event, now: Timestamp) {
+    pub fn report(&mut self, event: Event, now: Timestamp) {
         self.events.push(event);
         self.look_again(later(now, RECHECK_PROBLEM));
     }
 
-    pub fn look_again(&mut self, at: Timestamp) {
+    fn look_again(&mut self, at: Timestamp) {
         self.next = Some(self.next.map_or(at, |next| next.min(at)));
     }
 }

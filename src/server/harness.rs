@@ -21,7 +21,7 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
 use super::{
-    broker::Broker,
+    broker::{Broker, Requester},
     cache::{Cache, Subject, Target},
     context::{Context, Replica},
     events::Events,
@@ -29,7 +29,7 @@ use super::{
     writer::SecretWriter,
 };
 use crate::{
-    azure::Http,
+    azure::{Http, acr::Token},
     config::{INJECT, Settings},
     rules::{
         credential::{Credential, Entry, Lifetime},
@@ -38,6 +38,12 @@ use crate::{
 };
 
 pub const ONE_REGISTRY: &str = "registries: [{server: a.azurecr.io}]";
+
+pub const ANYBODY: Requester = Requester {
+    namespace: "shop",
+    uid: "1",
+    binding: None,
+};
 
 pub struct Harness {
     pub context: Arc<Context>,
@@ -114,10 +120,11 @@ impl Harness {
 
     /// With this value of `pullkey/inject`, and a `default` account.
     pub fn add_namespace(&self, name: &str, inject: &str) {
-        let live = self.stored(
-            "",
-            json!({"metadata": {"name": name, "labels": {INJECT: inject}}}),
-        );
+        self.add_labelled(name, &json!({INJECT: inject}));
+    }
+
+    pub fn add_labelled(&self, name: &str, labels: &Value) {
+        let live = self.stored("", json!({"metadata": {"name": name, "labels": labels}}));
         let (key, namespace) = self.cache.summarise_namespace(&live);
         self.cache
             .namespaces
@@ -143,15 +150,20 @@ impl Harness {
         self.put_secret(namespace, json!({"metadata": {"name": "acr-pull"}}));
     }
 
-    fn put_secret(&self, namespace: &str, secret: Value) {
+    pub fn put_secret(&self, namespace: &str, secret: Value) {
         let secret: Secret = self.stored(namespace, secret);
         self.cache.pull_secrets.learn(namespace, Some(&secret), 0);
     }
 
-    /// Gives the broker a new token for the first grant.
+    /// Gives the broker each token that it wants of the first registry.
     pub fn renew(&self) {
+        let held = self.credential(0);
+        let token = Token {
+            secret: held.password,
+            lifetime: held.entry.lifetime,
+        };
         self.broker
-            .hold(&self.context.settings.grants[0], self.credential(0));
+            .answer(|grant| (grant.id == 0).then(|| token.clone()));
     }
 
     /// One that lasts three hours.
@@ -159,19 +171,19 @@ impl Harness {
         let issued_at = Timestamp::now() - Duration::from_mins(age_minutes);
         let offer = self
             .broker
-            .offer(&self.context.settings.grants[0], None, issued_at);
+            .offer(&self.context.settings.grants[0], &[], ANYBODY, issued_at);
         let lifetime = Lifetime {
             issued_at,
             expires_at: issued_at + Duration::from_hours(3),
         };
-        Credential {
-            entry: Entry {
+        Credential::new(
+            Entry {
                 server: offer.server,
                 grant: offer.grant,
                 lifetime,
             },
-            password: "token".into(),
-        }
+            "token".into(),
+        )
     }
 
     pub fn target(&self, namespace: &str) -> Target {

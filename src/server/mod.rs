@@ -28,7 +28,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 use tokio_util::sync::CancellationToken;
-use tracing::info;
+use tracing::{info, warn};
 
 use self::{
     broker::Broker,
@@ -46,6 +46,7 @@ use crate::{
     azure::http::{DEADLINE, Http},
     config::Settings,
     k8s::watch::SILENCE,
+    rules::policy,
 };
 
 /// The API server holds one connection for each request in flight.
@@ -90,6 +91,10 @@ impl Service {
         let (listen, admin_listen) = (listener.local_addr()?, admin_listener.local_addr()?);
         info!(version = env!("CARGO_PKG_VERSION"), %listen, %admin_listen, "pullkey is starting");
 
+        for dead in policy::dead_entries(&context.settings) {
+            warn!("{dead}");
+        }
+
         let (tasks, stopping) = (Supervisor::default(), CancellationToken::new());
         let draining = tasks.draining.clone();
         let (waiting_for, readiness) = watch::channel(Some("the caches are filling"));
@@ -102,6 +107,10 @@ impl Service {
                 stopping: stopping.clone(),
             },
         };
+        tasks.keep(
+            "the queue of names",
+            writer.clone().retry_names(cache.clone()),
+        );
         let worker = Arc::new(Worker {
             context: context.clone(),
             cache: cache.clone(),

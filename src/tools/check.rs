@@ -3,18 +3,23 @@
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::findings::{Finding, Status, any_failed, image::try_image, time_left};
+use super::findings::{
+    Finding, Status, any_failed, grant::UNKNOWN_PASSWORD, image::try_image, time_left,
+};
 use crate::{
     azure::{
         Http,
-        acr::{self, Password},
+        acr::{self, Token},
+        catalog::{Listing, WITHOUT_IT},
         claims::Claims,
         entra,
+        privilege::Assessment,
     },
-    config::{Grant, Host, Identity, Rights},
+    config::{Acr, Grant, Host, Identity, Rights, Source, credentials::read_password, pattern},
     rules::{
         image::Image,
         problem::{Kind, Problem},
+        scope::{self, PROBE},
     },
 };
 
@@ -40,13 +45,10 @@ impl Report {
         let mut report = Self {
             server: grant.server.clone(),
             identity: grant.identity_name.clone(),
-            identity_type: grant.identity.type_name(),
+            identity_type: grant.identity_type(),
             permission_mode: None,
             rights: Vec::new(),
-            repositories: match &grant.rights {
-                Rights::Repositories(names) => Some(names.clone()),
-                Rights::PullOnly | Rights::Any => None,
-            },
+            repositories: grant.rights.patterns().map(Into::into),
             expires_at: None,
             findings: Vec::new(),
         };
@@ -63,16 +65,27 @@ impl Report {
         grant: &Grant,
         image: Option<&Image<'_>>,
     ) -> Result<(), Finding> {
-        let failed = |link| move |problem: Problem| Status::Failed.on_problem(link, &problem);
+        let Acr { cloud, identity } = match &grant.source {
+            Source::Acr(acr) => acr,
+            Source::Static(login) => {
+                read_password(&login.password_file)
+                    .map_err(entra::misconfigured)
+                    .map_err(failed("identity"))?;
+                return Err(Status::NotChecked.on(
+                    "identity",
+                    format!("The password can be read. {UNKNOWN_PASSWORD}"),
+                ));
+            }
+        };
         if grant.is_per_namespace() {
             let message =
                 "Each namespace signs in with its own account. Use `pullkey doctor -n NAMESPACE`.";
             return Err(Status::NotChecked.on("identity", message));
         }
-        let entra = acr::sign_in(http, &grant.cloud, &grant.identity)
+        let entra = acr::sign_in(http, cloud, identity)
             .await
             .map_err(failed("identity"))?;
-        let who = match (entra::application(&grant.identity), &grant.identity) {
+        let who = match (entra::application(identity), identity) {
             (Ok(Some(app)), _) => format!("client {} in tenant {}", app.client_id, app.tenant),
             (_, Identity::AzureCli { .. }) => "the user of `az login`".into(),
             _ => "the managed identity".into(),
@@ -95,29 +108,14 @@ impl Report {
             format!("Accepted. The registry's permission mode {mode_words}."),
         ));
 
-        let password = match acr::password(http, grant, &refresh).await {
-            // A person's own login is never handed to a namespace, and can usually push.
-            Err(problem)
-                if problem.kind == Kind::Withheld
-                    && matches!(grant.identity, Identity::AzureCli { .. }) =>
-            {
-                let message = "You can also push. That is fine here, but a cluster's identity with \
-                               these rights needs `repositories`, or its token is withheld.";
-                self.findings
-                    .push(Status::Warning.on("least privilege", message));
-                acr::password(
-                    http,
-                    &Grant {
-                        rights: Rights::Any,
-                        ..grant.clone()
-                    },
-                    &refresh,
-                )
+        let (token, assessment) = match grant.rights.patterns() {
+            Some(patterns) => scoped(http, grant, patterns, &refresh, image).await,
+            None => self
+                .whole(http, grant, identity, &refresh)
                 .await
-            }
-            password => password,
-        };
-        let Password { token, assessment } = password.map_err(failed("rights"))?;
+                .map(|assessment| (refresh.clone(), assessment)),
+        }
+        .map_err(failed("rights"))?;
         let tried = match image {
             Some(image) => try_image(http, &grant.server, image, &token.secret).await,
             None => Vec::new(),
@@ -148,7 +146,91 @@ impl Report {
             "expiry",
             format!("{expires_at}, in {}.", time_left(expires_at)),
         ));
+        if grant.rights.prefixes().next().is_some() {
+            self.findings
+                .push(catalog(http, &grant.server, &refresh).await);
+        }
         self.findings.extend(tried);
         Ok(())
+    }
+
+    async fn whole(
+        &mut self,
+        http: &Http,
+        grant: &Grant,
+        identity: &Identity,
+        refresh: &Token,
+    ) -> Result<Assessment, Problem> {
+        let assess = |rights| acr::assess(http, &grant.server, rights, refresh, None);
+        match assess(&grant.rights).await {
+            // A person's own login is never handed to a namespace, and can usually push.
+            Err(problem)
+                if problem.kind == Kind::Withheld
+                    && matches!(identity, Identity::AzureCli { .. }) =>
+            {
+                let message = "You can also push. That is fine here, but a cluster's identity with \
+                    these rights needs `repositories`, or its token is withheld.";
+                self.findings
+                    .push(Status::Warning.on("least privilege", message));
+                assess(&Rights::Any).await
+            }
+            assessment => assessment,
+        }
+    }
+}
+
+fn failed(link: &'static str) -> impl Fn(Problem) -> Finding {
+    move |problem| Status::Failed.on_problem(link, &problem)
+}
+
+/// Assesses what no namespace has a say in, and returns a token that is short enough to try.
+async fn scoped(
+    http: &Http,
+    grant: &Grant,
+    patterns: &[String],
+    refresh: &Token,
+    image: Option<&Image<'_>>,
+) -> Result<(Token, Assessment), Problem> {
+    let fixed = patterns.iter().filter(|one| !pattern::is_template(one));
+    let mut names = scope::samples(&Rights::Repositories(fixed.cloned().collect()));
+    let granted = image
+        .map(|image| image.repository)
+        .filter(|name| scope::may_match(&grant.rights, name));
+    if let Some(name) = granted {
+        names.retain(|other| other != name);
+        names.insert(0, name.into());
+    }
+    let is_guess = names.is_empty();
+    names.extend(is_guess.then(|| PROBE.into()));
+    let (mut token, mut assessment) = acr::scoped(http, &grant.server, refresh, &names).await?;
+    if is_guess && assessment.is_err() {
+        let doubt = Kind::Unavailable.because(
+            "The identity has no role on the whole registry, and which repositories it needs depends \
+             on the namespace. `--image` tries one.",
+        );
+        assessment = Ok(Assessment {
+            actions: Vec::new(),
+            doubt: Some(doubt),
+        });
+    }
+    let assessment = assessment?;
+    if image.is_some() && names.len() > 1 {
+        (token, _) = acr::scoped(http, &grant.server, refresh, &names[..1]).await?;
+    }
+    Ok((token, assessment))
+}
+
+async fn catalog(http: &Http, server: &Host, refresh: &Token) -> Finding {
+    let mut listing = Listing::default();
+    match listing.read(http, server, refresh, || async {}).await {
+        Ok(()) => Status::Ok.on(
+            "catalog",
+            format!("Listed {} repositories.", listing.names.len()),
+        ),
+        Err(problem) => {
+            let mut finding = Status::Warning.on_problem("catalog", &problem);
+            finding.message = format!("{problem} {WITHOUT_IT}");
+            finding
+        }
     }
 }

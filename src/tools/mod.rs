@@ -1,10 +1,12 @@
 //! The work of the commands that a person runs, with that person's own rights.
 
+pub mod access;
 pub mod check;
 pub mod cleanup;
 pub mod doctor;
 pub mod findings;
 pub mod installation;
+pub mod namespaces;
 pub mod setup;
 pub mod shell;
 pub mod status;

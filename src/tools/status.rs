@@ -1,25 +1,26 @@
 //! Every Secret that an installation owes, and its state.
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{HashMap, HashSet},
     slice,
 };
 
 use anyhow::Context;
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Namespace, Secret, ServiceAccount};
-use kube::{Api, Client, ResourceExt, api::ListParams};
+use k8s_openapi::api::core::v1::{Secret, ServiceAccount};
+use kube::{Client, ResourceExt};
 use serde::Serialize;
 
 use super::{
     findings::{
         Finding, Seen, Status,
         events::Warnings,
-        printable,
+        grant, printable,
         secret::{self, Expected},
         unseen,
     },
     installation::{self, Installation, Location},
+    namespaces::{self, Namespaces},
 };
 use crate::{
     config::{Host, Settings},
@@ -27,7 +28,7 @@ use crate::{
     rules::{
         account::{Account, BINDING_ACCOUNT},
         argocd::Form,
-        grants::OptIn,
+        grants::{Decision, OptIn},
         secret::{Layout, Observed, Template},
     },
 };
@@ -57,7 +58,7 @@ pub struct Row {
 struct Survey<'a> {
     client: &'a Client,
     only: Option<&'a str>,
-    namespaces: Vec<(String, BTreeMap<String, String>)>,
+    namespaces: Namespaces,
     /// The namespaces that have brought an identity, if accounts can be read.
     bound: Option<HashSet<String>>,
     warnings: Warnings,
@@ -85,6 +86,7 @@ impl Overview {
                     overview
                         .findings
                         .extend((replicas.status != Status::Ok).then_some(replicas));
+                    overview.findings.extend(grant::static_logins(&settings));
                     overview
                         .secrets
                         .extend(survey.pull_secrets(&location, &settings).await);
@@ -104,24 +106,14 @@ impl Overview {
 
 impl<'a> Survey<'a> {
     async fn read(client: &'a Client, only: Option<&'a str>) -> anyhow::Result<Self> {
-        let summarise = |namespace: Namespace| {
-            let alive = namespace.metadata.deletion_timestamp.is_none();
-            alive.then(|| (namespace.name_any(), namespace.labels().clone()))
-        };
-        let all = Api::all(client.clone());
-        let namespaces = match only {
-            Some(name) => api::call(all.get(name))
-                .await
-                .map(|found| Vec::from_iter(summarise(found))),
-            None => api::list(&all, ListParams::default(), summarise).await,
-        };
+        let namespaces = namespaces::read(client, only).await?;
         let binds =
             |account: ServiceAccount| Account::of(&account, "").binding.and(account.namespace());
         let bound = api::list(&within(client, only), api::named(BINDING_ACCOUNT), binds).await;
         Ok(Self {
             client,
             only,
-            namespaces: namespaces.context("cannot read namespaces")?,
+            namespaces,
             bound: bound.ok().map(HashSet::from_iter),
             warnings: Warnings::read(&within(client, only)).await,
         })
@@ -142,8 +134,8 @@ impl<'a> Survey<'a> {
         let template = Template::plain(&settings.secret_name, Layout::DockerConfig);
         let secrets = self.observe(self.only, &template).await;
         let now = Timestamp::now();
-        let row = |(namespace, labels): &(String, _)| {
-            let opt_in = OptIn::of(settings, namespace, labels);
+        let row = |(namespace, labels): (&String, _)| {
+            let (opt_in, decisions) = OptIn::explained(settings, namespace, labels);
             let observed = secrets.as_ref().map(|secrets| secrets.get(namespace));
             let expected = Expected {
                 namespace,
@@ -157,8 +149,12 @@ impl<'a> Survey<'a> {
                 now,
             };
             let findings = match opt_in.grants() {
-                [] => vec![ungranted(&opt_in, observed.ok().flatten())?],
-                _ => self.judge(&expected, observed),
+                [] => vec![ungranted(&opt_in, &decisions, observed.ok().flatten())?],
+                _ => [
+                    self.judge(&expected, observed),
+                    grant::dropped(secret::LINK, &decisions),
+                ]
+                .concat(),
             };
             Some(Row::of(
                 location,
@@ -219,9 +215,16 @@ impl<'a> Survey<'a> {
 }
 
 /// A namespace that is owed nothing is worth a row if it asked, or still has our Secret.
-fn ungranted(opt_in: &OptIn, observed: Option<&Observed>) -> Option<Finding> {
+fn ungranted(
+    opt_in: &OptIn,
+    decisions: &[Decision],
+    observed: Option<&Observed>,
+) -> Option<Finding> {
+    let refusal = grant::why_nothing(decisions);
     let message = match (opt_in, observed.and_then(Observed::ours)) {
-        (OptIn::Selected(_), _) => "Opted in, but no entry of `registries` matches it.",
+        (OptIn::Selected(_), _) => refusal
+            .as_deref()
+            .unwrap_or("Opted in, but no entry of `registries` matches it."),
         (_, None) => return None,
         (OptIn::Unselected, _) => {
             "No longer opted in. The Secret is not renewed, and goes when it expires."

@@ -64,6 +64,17 @@ async fn start(manifests: &str) -> Result<String> {
     serve.args(&["--kubeconfig", KUBECONFIG]).failure().await
 }
 
+/// `pullkey access` on the values themselves, on top of the same base.
+fn access(values: &Value) -> Result<(Command, Scratch)> {
+    let base = fs::read_to_string(project("charts/pullkey/ci/minimal-values.yaml"))?;
+    let (mut merged, files) = (serde_saphyr::from_str(&base)?, Scratch::new()?);
+    json_patch::merge(&mut merged, values);
+    let namespaces = files.write("namespaces", "{kind: Namespace, metadata: {name: shop}}")?;
+    let values = files.write("values", merged.to_string())?;
+    let args = ["access", "--values", &values, "--namespaces", &namespaces];
+    Ok((Command::new(env!("CARGO_BIN_EXE_pullkey"), &args), files))
+}
+
 #[tokio::test]
 async fn what_helm_accepts_the_binary_accepts() -> Result<()> {
     let mut accepted = cases()?.accepted;
@@ -76,7 +87,8 @@ async fn what_helm_accepts_the_binary_accepts() -> Result<()> {
     let check = async |values: Value| {
         let said = start(&template(CHART, "pullkey", &values).run().await?).await?;
         assert!(said.contains(KUBECONFIG), "{values}: {said}");
-        Ok(())
+        let (access, _files) = access(&values)?;
+        access.run().await.map(drop)
     };
     stream::iter(accepted)
         .map(check)
@@ -105,6 +117,14 @@ async fn what_the_binary_refuses_helm_refuses() -> Result<()> {
             .await
             .context(values.clone())?;
         assert!(said.contains(&case.helm), "{values}: {said}");
+        if ["registries", "identities", "argocd"]
+            .iter()
+            .any(|key| values.get(key).is_some())
+        {
+            let (access, _files) = access(values)?;
+            let said = access.failure().await?;
+            assert!(said.contains(&case.binary), "{values}: {said}");
+        }
         Ok(())
     };
     stream::iter(cases()?.refused)

@@ -5,6 +5,17 @@ accepted:
   - registries: [{server: contoso.westeurope.geo.azurecr.io}, {server: data.azurecr.io}, {server: a.data.azurecr.io}]
   - registries: [{server: contoso.azurecr.io, repositories: [" shop/api", a_b.c-d, my.azurecr.tools/api]}]
   - registries: [{server: contoso.azurecr.io, namespaces: ["*-?", a]}, {server: contoso.azurecr.io, namespaceSelector: {}}]
+  - registries:
+      - {server: a.azurecr.io, addRepositories: ["base/*"]}
+      - {server: a.azurecr.io, namespaces: ["sandbox-*"], deny: true}
+      - {server: a.azurecr.io, deny: false, repositories: ["{labels.example.com/Team}/*", "env-{namespace}/app", a..b]}
+      - {server: a.azurecr.io, namespaces: [shop], addRepositories: [pay/client]}
+    argocd: {registries: [{server: a.azurecr.io, repositories: ["charts/*"]}]}
+  - identities: &hub {hub: {type: static, username: me, passwordRef: {name: hub, key: token}}}
+    registries:
+      - {server: docker.io, namespaces: [a], deny: true}
+      - {server: docker.io, identity: hub, namespaces: ["*"]}
+      - {server: "registry:5000", identity: hub, namespaceSelector: {matchLabels: {a: b}}}
   - registries: [{server: a.acr.example}]
     cloud: {registrySuffix: .ACR.example, authorityHost: login.example}
   - identities: {default: {tenantId: Contoso.onmicrosoft.com, clientId: " AAAAAAAA-2222-2222-2222-222222222222"}}
@@ -37,7 +48,36 @@ refused:
   - values: {registries: [{server: contoso.azurecr.io, identity: nobody}]}
     helm: '"nobody", which is not defined'
     binary: no identity named
-  - {values: {registries: [{server: a.azurecr.io, repositories: ["shop/*"]}]}, helm: list each repository, binary: wildcard}
+  - {values: {registries: [{server: a.azurecr.io, repositories: ["shop*"]}]}, helm: such as shop/*, binary: such as shop/*}
+  - {values: {registries: [{server: a.azurecr.io, repositories: ["*/api"]}]}, helm: such as shop/*, binary: such as shop/*}
+  - {values: {registries: [{server: a.azurecr.io, repositories: ["*"]}]}, helm: the whole registry, binary: the whole registry}
+  - {values: {registries: [{server: a.azurecr.io, addRepositories: ["shop/**"]}]}, helm: such as shop/*, binary: such as shop/*}
+  - {values: {registries: [{server: a.azurecr.io, repositories: ["{label.team}/*"]}]}, helm: unknown variable, binary: unknown variable}
+  - {values: {registries: [{server: a.azurecr.io, repositories: ["{labels.}"]}]}, helm: unknown variable, binary: unknown variable}
+  - {values: {registries: [{server: a.azurecr.io, repositories: ["{namespace/*"]}]}, helm: unknown variable, binary: not closed}
+  - {values: {registries: [{server: a.azurecr.io, repositories: ["a..b/*"]}]}, helm: such as shop/api, binary: such as shop/api}
+  - {values: {registries: [{server: a.azurecr.io, repositories: ["a.azurecr.io/*"]}]}, helm: no registry, binary: starts with a registry}
+  - {values: {registries: [{server: a.azurecr.io, deny: true, repositories: [a]}]}, helm: cannot stand beside, binary: cannot stand beside}
+  - {values: {registries: [{server: a.azurecr.io, deny: true, addRepositories: [a]}]}, helm: cannot stand beside, binary: cannot stand beside}
+  - {values: {registries: [{server: a.azurecr.io, deny: null}]}, helm: deny, binary: is empty}
+  - {values: {registries: [{server: a.azurecr.io, addRepositories: [a], identity: default}]}, helm: cannot stand beside, binary: cannot stand beside}
+  - values: {registries: [{server: a.azurecr.io, deny: true}, {server: a.azurecr.io}]}
+    helm: registries[1] can never match
+    binary: never be used
+  - {values: {registries: [{server: ghcr.io, addRepositories: [a]}]}, helm: a static identity, binary: a static identity}
+  - {values: {registries: [{server: "ghcr.io:65536", deny: true}]}, helm: not a login server, binary: not a host name}
+  - values: {identities: *hub, registries: [{server: ghcr.io, identity: hub, namespaces: [a], repositories: [a]}]}
+    helm: no effect on a static identity
+    binary: no effect on a static identity
+  - {values: {identities: *hub, registries: [{server: ghcr.io, identity: hub}]}, helm: name the namespaces, binary: name the namespaces}
+  - values: {identities: *hub, argocd: {registries: [{server: a.azurecr.io, identity: hub}]}}
+    helm: every Argo CD project
+    binary: cannot serve Argo CD
+  - values: {argocd: {registries: [{server: a.azurecr.io, repositories: ["{namespace}/*"]}]}}
+    helm: every Argo CD project
+    binary: every project
+  - {values: {identities: {hub: {type: static, username: me}}}, helm: passwordRef is required, binary: is missing}
+  - {values: {identities: {hub: {type: static, username: "a:b", passwordRef: {name: a, key: b}}}}, helm: has a colon, binary: has a colon}
   - {values: {registries: [{server: a.azurecr.io, repositories: ["shop/api:1"]}]}, helm: no registry or tag, binary: no tag}
   - {values: {registries: [{server: a.azurecr.io, repositories: [shop/]}]}, helm: such as shop/api, binary: such as shop/api}
   - {values: {registries: [{server: a.azurecr.io, repositories: [shop api]}]}, helm: such as shop/api, binary: such as shop/api}

@@ -4,9 +4,11 @@
 // Tells clippy that the helpers here are test code too.
 #![cfg(test)]
 
+mod access;
 mod accounts;
 mod adoption;
 mod argocd;
+mod catalog;
 mod certificates;
 mod chart;
 mod check;
@@ -35,6 +37,8 @@ mod privilege;
 mod renewal;
 mod reviews;
 mod setup;
+mod static_login;
 mod status;
+mod teams;
 mod tokens;
 mod writers;

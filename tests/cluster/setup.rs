@@ -291,3 +291,22 @@ async fn a_team_on_an_abac_registry_is_limited_by_azure_itself() -> Result<()> {
     team.fail_to_pull(&other).await?;
     Ok(())
 }
+
+#[tokio::test]
+async fn a_policy_for_every_team_gets_the_catalog_role_on_an_abac_registry() -> Result<()> {
+    let user = User::owner(&Lab::join().await?, Mode::Abac).await?;
+    let patterns = ["--repository={labels.team}/*", "--repository=shop/*"];
+    let printed = user.setup(&patterns).await?;
+    assert_eq!(user.roles(), [Role::RepositoryReader, Role::CatalogLister]);
+    assert_eq!(
+        user.values()?["registries"][0]["repositories"],
+        json!(["shop/*", "{labels.team}/*"])
+    );
+    assert!(
+        user.setup(&patterns)
+            .await?
+            .stdout
+            .contains("Nothing needed changing")
+    );
+    user.reaches_a_running_pod(&printed).await
+}

@@ -35,7 +35,7 @@
 {{- $audiences := list -}}
 {{- range .Values.registries -}}
   {{- $identity := get $.Values.identities (.identity | default "default") | default dict -}}
-  {{- if eq (get $identity "type") "namespace" -}}
+  {{- if and (eq (get $identity "type") "namespace") (not (or .deny .addRepositories)) -}}
     {{- $audiences = append $audiences (include "pullkey.audience" $identity) -}}
   {{- end -}}
 {{- end -}}
@@ -45,7 +45,7 @@
 {{/* An identity's Secret references, by the name of the file that each becomes. */}}
 {{- define "pullkey.secretRefs" -}}
 {{- $refs := dict -}}
-{{- range $key, $ref := pick . "clientSecretRef" "certificateRef" "credentialsRef" -}}
+{{- range $key, $ref := pick . "clientSecretRef" "certificateRef" "credentialsRef" "passwordRef" -}}
   {{- $_ := set $refs (trimSuffix "Ref" $key) $ref -}}
 {{- end -}}
 {{- toJson $refs -}}
@@ -85,7 +85,7 @@
 {{- if .Values.argocd.registries }}{{ $_ := set $config "argocd" .Values.argocd }}{{ end -}}
 {{- $identities := dict -}}
 {{- range $name, $given := .Values.identities -}}
-  {{- $identity := omit $given "clientSecretRef" "certificateRef" "credentialsRef" -}}
+  {{- $identity := omit $given "clientSecretRef" "certificateRef" "credentialsRef" "passwordRef" -}}
   {{- range $file, $ref := include "pullkey.secretRefs" $given | fromJson -}}
     {{- $_ := set $identity (print $file "File") (printf "/etc/pullkey/identities/%s/%s" $name $file) -}}
   {{- end -}}

@@ -94,7 +94,8 @@ tests/chart/cases.yaml holds these checks to those of the binary. */}}
   "workloadIdentity" (list "tenantId" "clientId" "audience" "authorityHost")
   "servicePrincipal" (list "tenantId" "clientId" "clientSecretRef" "certificateRef" "credentialsRef" "authorityHost")
   "managedIdentity" (list "clientId" "objectId" "resourceId" "endpoint")
-  "namespace" (list "tenantId" "audience" "authorityHost")) $identity.type -}}
+  "namespace" (list "tenantId" "audience" "authorityHost")
+  "static" (list "username" "passwordRef")) $identity.type -}}
 {{- range $key, $_ := omit $identity "type" -}}
   {{- if not (has $key $allowed) -}}
     {{- fail (printf "%s.%s does not apply to type %s, which takes %s." $path $key $identity.type (join ", " $allowed)) -}}
@@ -103,6 +104,11 @@ tests/chart/cases.yaml holds these checks to those of the binary. */}}
 {{- $required := list "tenantId" "clientId" -}}
 {{- if eq $identity.type "namespace" -}}
   {{- $required = list "tenantId" -}}
+{{- else if eq $identity.type "static" -}}
+  {{- $required = $allowed -}}
+  {{- if regexMatch "[:\\p{Cc}]" ($identity.username | default "") -}}
+    {{- fail (printf "%s.username has a colon or a control character: give the registry's user name." $path) -}}
+  {{- end -}}
 {{- else if eq $identity.type "managedIdentity" -}}
   {{- $required = list -}}
   {{- if gt (len (pick $identity "clientId" "objectId" "resourceId")) 1 -}}
@@ -131,84 +137,6 @@ tests/chart/cases.yaml holds these checks to those of the binary. */}}
   {{- if eq (has .operator (list "In" "NotIn")) (empty .values) -}}
     {{- fail (printf "%s has a bad expression for %s: In and NotIn need values, and Exists and DoesNotExist take none." $path .key) -}}
   {{- end -}}
-{{- end -}}
-{{- end -}}
-
-{{/* What entries of registries and argocd.registries share. Takes (list PATH ENTRY VALUES). */}}
-{{- define "pullkey.validate.entry" -}}
-{{- $path := first . -}}
-{{- $entry := index . 1 -}}
-{{- $values := last . -}}
-{{- $host := include "pullkey.host" $entry.server -}}
-{{- if not (include "pullkey.isDomain" $host) -}}
-  {{- fail (printf "%s.server is %q, which is not a login server: give the host alone, such as contoso.azurecr.io." $path $entry.server) -}}
-{{- end -}}
-{{- $custom := ($values.cloud).registrySuffix | default "azurecr.io" | trim | lower | trimPrefix "." -}}
-{{- if not (regexMatch (printf "[.](azurecr[.](io|us|cn)|%s)$" (regexQuoteMeta $custom)) $host) -}}
-  {{- fail (printf "%s.server is %s, but an ACR login server ends in .azurecr.io, .azurecr.us or .azurecr.cn: correct it, or set cloud." $path $host) -}}
-{{- end -}}
-{{- if regexMatch "^[^.]+[.][^.]+[.]data[.]" $host -}}
-  {{- fail (printf "%s.server is %s, a data endpoint, which takes no credential: give the login server." $path $host) -}}
-{{- end -}}
-{{- $identity := $entry.identity | default "default" -}}
-{{- if not (hasKey $values.identities $identity) -}}
-  {{- fail (printf "%s uses the identity %q, which is not defined: add it under identities." $path $identity) -}}
-{{- end -}}
-{{- if and $entry.repositories $entry.allowPush -}}
-  {{- fail (printf "%s has both repositories and allowPush: a token for listed repositories can only pull, so remove one." $path) -}}
-{{- end -}}
-{{- range $entry.repositories -}}
-  {{- if regexMatch "[*?]" . -}}
-    {{- fail (printf "%s.repositories has the wildcard %q, but ACR scopes a token to exact names: list each repository." $path .) -}}
-  {{- else if or (gt (len (trim .)) 255) (regexMatch "^[^/]+[.]azurecr[.](io|us|cn)/" .) (not (regexMatch "^(/[a-z0-9]([-a-z0-9_.]*[a-z0-9])?)+$" (print "/" (trim .)))) -}}
-    {{- fail (printf "%s.repositories has %q: give a name such as shop/api, in lower case, with no registry or tag." $path .) -}}
-  {{- end -}}
-{{- end -}}
-{{- end -}}
-
-{{- define "pullkey.validate.registries" -}}
-{{- $catchAlls := dict -}}
-{{- range $index, $entry := .Values.registries -}}
-  {{- $path := printf "registries[%d]" $index -}}
-  {{- $host := include "pullkey.host" .server -}}
-  {{- include "pullkey.validate.entry" (list $path . $.Values) -}}
-  {{- include "pullkey.validate.selector" (list (print $path ".namespaceSelector") .namespaceSelector) -}}
-  {{- if and .namespaces (kindIs "map" .namespaceSelector) -}}
-    {{- fail (printf "%s has both namespaces and namespaceSelector: keep one, or list the server twice." $path) -}}
-  {{- end -}}
-  {{- if and (hasKey . "namespaceSelector") (not (kindIs "map" .namespaceSelector)) -}}
-    {{- fail (printf "%s.namespaceSelector is empty: fill it in, or remove the key." $path) -}}
-  {{- end -}}
-  {{- $everywhere := not .namespaces -}}
-  {{- range .namespaces -}}
-    {{- if not (regexMatch "^[^-](.{0,61}[^-])?$" .) -}}
-      {{- fail (printf "%s.namespaces has %q, which can match no namespace: a name has up to 63 characters, and neither starts nor ends with a dash." $path .) -}}
-    {{- end -}}
-    {{- $everywhere = or $everywhere (empty (trimAll "*" .)) -}}
-  {{- end -}}
-  {{- with get $catchAlls $host -}}
-    {{- fail (printf "%s can never match, because %s already gives %s to every namespace: move the narrower entry above it." $path . $host) -}}
-  {{- end -}}
-  {{- $selector := .namespaceSelector | default dict -}}
-  {{- if and $everywhere (not (or $selector.matchLabels $selector.matchExpressions)) -}}
-    {{- $_ := set $catchAlls $host $path -}}
-  {{- end -}}
-{{- end -}}
-{{- end -}}
-
-{{- define "pullkey.validate.argocd" -}}
-{{- $hosts := list -}}
-{{- range $index, $entry := .Values.argocd.registries -}}
-  {{- $path := printf "argocd.registries[%d]" $index -}}
-  {{- $host := include "pullkey.host" .server -}}
-  {{- include "pullkey.validate.entry" (list $path . $.Values) -}}
-  {{- if eq (dig (.identity | default "default") "type" "" $.Values.identities) "namespace" -}}
-    {{- fail (printf "%s uses an identity of type namespace, but every Argo CD project shares these credentials: use another type." $path) -}}
-  {{- end -}}
-  {{- if has $host $hosts -}}
-    {{- fail (printf "%s repeats %s, but Argo CD gets one credential for each registry: merge the entries." $path $host) -}}
-  {{- end -}}
-  {{- $hosts = append $hosts $host -}}
 {{- end -}}
 {{- end -}}
 

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use axum::{
     http::{Method, StatusCode},
-    response::{IntoResponse, Response},
+    response::{Html, IntoResponse, Response},
 };
 use serde_json::{Value, json};
 
@@ -22,6 +22,8 @@ pub(super) const ISSUER: &str = "Azure Container Registry";
 pub(super) const CORRELATION_HEADER: &str = "x-ms-correlation-request-id";
 pub(super) const AUTHENTICATION_REQUIRED: &str =
     "authentication required, visit https://aka.ms/acr/authorization for more information.";
+/// One more makes an `Authorization` line of over 8 KiB.
+const LONGEST_PASSWORD: usize = 6089;
 const BACKDATING: i64 = 900;
 
 /// What the registry knows of a token that it issued.
@@ -86,6 +88,7 @@ pub(super) fn endpoint(request: &Request) -> Endpoint {
             Endpoint::Token
         }
         "/oauth2/token" => Endpoint::Login,
+        "/v2/_catalog" => Endpoint::Catalog,
         path if path.starts_with("/v2/") => Endpoint::Content,
         _ => Endpoint::Other,
     }
@@ -101,6 +104,15 @@ pub(super) fn answer(
     let registry = directory
         .registry(host)
         .context("the registry was deleted")?;
+    if registry.switches.limits_passwords
+        && request
+            .basic()
+            .is_some_and(|(_, password)| password.len() > LONGEST_PASSWORD)
+    {
+        let page =
+            "<html>\r\n<body><h1>400 Request Header Or Cookie Too Large</h1></body>\r\n</html>\r\n";
+        return Ok((StatusCode::BAD_REQUEST, Html(page)).into_response());
+    }
     let service = request.fields().get("service");
     let outcome = match endpoint {
         Endpoint::Other => return Ok(not_found()),

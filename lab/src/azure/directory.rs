@@ -1,6 +1,9 @@
 //! What exists in the stand-in's Azure. Plain data: the services read it, and tests and ARM change it.
 
-use std::{collections::HashMap, time::Instant};
+use std::{
+    collections::{BTreeSet, HashMap},
+    time::Instant,
+};
 
 use super::{
     Cloud, Mode, REGION, RegistrySwitches, RoleAssignment, TenantSwitches, acr::AcrToken,
@@ -154,6 +157,7 @@ pub struct RegistryRecord {
     pub mode: Mode,
     pub switches: RegistrySwitches,
     pub assignments: Vec<RoleAssignment>,
+    pub catalog: BTreeSet<String>,
     /// Every token that the registry still honours.
     pub(super) tokens: HashMap<String, AcrToken>,
 }

@@ -39,6 +39,14 @@ pub(super) async fn answer(azure: &Azure, host: &str, request: &Request) -> Resu
         .clone();
     let backend = cell.get_or_try_init(|| Backend::start(azure, host)).await?;
     let response = backend.forward(request, &token).await?;
+    if let (StatusCode::CREATED, Some(scope), true) = (
+        response.status(),
+        &needed,
+        request.path().contains("/manifests/"),
+    ) && let Some(registry) = azure.directory().registries.get_mut(host)
+    {
+        registry.catalog.insert(scope.name.clone());
+    }
     Ok(if response.status() == StatusCode::UNAUTHORIZED {
         challenge(request, needed.as_ref())
     } else {
@@ -48,9 +56,7 @@ pub(super) async fn answer(azure: &Azure, host: &str, request: &Request) -> Resu
 
 fn needed_scope(request: &Request) -> Option<Scope> {
     let path = request.path().strip_prefix("/v2/")?;
-    if path == "_catalog" {
-        return Scope::parse("registry:catalog:*");
-    }
+
     if let Some(repository) = path.strip_suffix("/tags/list") {
         return Scope::parse(&format!("repository:{repository}:metadata_read"));
     }
@@ -112,7 +118,7 @@ fn backend_token(
     azure.0.signer.sign(&claims).map(Some)
 }
 
-fn challenge(request: &Request, needed: Option<&Scope>) -> Response {
+pub(super) fn challenge(request: &Request, needed: Option<&Scope>) -> Response {
     let host = &request.host;
     let scope = needed.map(|scope| {
         format!(

@@ -1,6 +1,9 @@
 //! How a test sets Azure up, breaks it, and sees what it was asked.
 
-use std::{collections::HashMap, time::Duration};
+use std::{
+    collections::{BTreeSet, HashMap},
+    time::Duration,
+};
 
 use anyhow::Result;
 use serde_json::{Value, json};
@@ -117,6 +120,7 @@ impl Tenant {
             mode: Mode::Legacy,
             switches: RegistrySwitches::default(),
             assignments: Vec::new(),
+            catalog: BTreeSet::new(),
             tokens: HashMap::new(),
         };
         self.azure
@@ -331,6 +335,11 @@ impl Registry {
 
     pub fn set(&self, change: impl FnOnce(&mut RegistrySwitches)) {
         self.change(|registry| change(&mut registry.switches));
+    }
+
+    /// Has the catalog list these repositories, with no image pushed.
+    pub fn list(&self, names: impl IntoIterator<Item = String>) {
+        self.change(|registry| registry.catalog.extend(names));
     }
 
     /// Sets the lifetime of both kinds of token.

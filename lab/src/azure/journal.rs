@@ -23,7 +23,9 @@ pub enum Endpoint {
     Token,
     /// ACR's `/oauth2/token` with a user and password, as the kubelet and other clients call it.
     Login,
-    /// ACR's `/v2/`.
+    /// ACR's `/v2/_catalog`.
+    Catalog,
+    /// The rest of ACR's `/v2/`.
     Content,
     /// Azure Resource Manager.
     Management,

@@ -5,6 +5,7 @@
 
 mod acr;
 mod arm;
+mod catalog;
 mod cli;
 mod cloud;
 mod directory;
@@ -17,6 +18,8 @@ mod imds;
 mod issuer;
 mod journal;
 mod jwt;
+#[cfg(test)]
+mod recorded;
 mod roles;
 mod server;
 mod switches;
@@ -44,7 +47,7 @@ pub use self::{
     journal::{Call, Endpoint},
     jwt::claims_of,
     roles::{Condition, Mode, Role, RoleAssignment},
-    switches::{Claims, NoRole, RegistrySwitches, TenantSwitches},
+    switches::{CatalogSwitches, Claims, NoRole, PageFault, RegistrySwitches, TenantSwitches},
 };
 
 /// The stand-in. Clones share one state.

@@ -17,7 +17,7 @@ use tokio::{
 };
 use tokio_rustls::TlsAcceptor;
 
-use super::{Azure, Cloud, Endpoint, acr, distribution, entra, http::Request, issuer};
+use super::{Azure, Cloud, Endpoint, acr, catalog, distribution, entra, http::Request, issuer};
 use crate::names::guid;
 
 impl Azure {
@@ -77,6 +77,7 @@ impl Azure {
             let endpoint = acr::endpoint(&request);
             let service = async {
                 match endpoint {
+                    Endpoint::Catalog => catalog::answer(self, &registry, &request),
                     Endpoint::Content => distribution::answer(self, &registry, &request).await,
                     _ => acr::answer(self, &registry, endpoint, &request),
                 }

@@ -53,6 +53,9 @@ pub struct RegistrySwitches {
     pub password_grant: bool,
     /// The exchange takes Entra tokens that were issued for ARM.
     pub arm_audience: bool,
+    /// A password of over 6,089 characters gets 400 and a web page.
+    pub limits_passwords: bool,
+    pub catalog: CatalogSwitches,
 }
 
 impl Default for RegistrySwitches {
@@ -67,8 +70,42 @@ impl Default for RegistrySwitches {
             refuse_out_of_scope: false,
             password_grant: false,
             arm_audience: true,
+            limits_passwords: true,
+            catalog: CatalogSwitches::default(),
         }
     }
+}
+
+#[derive(Clone, Debug)]
+pub struct CatalogSwitches {
+    /// No page is longer, whatever `n` asks for.
+    pub page_size: usize,
+    /// An empty registry gives `[]`, not `null`.
+    pub empty_list: bool,
+    /// Names are ordered as if they had no punctuation.
+    pub ignores_punctuation: bool,
+    /// What becomes of every page after the first.
+    pub fault: Option<PageFault>,
+}
+
+impl Default for CatalogSwitches {
+    fn default() -> Self {
+        Self {
+            page_size: 100,
+            empty_list: false,
+            ignores_punctuation: false,
+            fault: None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum PageFault {
+    Malformed,
+    /// It is the first again, link and all.
+    Endless,
+    /// It is said to be on this host.
+    Elsewhere(String),
 }
 
 /// The shape of an ACR token's claims.

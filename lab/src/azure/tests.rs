@@ -3,37 +3,48 @@
 use std::{net::Ipv4Addr, time::Duration};
 
 use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, SHA256, digest};
-use axum::body::Body;
+use axum::{body::Body, http::response::Parts};
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD as BASE64URL};
 use serde_json::{Value, json};
 
 use super::{http::Request, jwt::Signer, *};
 
-const ACR: &str = "https://containerregistry.azure.net";
+pub(super) const ACR: &str = "https://containerregistry.azure.net";
 const ISSUER: &str = "https://issuer.test/cluster/";
 
-fn azure() -> Azure {
+pub(super) fn azure() -> Azure {
     Azure::new(Ipv4Addr::LOCALHOST.into()).unwrap()
 }
 
-async fn post(azure: &Azure, url: &str, form: &[(&str, &str)]) -> (u16, Value) {
+/// A POST if there is a form, and else a GET.
+pub(super) async fn send(
+    azure: &Azure,
+    url: &str,
+    authorization: &str,
+    form: &[(&str, &str)],
+) -> (Parts, Value) {
     let url = url::Url::parse(url).unwrap();
     let body = url::form_urlencoded::Serializer::new(String::new())
         .extend_pairs(form)
         .finish();
-    let request = axum::http::Request::post(url.path())
+    let request = axum::http::Request::builder()
+        .method(if form.is_empty() { "GET" } else { "POST" })
+        .uri(&url[url::Position::BeforePath..])
         .header("host", url.host_str().unwrap())
+        .header("authorization", authorization)
         .header("content-type", "application/x-www-form-urlencoded");
     let request = Request::read(
         request.body(Body::from(body)).unwrap(),
         Ipv4Addr::LOCALHOST.into(),
     );
-    let response = azure.route(request.await.unwrap()).await;
-    let status = response.status().as_u16();
-    let body = axum::body::to_bytes(response.into_body(), usize::MAX)
-        .await
-        .unwrap();
-    (status, serde_json::from_slice(&body).unwrap_or_default())
+    let (head, body) = azure.route(request.await.unwrap()).await.into_parts();
+    let body = axum::body::to_bytes(body, usize::MAX).await.unwrap();
+    (head, serde_json::from_slice(&body).unwrap_or_default())
+}
+
+async fn post(azure: &Azure, url: &str, form: &[(&str, &str)]) -> (u16, Value) {
+    let (head, body) = send(azure, url, "", form).await;
+    (head.status.as_u16(), body)
 }
 
 fn token_url(cloud: Cloud, app: &Principal) -> String {
@@ -328,4 +339,23 @@ async fn the_metadata_service_needs_its_header_and_an_unambiguous_identity() {
         ask("true", "client_id=other").await["error_description"],
         "Identity not found"
     );
+}
+
+#[tokio::test]
+async fn a_password_of_over_6089_characters_is_refused_unread() {
+    let azure = azure();
+    let registry = azure.tenant().registry();
+    let url = format!("https://{0}/oauth2/token?service={0}", registry.host);
+    for (length, is_limited, status) in [(6089, true, 401), (6090, true, 400), (6090, false, 401)] {
+        registry.set(|switches| switches.limits_passwords = is_limited);
+        let login =
+            base64::prelude::BASE64_STANDARD.encode(format!("{TOKEN_USER}:{}", "x".repeat(length)));
+        assert_eq!(
+            send(&azure, &url, &format!("Basic {login}"), &[])
+                .await
+                .0
+                .status,
+            status
+        );
+    }
 }

@@ -18,6 +18,8 @@ pub fn offer(server: &str, grant: &str, issued: Option<i64>) -> Offer {
         server: server.parse().unwrap(),
         grant: fingerprint(grant),
         is_bound: false,
+        is_static: false,
+        growth: Growth::None,
         credential: issued.map(|issued| credential(server, grant, issued).into()),
         pending: false,
         problem: None,
@@ -31,8 +33,7 @@ pub fn holding(entries: &[(&str, &str, i64)], intact: bool) -> Observed {
     Observed::Ours(Contents {
         entries: entries.collect(),
         intact,
-        must_recreate: false,
-        deleted: false,
+        ..Contents::default()
     })
 }
 
@@ -252,6 +253,43 @@ fn a_token_by_another_route_goes_at_once_and_one_by_an_unknown_route_once_it_can
             write(&input(Leader, &held, &offers, 11)).as_deref(),
             expected,
             "{stored:?}"
+        );
+    }
+}
+
+#[test]
+fn a_name_is_added_whatever_the_expiry_but_by_the_webhook_only_for_a_pod_and_under_its_own_grant() {
+    let held = holding(&[("a", "g", 10)], true);
+    for (writer, grant, growth, expected) in [
+        (Webhook, "g", Growth::ForPods, Some("new a")),
+        (Webhook, "g", Growth::Routine, None),
+        (Webhook, "other", Growth::ForPods, None),
+        (Leader, "g", Growth::Routine, Some("new a")),
+        (Leader, "g", Growth::None, None),
+    ] {
+        let offers = [Offer {
+            growth,
+            ..offer("a", grant, Some(5))
+        }];
+        assert_eq!(
+            write(&input(writer, &held, &offers, 11)).as_deref(),
+            expected,
+            "{writer:?} {growth:?}"
+        );
+    }
+}
+
+#[test]
+fn only_the_leader_replaces_a_static_password_however_old_its_entry() {
+    let held = holding(&[("a", "old password", 0)], true);
+    for (writer, now, expected) in [(Leader, 1, Some("new a")), (Webhook, 500, None)] {
+        let offers = [Offer {
+            is_static: true,
+            ..offer("a", "new password", Some(now))
+        }];
+        assert_eq!(
+            write(&input(writer, &held, &offers, now)).as_deref(),
+            expected
         );
     }
 }

@@ -8,7 +8,7 @@ pub const FIRST_RETRY: Duration = Duration::from_millis(500);
 /// Before jitter, which adds up to as much again.
 const SLOWEST_RETRY: Duration = Duration::from_secs(30);
 /// A longer `Retry-After` is a fault in itself, and must not let every Secret expire.
-const LONGEST_RETRY_AFTER: Duration = Duration::from_mins(15);
+pub const LONGEST_RETRY_AFTER: Duration = Duration::from_mins(15);
 
 /// The delays of one run of failures.
 pub struct Backoff(ExponentialBackoff);

@@ -1,36 +1,48 @@
-//! The current credential for each way into a registry, and its renewal.
+//! The current credentials for each way into a registry, and their renewal.
 //!
-//! Each credential has one task, so one request is in flight for it at most. A credential that
-//! namespaces share is renewed for as long as the process lives. One that belongs to a single
-//! namespace is fetched when its Secret needs it, and forgotten when nobody asks any more.
+//! Each token has a [`slot`] and a task, so one request is in flight for it at most, and namespaces
+//! that need the same names share it. Those of a fixed grant are pinned: renewed for as long as
+//! the process lives. The others are made when a Secret needs them, and forgotten when nobody asks
+//! any more.
 
 mod backoff;
+mod login;
+mod offer;
 mod rate_limit;
-mod renewal;
+mod session;
+mod slot;
 mod state;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
-
-use jiff::Timestamp;
-use parking_lot::Mutex;
-use tokio::{
-    sync::{Notify, broadcast, mpsc},
-    task::JoinSet,
-    time::Instant,
+use std::{
+    collections::HashMap,
+    sync::{Arc, Weak, atomic::Ordering},
+    time::Duration,
 };
 
-use self::{rate_limit::RateLimit, renewal::Renewal, state::State};
+use futures::{FutureExt, future::BoxFuture};
+use parking_lot::Mutex;
+use tokio::{
+    sync::{broadcast, mpsc},
+    task::JoinSet,
+};
+
+pub use self::login::Catalog;
+use self::{login::LoginState, session::Session, slot::Slot};
 use super::context::Context;
 use crate::{
     azure::{Http, entra},
-    config::{self, Grant, Identity, Principal, syntax},
+    config::{
+        self, Effect, Grant, Identity, Login, Principal, Rights, Settings, Source,
+        credentials::read_password, pattern, syntax,
+    },
     rules::{
         account::{BINDING_ACCOUNT, Binding, CLIENT_ID, TENANT_ID},
-        credential::Offer,
         digest::Fingerprint,
+        packing,
         problem::{Kind, Problem},
+        scope,
     },
 };
 
@@ -50,24 +62,29 @@ pub struct Requester<'a> {
 pub enum Change {
     /// Everybody's who has this grant.
     Grant(Arc<Grant>),
+    /// Everybody's who has a grant with this login, whose password or catalog is new.
+    Login(Arc<Login>),
     Namespace(Arc<str>),
 }
 
 pub struct Broker {
     context: Arc<Context>,
     http: Http,
-    /// By [`Grant::id`]. Those of one registry share a limit, and hold up no other registry.
-    rate_limits: Vec<Arc<RateLimit>>,
-    /// By [`Grant::id`]. For a `namespace` identity, that of a namespace with no binding.
-    fingerprints: Vec<Fingerprint>,
+    /// By [`Login::id`].
+    logins: Vec<LoginState>,
+    /// Those of namespaces' own identities, which last as long as a slot has them.
+    sessions: Mutex<HashMap<(usize, Owner), Weak<Session>>>,
     slots: Mutex<HashMap<Key, Arc<Slot>>>,
-    renewals: mpsc::UnboundedSender<Renewal>,
+    /// The fixed grants that each pinned slot serves.
+    pinned: Mutex<HashMap<Key, Vec<Arc<Grant>>>>,
+    tasks: mpsc::UnboundedSender<BoxFuture<'static, ()>>,
     pub changes: broadcast::Sender<Change>,
 }
 
+/// One token: a grant whose patterns, if it has any, are exact names.
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Key {
-    grant: usize,
+    grant: Grant,
     owner: Option<Owner>,
 }
 
@@ -79,133 +96,219 @@ struct Owner {
     principal: Principal,
 }
 
-struct Slot {
-    started: Instant,
-    state: Mutex<State>,
-    wanted: Notify,
-}
-
 impl Broker {
-    /// With the future that does the renewing, which returns if a renewal panics. Fails only if a
+    /// With the future that does the renewing, which returns if any of that panics. Fails only if a
     /// credential file is unusable.
     pub fn new(
         context: &Arc<Context>,
         http: Http,
     ) -> Result<(Arc<Self>, impl Future<Output = ()> + use<>), config::Error> {
-        let (mut by_registry, mut rate_limits, mut all) = (HashMap::new(), Vec::new(), Vec::new());
-        for grant in &context.settings.grants {
-            let unusable =
-                |why| config::Error::new(format!("identities.{}", grant.identity_name), why);
-            let application = entra::application(&grant.identity).map_err(unusable)?;
-            all.push(Fingerprint::of(grant, application.as_ref()));
-            rate_limits.push(Arc::clone(
-                by_registry.entry(grant.server.token_issuer()).or_default(),
-            ));
-        }
-        let (renewals, mut wanted) = mpsc::unbounded_channel();
+        let (tasks, mut queued) = mpsc::unbounded_channel();
         let broker = Arc::new(Self {
             context: context.clone(),
             http,
-            rate_limits,
-            fingerprints: all.iter().map(|one| one.apart_from(&all)).collect(),
+            logins: login_states(&context.settings)?,
+            sessions: Mutex::default(),
             slots: Mutex::default(),
-            renewals,
+            pinned: Mutex::default(),
+            tasks,
             changes: broadcast::Sender::new(1024),
         });
-        for grant in &context.settings.grants {
-            broker.want(grant, None);
+        broker.pin_fixed_grants();
+        for login in &context.settings.logins {
+            let (this, login) = (broker.clone(), login.clone());
+            match (login.source.clone(), on_demand(&context.settings, &login)) {
+                (Source::Static(source), _) => {
+                    broker.start(login::follow_password(this, login, source));
+                }
+                (Source::Acr(acr), Some(lists)) if !login.is_per_namespace() => {
+                    broker.start(login::scout(this, login, acr, lists));
+                }
+                (Source::Acr(_), _) => {}
+            }
         }
         Ok((broker, async move {
             let mut running = JoinSet::new();
             loop {
                 tokio::select! {
-                    Some(renewal) = wanted.recv() => drop(running.spawn(renewal.run())),
+                    Some(task) = queued.recv() => drop(running.spawn(task)),
                     Some(ended) = running.join_next() => if ended.is_err() { return },
                 }
             }
         }))
     }
 
-    /// What is in hand right now. This never waits and never calls Azure.
-    pub fn offer(&self, grant: &Grant, requester: Option<Requester>, now: Timestamp) -> Offer {
-        let mut offer = Offer {
-            server: grant.server.clone(),
-            grant: self.fingerprints[grant.id],
-            is_bound: grant.is_per_namespace() && requester.is_some_and(|by| by.binding.is_some()),
-            credential: None,
-            pending: false,
-            problem: None,
-        };
-        match Key::of(grant, requester) {
-            Err(problem) => offer.problem = Some(problem.into()),
-            Ok(key) => {
-                let slot = self.slots.lock().get(&key).cloned();
-                let state = slot
-                    .as_ref()
-                    .map(|slot| slot.state.lock().clone())
-                    .unwrap_or_default();
-                // A place in a queue that is moving is as good as a request that has just been sent.
-                let queued =
-                    offer.is_bound && self.rate_limits[grant.id].succeeded_within(PATIENCE);
-                let expected = queued || slot.is_none_or(|slot| slot.started.elapsed() < PATIENCE);
-                offer.grant = state.grant.unwrap_or_else(|| self.fingerprint(&key));
-                offer.pending = state.credential.is_none() && state.problem.is_none() && expected;
-                offer.credential = state
-                    .credential
-                    .filter(|held| held.entry.lifetime.expires_at > now);
-                offer.problem = state.problem;
-            }
-        }
-        offer
+    pub fn catalog(&self, login: &Login) -> Catalog {
+        self.logins[login.id].catalog.lock().clone()
     }
 
-    /// Says that a Secret needs a better credential than the one on offer. Backoff still holds.
-    pub fn want(self: &Arc<Self>, grant: &Arc<Grant>, requester: Option<Requester>) {
-        let Ok(key) = Key::of(grant, requester) else {
+    /// Says that a Secret needs better tokens for `names` than those on offer. Backoff still holds.
+    pub fn want(
+        self: &Arc<Self>,
+        grant: &Grant,
+        names: &[String],
+        requester: Requester,
+        is_urgent: bool,
+    ) {
+        let (Some(_), Ok(owner)) = (grant.acr(), Owner::of(grant, requester)) else {
             return;
         };
-        let mut slots = self.slots.lock();
-        let slot = slots.entry(key).or_insert_with_key(|key| {
-            let slot = Arc::new(Slot {
-                started: Instant::now(),
-                state: Mutex::default(),
-                wanted: Notify::new(),
-            });
-            let renewal = Renewal {
-                broker: self.clone(),
-                grant: grant.clone(),
-                key: key.clone(),
-                slot: slot.clone(),
-            };
-            self.renewals.send(renewal).ok();
-            slot
-        });
-        slot.wanted.notify_one();
+        for (_, key) in self.keys(grant, names, owner.as_ref()) {
+            let is_told_anyway = self
+                .pinned
+                .lock()
+                .get(&key)
+                .is_some_and(|served| served.iter().any(|one| **one == *grant));
+            self.slot(key)
+                .want((!is_told_anyway).then_some(requester.namespace), is_urgent);
+        }
     }
 
-    fn fingerprint(&self, key: &Key) -> Fingerprint {
-        let shared = self.fingerprints[key.grant];
-        let owner = key.owner.as_ref();
-        owner.map_or(shared, |owner| {
-            shared.bound_to(&owner.uid, &owner.principal)
-        })
+    /// The tokens that make up a credential, each with its path. The host's own comes first.
+    fn keys(&self, grant: &Grant, names: &[String], owner: Option<&Owner>) -> Vec<(String, Key)> {
+        let key = |rights| Key {
+            grant: Grant {
+                login: grant.login.clone(),
+                rights,
+            },
+            owner: owner.cloned(),
+        };
+        if grant.rights.patterns().is_none() {
+            return vec![(String::new(), key(grant.rights.clone()))];
+        }
+        let probes = names.is_empty().then(|| scope::probes(&grant.rights));
+        let names: Vec<_> = names
+            .iter()
+            .chain(probes.iter().flatten())
+            .map(String::as_str)
+            .collect();
+        let overhead = self.logins[grant.id].overhead.load(Ordering::Relaxed);
+        let groups = packing::pack(&names, overhead.max(packing::LEAST_OVERHEAD)).into_iter();
+        groups
+            .map(|group| {
+                (
+                    group.path.into(),
+                    key(Rights::Repositories(
+                        group.names.into_iter().map(Into::into).collect(),
+                    )),
+                )
+            })
+            .collect()
+    }
+
+    fn slot(self: &Arc<Self>, key: Key) -> Arc<Slot> {
+        let mut slots = self.slots.lock();
+        let slot = slots.entry(key).or_insert_with_key(|key| {
+            let slot = Arc::new(Slot::new(key.clone(), self.session(key)));
+            self.start(slot.clone().run(self.clone()));
+            slot
+        });
+        slot.clone()
+    }
+
+    fn session(&self, key: &Key) -> Arc<Session> {
+        let Some(owner) = &key.owner else {
+            return self.logins[key.grant.id].session.clone();
+        };
+        let mut sessions = self.sessions.lock();
+        if sessions.len() == sessions.capacity() {
+            sessions.retain(|_, session| session.strong_count() > 0);
+        }
+        let known = sessions.entry((key.grant.id, owner.clone())).or_default();
+        let session = known.upgrade().unwrap_or_default();
+        *known = Arc::downgrade(&session);
+        session
+    }
+
+    /// Called again whenever their names have to be packed another way.
+    fn pin_fixed_grants(self: &Arc<Self>) {
+        let mut pinned = self.pinned.lock();
+        pinned.clear();
+        for grant in &self.context.settings.grants {
+            if grant.acr().is_some() && !grant.is_per_namespace() && grant.rights.is_fixed() {
+                for (_, key) in self.keys(grant, grant.rights.patterns().unwrap_or_default(), None)
+                {
+                    pinned.entry(key.clone()).or_default().push(grant.clone());
+                    self.slot(key).want(None, false);
+                }
+            }
+        }
+    }
+
+    fn is_pinned(&self, key: &Key) -> bool {
+        self.pinned.lock().contains_key(key)
+    }
+
+    fn start(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.tasks.send(task.boxed()).ok();
     }
 }
 
-impl Key {
-    fn of(grant: &Grant, requester: Option<Requester>) -> Result<Self, Problem> {
-        let Identity::Namespace {
+fn login_states(settings: &Settings) -> Result<Vec<LoginState>, config::Error> {
+    let (mut limits, mut states, mut fingerprints) = (HashMap::new(), Vec::new(), Vec::new());
+    for login in &settings.logins {
+        let unusable = |why| config::Error::new(format!("identities.{}", login.identity_name), why);
+        let mut state = LoginState::default();
+        state.limits = Arc::clone(limits.entry(login.server.token_issuer()).or_default());
+        match &login.source {
+            Source::Acr(acr) => {
+                *state.application.get_mut() =
+                    entra::application(&acr.identity).map_err(unusable)?;
+            }
+            Source::Static(source) => {
+                state.password.get_mut().0 =
+                    read_password(&source.password_file).map_err(unusable)?;
+            }
+        }
+        let any = Grant {
+            login: login.clone(),
+            rights: Rights::Any,
+        };
+        fingerprints.push(Fingerprint::of(&any, state.application.get_mut().as_ref()));
+        states.push(state);
+    }
+    for (state, fingerprint) in states.iter_mut().zip(&fingerprints) {
+        state.route = fingerprint.apart_from(&fingerprints).route;
+    }
+    Ok(states)
+}
+
+/// `Some` if any of the login's tokens depend on the namespace, with whether on the catalog too.
+fn on_demand(settings: &Settings, login: &Login) -> Option<bool> {
+    let own = settings
+        .grants
+        .iter()
+        .filter(|grant| *grant.login == *login);
+    let own: Vec<_> = own
+        .filter_map(|grant| grant.rights.patterns())
+        .flatten()
+        .collect();
+    let added = settings
+        .registries
+        .iter()
+        .filter_map(|entry| match &entry.effect {
+            Effect::Add(added) if entry.server == login.server && !own.is_empty() => Some(added),
+            _ => None,
+        });
+    let added: Vec<_> = added.flatten().collect();
+    let lists = own
+        .iter()
+        .chain(&added)
+        .any(|one| pattern::prefix(one).is_some());
+    (lists || !added.is_empty() || own.iter().any(|one| pattern::is_template(one))).then_some(lists)
+}
+
+impl Owner {
+    fn of(login: &Login, requester: Requester) -> Result<Option<Self>, Problem> {
+        let Some(Identity::Namespace {
             default_tenant,
             authority,
             ..
-        } = &grant.identity
+        }) = login.acr().map(|acr| &acr.identity)
         else {
-            return Ok(Self {
-                grant: grant.id,
-                owner: None,
-            });
+            return Ok(None);
         };
-        let Some((requester, binding)) = requester.and_then(|by| Some((by, by.binding?))) else {
+        let Some(binding) = requester.binding else {
             return Err(Kind::Misconfigured.because(format!(
                 "This namespace must bring its own identity. Annotate its ServiceAccount \
                  {BINDING_ACCOUNT} with {CLIENT_ID}."
@@ -220,14 +323,10 @@ impl Key {
             client_id: syntax::guid(&binding.client_id).map_err(|why| invalid(CLIENT_ID, why))?,
             authority: authority.clone(),
         };
-        let owner = Owner {
+        Ok(Some(Self {
             namespace: requester.namespace.into(),
             uid: requester.uid.into(),
             principal,
-        };
-        Ok(Self {
-            grant: grant.id,
-            owner: Some(owner),
-        })
+        }))
     }
 }

@@ -1,4 +1,4 @@
-//! Keeps thousands of namespace identities inside a registry's request limits.
+//! Keeps thousands of teams inside a registry's request limits.
 
 use std::time::Duration;
 
@@ -8,9 +8,22 @@ use tokio::{
 };
 
 const CONCURRENCY: usize = 8;
-/// An attempt makes two calls to ACR at most, so this is 3,000 a minute from one replica. The
-/// smallest registries allow 10,000, which the nodes' pulls share.
+/// 1,500 attempts a minute in each queue of each replica. One makes one call to ACR, or two for a
+/// namespace's own identity. The smallest registries allow 10,000, which the nodes' pulls share.
 const SPACING: Duration = Duration::from_millis(40);
+
+/// A turn that was not taken is kept this long, so that one pod's tokens are made side by side.
+const BURST: Duration = Duration::from_secs(1);
+
+/// One registry's queues.
+#[derive(Default)]
+pub struct Limits {
+    pub routine: RateLimit,
+    /// For tokens that a pod is waiting for.
+    pub urgent: RateLimit,
+    /// For pages, which count as reads and not as token requests.
+    pub catalog: RateLimit,
+}
 
 pub struct RateLimit {
     running: Semaphore,
@@ -34,7 +47,7 @@ impl RateLimit {
         let permit = self.running.acquire().await.ok();
         let mut next_start = self.next_start.lock().await;
         sleep_until(*next_start).await;
-        *next_start = Instant::now() + SPACING;
+        *next_start = (*next_start).max(Instant::now() - BURST) + SPACING;
         permit
     }
 

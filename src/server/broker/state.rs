@@ -1,49 +1,57 @@
-//! What an attempt to get a token leads to: the next offer, and the time until the next attempt.
+//! What an attempt to get a token leads to: the next state, and the time until the next attempt.
 
 use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
 use super::backoff::{Backoff, FIRST_RETRY};
-use crate::rules::{
-    credential::{Credential, Lifetime, until},
-    digest::Fingerprint,
-    problem::{Kind, Problem},
+use crate::{
+    azure::acr::Token,
+    config::Principal,
+    rules::{
+        credential::{Lifetime, until},
+        problem::{Kind, Problem},
+    },
 };
+
+pub struct Minted {
+    pub token: Token,
+    /// The application that it is for, if the identity is one.
+    pub application: Option<Principal>,
+}
 
 /// What one attempt brought. A scoped token can be made even though Entra failed.
 #[derive(Default)]
 pub struct Outcome {
-    pub credential: Option<Arc<Credential>>,
-    /// What is doubtful about `credential`.
+    pub minted: Option<Arc<Minted>>,
+    /// What is doubtful about `minted`.
     pub doubt: Option<Problem>,
     pub failure: Option<Problem>,
+    /// Whether the failure is that the identity may pull none of the names.
+    pub is_void: bool,
 }
 
 #[derive(Clone, Default)]
 pub struct State {
-    /// That of the last credential, even if it has since been withheld.
-    pub grant: Option<Fingerprint>,
-    pub credential: Option<Arc<Credential>>,
+    pub minted: Option<Arc<Minted>>,
     pub problem: Option<Arc<Problem>>,
+    pub is_void: bool,
 }
 
 impl State {
     /// The next state, and whether it offers anything else than this one.
     pub fn after(&self, outcome: Outcome) -> (Self, bool) {
-        let (is_renewed, failure) = (outcome.credential.is_some(), outcome.failure);
-        let credential = outcome.credential.or_else(|| self.credential.clone());
+        let (is_renewed, failure) = (outcome.minted.is_some(), outcome.failure);
         // An ABAC registry reads the roles at each use, so the token in hand can push too.
-        let is_withheld = failure
-            .as_ref()
-            .is_some_and(|failure| failure.kind == Kind::Withheld);
+        let is_withheld = failure.iter().any(|failure| failure.kind == Kind::Withheld);
+        let kept = self
+            .minted
+            .clone()
+            .filter(|_| !is_withheld && !outcome.is_void);
         let next = Self {
-            grant: credential
-                .as_ref()
-                .map(|held| held.entry.grant)
-                .or(self.grant),
-            credential: credential.filter(|_| !is_withheld),
+            minted: outcome.minted.or(kept),
             problem: failure.or(outcome.doubt).map(Arc::new),
+            is_void: outcome.is_void,
         };
         let is_news = is_renewed || next.complaint() != self.complaint();
         (next, is_news)
@@ -52,6 +60,18 @@ impl State {
     /// The problem without its correlation id, which differs every time.
     pub fn complaint(&self) -> Option<&str> {
         Some(&self.problem.as_ref()?.message)
+    }
+
+    /// One in its last tenth is worth handing out only if no other is to be had.
+    pub fn usable(&self, now: Timestamp) -> Option<&Minted> {
+        let minted = self.minted.as_deref()?;
+        let lifetime = minted.token.lifetime;
+        let until = if self.problem.is_some() {
+            lifetime.expires_at
+        } else {
+            lifetime.last_tenth()
+        };
+        (now < until).then_some(minted)
     }
 }
 
@@ -64,18 +84,19 @@ pub struct Pace {
 }
 
 impl Pace {
+    /// `lifetime` is that of the token that the attempt brought, if any.
     pub fn rest_after(
         &mut self,
-        outcome: &Outcome,
+        lifetime: Option<Lifetime>,
+        failure: Option<&Problem>,
         renew_every: Duration,
         now: Timestamp,
     ) -> Duration {
-        let lifetime = outcome.credential.as_ref().map(|held| held.entry.lifetime);
         self.lifetime = lifetime.or(self.lifetime);
         self.period = self
             .lifetime
             .map_or(renew_every, |last| last.period(renew_every));
-        if let Some(failure) = &outcome.failure {
+        if let Some(failure) = failure {
             let backoff = self
                 .backoff
                 .get_or_insert_with(|| Backoff::new(self.period));
@@ -90,19 +111,30 @@ impl Pace {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::rules::credential::tests::{credential, fingerprint, minute};
+    use crate::rules::credential::tests::{credential, minute};
 
     const PERIOD: Duration = Duration::from_mins(30);
 
     /// With a token issued at that minute, and a failure with a correlation id of its own.
     fn outcome(issued: Option<i64>, failure: Option<Kind>) -> Outcome {
+        let mint = |issued| {
+            let held = credential("a.azurecr.io", "g", issued);
+            let token = Token {
+                secret: held.password,
+                lifetime: held.entry.lifetime,
+            };
+            Arc::new(Minted {
+                token,
+                application: None,
+            })
+        };
         Outcome {
-            credential: issued.map(|issued| credential("a.azurecr.io", "g", issued).into()),
-            doubt: None,
+            minted: issued.map(mint),
             failure: failure.map(|kind| Problem {
                 correlation_id: Some(uuid::Uuid::new_v4().to_string()),
                 ..kind.because(format!("{kind:?}"))
             }),
+            ..Outcome::default()
         }
     }
 
@@ -132,18 +164,12 @@ mod tests {
         {
             let (next, news) = state.after(outcome(issued, failure));
             let held = next
-                .credential
-                .as_ref()
-                .map(|held| held.entry.lifetime.issued_at);
+                .usable(minute(90))
+                .map(|held| held.token.lifetime.issued_at);
             assert_eq!((held, news), (offered.map(minute), is_news), "step {step}");
             assert_eq!(
                 next.problem.as_ref().map(|problem| problem.kind),
                 failure,
-                "step {step}"
-            );
-            assert_eq!(
-                next.grant,
-                (step >= 2).then(|| fingerprint("g")),
                 "step {step}"
             );
             state = next;
@@ -151,10 +177,18 @@ mod tests {
     }
 
     #[test]
+    fn a_token_in_its_last_tenth_is_offered_only_while_no_other_can_be_had() {
+        for (failure, last_minute) in [(None, 161), (Some(Kind::Unavailable), 179)] {
+            let (state, _) = State::default().after(outcome(Some(0), failure));
+            assert!(state.usable(minute(last_minute)).is_some());
+            assert!(state.usable(minute(last_minute + 1)).is_none());
+        }
+    }
+
+    #[test]
     fn a_success_rests_for_a_period_and_ends_a_run_of_failures() {
         fastrand::seed(1);
-        let mut pace = Pace::default();
-        let down = Some(Kind::Unavailable);
+        let (mut pace, down) = (Pace::default(), Some(Kind::Unavailable));
         for (issued, failure, now, millis) in [
             (None, down, 0, 500..=1000),
             (None, down, 0, 1000..=2000),
@@ -163,7 +197,9 @@ mod tests {
             (None, down, 30, 500..=1000),
             (Some(0), None, 99, 500..=500),
         ] {
-            let rest = pace.rest_after(&outcome(issued, failure), PERIOD, minute(now));
+            let outcome = outcome(issued, failure);
+            let lifetime = outcome.minted.map(|minted| minted.token.lifetime);
+            let rest = pace.rest_after(lifetime, outcome.failure.as_ref(), PERIOD, minute(now));
             assert!(
                 millis.contains(&rest.as_millis()),
                 "{rest:?} is not in {millis:?}"

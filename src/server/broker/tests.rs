@@ -1,28 +1,50 @@
 use std::fs;
 
+use jiff::Timestamp;
 use tokio::time::timeout;
 
-use super::{state::Outcome, *};
+use super::{
+    state::{Minted, Outcome},
+    *,
+};
 use crate::{
-    rules::{credential::Credential, status::Census},
-    server::harness::Harness,
+    azure::acr::Token,
+    rules::status::Census,
+    server::harness::{ANYBODY, Harness},
 };
 
 impl Broker {
-    /// Takes `credential` as if a renewal had brought it.
-    pub fn hold(self: &Arc<Self>, grant: &Arc<Grant>, credential: Credential) {
-        let key = Key::of(grant, None).unwrap();
-        let slot = self.slots.lock()[&key].clone();
-        let renewal = Renewal {
-            broker: self.clone(),
-            grant: grant.clone(),
-            key,
-            slot,
-        };
-        renewal.publish(Outcome {
-            credential: Some(credential.into()),
-            ..Outcome::default()
-        });
+    /// Gives each slot the token that `mint` makes for it, as if an attempt had brought that.
+    pub fn answer(&self, mint: impl Fn(&Grant) -> Option<Token>) {
+        let slots: Vec<_> = self.slots.lock().values().cloned().collect();
+        for slot in slots {
+            if let Some(token) = mint(&slot.key.grant) {
+                let application = self.logins[slot.key.grant.id].application.lock().clone();
+                let minted = Some(Arc::new(Minted { token, application }));
+                slot.publish(
+                    self,
+                    Outcome {
+                        minted,
+                        ..Outcome::default()
+                    },
+                );
+            }
+        }
+    }
+
+    pub fn set_catalog(&self, names: &Catalog) {
+        self.logins
+            .iter()
+            .for_each(|login| login.catalog.lock().clone_from(names));
+    }
+
+    /// What each token that has been wanted would be asked for.
+    pub fn wanted(&self) -> Vec<Grant> {
+        self.slots
+            .lock()
+            .keys()
+            .map(|key| key.grant.clone())
+            .collect()
     }
 }
 
@@ -44,9 +66,12 @@ async fn a_failure_is_tried_again_and_again_but_announced_only_when_it_changes()
             .unwrap_err();
         assert!(matches!(changes.try_recv(), Ok(Change::Grant(_))));
         assert!(changes.is_empty());
-        let offer = server
-            .broker
-            .offer(&server.context.settings.grants[0], None, Timestamp::now());
+        let offer = server.broker.offer(
+            &server.context.settings.grants[0],
+            &[],
+            ANYBODY,
+            Timestamp::now(),
+        );
         assert!(offer.problem.unwrap().message.contains(complaint));
     }
     let text = server.context.metrics.render(&Census::default()).unwrap();
@@ -72,7 +97,7 @@ async fn a_namespaces_own_credential_is_tried_once_for_each_time_that_it_is_want
     for _ in 0..2 {
         server
             .broker
-            .want(&server.context.settings.grants[0], Some(requester));
+            .want(&server.context.settings.grants[0], &[], requester, false);
         timeout(Duration::from_mins(10), &mut server.renewing)
             .await
             .unwrap_err();

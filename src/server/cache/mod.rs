@@ -46,6 +46,8 @@ pub struct Cache {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Namespace {
     pub opt_in: OptIn,
+    /// Why it does not get some of its patterns.
+    pub dropped: Box<[String]>,
     pub terminating: bool,
     uid: Box<str>,
 }
@@ -227,8 +229,13 @@ impl Cache {
 
     pub fn summarise_namespace(&self, live: &core::Namespace) -> (String, Namespace) {
         let name = live.name_any();
+        let (opt_in, decisions) = OptIn::explained(&self.context.settings, &name, live.labels());
         let namespace = Namespace {
-            opt_in: OptIn::of(&self.context.settings, &name, live.labels()),
+            opt_in,
+            dropped: decisions
+                .into_iter()
+                .flat_map(|made| made.dropped)
+                .collect(),
             terminating: live.metadata.deletion_timestamp.is_some(),
             uid: live.uid().unwrap_or_default().into(),
         };

@@ -78,6 +78,7 @@ async fn run(worker: &Arc<Worker>) {
             changed = offers.recv() => match changed {
                 Ok(Change::Namespace(name)) => _ = controller.schedule(&Subject::Namespace(name)),
                 Ok(Change::Grant(grant)) => controller.schedule_all(|grants| grants.contains(&grant)),
+                Ok(Change::Login(login)) => controller.schedule_all(|grants| grants.iter().any(|grant| grant.login == login)),
                 Err(_) => controller.schedule_all(|_| true),
             },
             &() = worker.registered.wait(), if !patches_accounts => {

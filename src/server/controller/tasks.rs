@@ -52,6 +52,17 @@ impl Worker {
             (None, Subject::Namespace(name)) => self.survey_leftover(name).unwrap_or_default(),
             (None, Subject::ArgoCd(_)) => Needs::default(),
         };
+        if let Subject::Namespace(name) = subject
+            && let Some(namespace) = self.cache.namespaces.get(name)
+        {
+            let secret = &self.context.settings.secret_name;
+            for note in &namespace.dropped {
+                needs.report(
+                    Reason::PatternDropped.on(name, secret, note, note.clone()),
+                    Timestamp::now(),
+                );
+            }
+        }
         needs
             .events
             .drain(..)
@@ -66,13 +77,14 @@ impl Worker {
             && self.registered.initialized();
         let accounts =
             patches_accounts.then(|| self.cache.accounts_without_reference(&target.namespace));
-        let (view, secret) = (self.writer.view(target), &target.secrets.template.name);
-        let needs = Needs::of_owed(
+        let (view, secret) = (self.writer.view(target, &[]), &target.secrets.template.name);
+        let mut needs = Needs::of_owed(
             &view.input(Writer::Leader),
             secret,
             accounts.unwrap_or_default(),
         );
-        self.writer.want(target, &needs.wanted);
+        self.writer.want(&view, &needs.wanted, false);
+        needs.events.extend(view.shortfalls());
         needs
     }
 

@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use prometheus::{
-    Gauge, GaugeVec, HistogramOpts, HistogramVec, IntCounterVec, IntGauge, Opts, Registry,
-    TextEncoder, core::Collector,
+    Gauge, GaugeVec, HistogramOpts, HistogramVec, IntCounterVec, IntGauge, IntGaugeVec, Opts,
+    Registry, TextEncoder, core::Collector,
 };
 
 use crate::{
+    config::Login,
     k8s::{api, watch::Watchable},
     rules::{admission::Verdict, plan::Writer, problem::Kind, status::Census},
 };
@@ -26,6 +27,8 @@ pub struct Metrics {
     secret_writes: IntCounterVec,
     live_reads: IntCounterVec,
     secrets: GaugeVec,
+    catalog_names: IntGaugeVec,
+    catalog_success: IntGaugeVec,
     earliest_expiry: Gauge,
     pub certificate_expiry: IntGauge,
     pub leader: IntGauge,
@@ -42,6 +45,13 @@ impl Metrics {
             )
         };
         let gauge = |name: &str, help: &str| register(&registry, IntGauge::new(name, help)?);
+
+        let by_login = |name: &str, help: &str| {
+            register(
+                &registry,
+                IntGaugeVec::new(Opts::new(name, help), &["registry", "identity"])?,
+            )
+        };
 
         let build = Opts::new("build_info", "The running version.")
             .const_label("version", env!("CARGO_PKG_VERSION"));
@@ -85,6 +95,11 @@ impl Metrics {
                 &["resource"],
             )?,
             secrets: register(&registry, GaugeVec::new(secrets, &["state"])?)?,
+            catalog_names: by_login("catalog_names", "Repositories known from the catalog.")?,
+            catalog_success: by_login(
+                "catalog_success",
+                "1 if the last read of the catalog was whole.",
+            )?,
             earliest_expiry: register(&registry, Gauge::with_opts(earliest)?)?,
             certificate_expiry: gauge(
                 "certificate_expiry_timestamp_seconds",
@@ -127,6 +142,16 @@ impl Metrics {
             .with_label_values(&[writer.into(), result])
             .inc();
         result
+    }
+
+    pub fn catalog(&self, login: &Login, names: usize, is_whole: bool) {
+        let labels = [&*login.server, &login.identity_name];
+        self.catalog_names
+            .with_label_values(&labels)
+            .set(names.try_into().unwrap_or(i64::MAX));
+        self.catalog_success
+            .with_label_values(&labels)
+            .set(is_whole.into());
     }
 
     pub fn live_read<K: Watchable>(&self) {

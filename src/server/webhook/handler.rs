@@ -127,7 +127,7 @@ impl Webhook {
             timeout_at(deadline, confirm).await.ok();
         }
         let budget = WriteBudget::WaitAndWrite(deadline);
-        let state = self.ensure(request, &namespace, budget);
+        let state = self.ensure(request, &namespace, &pod.repositories, budget);
         Ok(pod.verdict(&state.await, namespace.opt_in.grants(), settings))
     }
 
@@ -148,7 +148,7 @@ impl Webhook {
         admission::screen_namespace(&namespace.opt_in)?;
         account.screen(settings, self.cache.secret_is_foreign(name))?;
         let budget = WriteBudget::Write(start + ACCOUNT_PATIENCE);
-        let state = self.ensure(request, &namespace, budget);
+        let state = self.ensure(request, &namespace, &[], budget);
         Ok(account.verdict(&state.await, &settings.secret_name))
     }
 
@@ -156,6 +156,7 @@ impl Webhook {
         &self,
         request: &Request,
         namespace: &Namespace,
+        images: &[(String, String)],
         budget: WriteBudget,
     ) -> SecretState {
         let name = request.namespace.as_str().into();
@@ -165,7 +166,9 @@ impl Webhook {
         } else {
             budget
         };
-        self.writer.ensure_for_admission(&target, budget).await
+        self.writer
+            .ensure_for_admission(&target, images, budget)
+            .await
     }
 
     /// Anyone who reaches the port can send a review, so the opt-in is taken from the cluster.

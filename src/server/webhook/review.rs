@@ -12,7 +12,7 @@ use crate::{
         account::{Exclusion, Intent},
         admission::{AccountChange, Pod, Reason, Verdict},
         exemption::Exemption,
-        image,
+        image::{self, Image},
         patch::{IN_ACCOUNT, IN_POD, Location, PullSecrets},
     },
 };
@@ -20,8 +20,8 @@ use crate::{
 const V1: &str = "admission.k8s.io/v1";
 const V1BETA1: &str = "admission.k8s.io/v1beta1";
 const KIND: &str = "AdmissionReview";
-/// Hosts only feed warnings, so the rest need not be looked at.
-const MAX_HOSTS: usize = 32;
+/// Distinct images beyond these are not looked at, since what is kept of a review has to be small.
+const MAX_IMAGES: usize = 64;
 /// The API server sends a UUID. Like all that is kept of a review, it has to be small.
 const MAX_UID: usize = 256;
 
@@ -297,17 +297,15 @@ impl PodSpec {
         }
         let containers = items(self.containers).chain(items(self.init_containers));
         let volumes = items(self.volumes).map(|volume| volume.image?.reference);
-        let mut hosts: Vec<String> = Vec::new();
-        for image in containers
-            .map(|container| container.image)
-            .chain(volumes)
-            .flatten()
-        {
-            let is_new =
-                |host: &&str| hosts.len() < MAX_HOSTS && hosts.iter().all(|known| known != host);
-            if let Some(host) = image::registry(&image).filter(is_new) {
-                hosts.push(host.into());
-            }
+        let images = containers.map(|container| container.image).chain(volumes);
+        let (mut hosts, mut repositories) = (Vec::new(), Vec::new());
+        for text in images.flatten() {
+            keep(&mut hosts, image::registry(&text).map(Into::into));
+            let image = Image::parse(&text);
+            keep(
+                &mut repositories,
+                image.map(|image| (image.host.into(), image.repository.into())),
+            );
         }
         let is_mirror = metadata
             .annotations
@@ -318,6 +316,7 @@ impl PodSpec {
             account,
             exemption: Exemption::of_pod(is_mirror, metadata.exclusion()),
             hosts,
+            repositories,
         })
     }
 }
@@ -325,6 +324,10 @@ impl PodSpec {
 fn pull_secrets(location: Location, list: Option<List<Reference>>, secret: &str) -> PullSecrets {
     let names: Vec<_> = items(list).map(|reference| reference.name).collect();
     PullSecrets::new(location, &names, secret)
+}
+
+fn keep<T: PartialEq>(kept: &mut Vec<T>, item: Option<T>) {
+    kept.extend(item.filter(|item| kept.len() < MAX_IMAGES && !kept.contains(item)));
 }
 
 fn items<T>(list: Option<List<T>>) -> impl Iterator<Item = T> {

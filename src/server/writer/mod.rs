@@ -1,37 +1,43 @@
 //! Brings Secrets up to date with what the broker offers. Every write of one goes through here.
 
+mod calls;
 mod ledger;
+mod names;
+#[cfg(test)]
+mod properties;
 #[cfg(test)]
 mod tests;
+mod view;
 
 use std::{sync::Arc, time::Duration};
 
+use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use tokio::{
     sync::broadcast,
-    time::{Instant, timeout_at},
+    time::{Instant, sleep, timeout_at},
 };
 use tracing::debug;
 
-use self::ledger::Ledger;
+pub use self::view::View;
+use self::{
+    ledger::Ledger,
+    names::{Names, Queue},
+};
 use super::{
-    broker::{Broker, Change, Requester},
-    cache::{Cache, Target},
+    broker::{Broker, Change},
+    cache::{Cache, Subject, Target},
     context::Context,
 };
 use crate::{
-    config::Grant,
-    k8s::{
-        api,
-        secrets::{self, ABSENT},
-        store::{Version, version_of},
-    },
+    config::Host,
+    k8s::{api, store::Version},
     rules::{
-        credential::{Credential, Offer},
         event::Reason,
-        plan::{Plan, PlanInput, Policy, Source, Writer},
+        plan::Writer,
+        scope,
         secret::Observed,
-        secret_state::{SecretState, Write},
+        secret_state::{self, SecretState, Write},
         status::{Census, Health},
     },
 };
@@ -40,20 +46,14 @@ const MAX_CONFLICTS: usize = 4;
 /// After a failed write, admissions in that namespace do not wait for another for this long.
 const QUIET_AFTER_FAILURE: Duration = Duration::from_secs(5);
 
+const RETRY_NAMES: Duration = Duration::from_secs(1);
+const RETRY_CONCURRENCY: usize = 8;
+
 pub struct SecretWriter {
     context: Arc<Context>,
     broker: Arc<Broker>,
     ledger: Ledger,
-}
-
-/// A target at one moment, from memory alone.
-pub struct View<'a> {
-    namespace: &'a str,
-    observed: Option<Observed>,
-    version: Version,
-    offers: Vec<Offer>,
-    policy: Policy,
-    now: Timestamp,
+    names: Queue,
 }
 
 /// How much an admission can afford to do about the Secret.
@@ -66,55 +66,26 @@ pub enum WriteBudget {
     WaitAndWrite(Instant),
 }
 
-impl View<'_> {
-    pub fn input(&self, writer: Writer) -> PlanInput<'_> {
-        PlanInput {
-            namespace: self.namespace,
-            observed: self.observed.as_ref(),
-            offers: &self.offers,
-            writer,
-            policy: self.policy,
-            now: self.now,
-        }
-    }
-
-    /// Nothing is planned for a Secret that is not ours to write.
-    fn plan(&self, writer: Writer) -> Plan {
-        self.input(writer).plan().unwrap_or_default()
-    }
-}
-
 impl SecretWriter {
     pub fn new(context: &Arc<Context>, broker: Arc<Broker>) -> Arc<Self> {
         Arc::new(Self {
             context: context.clone(),
             broker,
             ledger: Ledger::default(),
+            names: Queue::default(),
         })
     }
 
-    pub fn view<'a>(&self, target: &'a Target) -> View<'a> {
-        let (now, requester) = (Timestamp::now(), Some(requester(target)));
-        let (version, observed) = target.secrets.store.versioned(&target.namespace).unzip();
-        let offer = |grant: &Arc<Grant>| self.broker.offer(grant, requester, now);
-        View {
-            namespace: &target.namespace,
-            observed,
-            version: version.unwrap_or(ABSENT),
-            offers: target.grants.iter().map(offer).collect(),
-            policy: Policy {
-                renew_every: self.context.settings.renew_every,
-                adopt: self.context.settings.adopt_existing,
-            },
-            now,
-        }
+    /// `asked` are the names that pods are waiting for.
+    pub fn view<'a>(&self, target: &'a Target, asked: &[(Host, String)]) -> View<'a> {
+        View::of(target, asked, &self.broker, &self.context.settings)
     }
 
-    /// Asks the broker for better credentials for these of the target's grants.
-    pub fn want(&self, target: &Target, grants: &[usize]) {
-        for &index in grants {
-            self.broker
-                .want(&target.grants[index], Some(requester(target)));
+    /// Asks the broker for better credentials for these of the view's offers.
+    pub fn want(&self, view: &View, offers: &[usize], is_urgent: bool) {
+        for &index in offers {
+            let (grant, names) = (&view.target.grants[index], &view.coverages[index].names);
+            self.broker.want(grant, names, view.requester(), is_urgent);
         }
     }
 
@@ -122,74 +93,170 @@ impl SecretWriter {
         self.broker.changes.subscribe()
     }
 
-    /// Makes sure of a namespace's Secret for an admission. A usable one costs no call.
+    /// Makes sure that a namespace's Secret serves an object with these `images`, each a host and a
+    /// repository. One that does already costs no call.
     pub async fn ensure_for_admission(
         self: &Arc<Self>,
         target: &Target,
+        images: &[(String, String)],
         budget: WriteBudget,
     ) -> SecretState {
-        let mut view = self.view(target);
-        let plan = view.plan(Writer::Webhook);
-        if let WriteBudget::Write(deadline) | WriteBudget::WaitAndWrite(deadline) = budget
-            && (plan.write.is_some() || !plan.lacking.is_empty())
+        let observed = target.secrets.store.get(&target.namespace);
+        let mut missing = secret_state::uncovered(&target.grants, observed.as_ref(), images);
+        if missing.is_empty()
+            && secret_state::is_ready(&target.grants, observed.as_ref(), Timestamp::now())
         {
-            // Half the time is kept for writing the entries that there are.
-            let give_up = matches!(budget, WriteBudget::WaitAndWrite(_))
-                .then(|| deadline - deadline.saturating_duration_since(Instant::now()) / 2);
-            let provide = Box::pin(self.provide(target, give_up));
-            timeout_at(deadline, provide).await.ok();
-            view = self.view(target);
+            return SecretState::Usable;
         }
-        let failure = self.ledger.failure(&target.subject, ledger::MEMORY);
-        let write = match (&failure, budget) {
-            (Some(why), _) => Write::Failed(why),
-            (None, WriteBudget::DryRun) => Write::Assumed,
-            (None, _) => Write::Underway,
+        let (deadline, give_up) = match budget {
+            WriteBudget::DryRun => return self.state(target, &[], Write::Assumed),
+            WriteBudget::Write(deadline) => (deadline, None),
+            // The rest of the time is kept for writing the entries that there are.
+            WriteBudget::WaitAndWrite(deadline) => (
+                deadline,
+                Some(deadline - deadline.saturating_duration_since(Instant::now()) / 2),
+            ),
         };
-        SecretState::of(&view.input(Writer::Webhook), write)
+        let limit = format!(
+            "A namespace gets {} new ones at once, and then one a second",
+            names::BURST
+        );
+        self.leave_out(target, &self.names.add(&target.namespace, &missing), &limit);
+        timeout_at(deadline, Box::pin(self.provide(target, give_up)))
+            .await
+            .ok();
+
+        missing = secret_state::uncovered(
+            &target.grants,
+            target.secrets.store.get(&target.namespace).as_ref(),
+            images,
+        );
+        let queued = self.names.retain(&target.namespace, |_| true);
+        match missing.iter().find(|name| !queued.contains(name)) {
+            Some((server, name)) => SecretState::Incomplete(format!(
+                "There is no room for {server}/{name}. The namespace's events have the limit."
+            )),
+            None => self.state(
+                target,
+                if missing.is_empty() { &[] } else { &queued },
+                Write::Underway,
+            ),
+        }
     }
 
-    /// Writes what a pod needs, and waits until `give_up` for credentials that are moments away.
-    async fn provide(self: &Arc<Self>, target: &Target, give_up: Option<Instant>) {
-        let mut changes = self.offer_changes();
-        let plan = loop {
-            let view = self.view(target);
+    fn state(&self, target: &Target, asked: &[(Host, String)], write: Write) -> SecretState {
+        let failure = self.ledger.failure(&target.subject, ledger::MEMORY);
+        let write = failure.as_deref().map_or(write, Write::Failed);
+        SecretState::of(&self.view(target, asked).input(Writer::Webhook), write)
+    }
+
+    /// Writes what pods need, and waits until `give_up` for tokens that are moments away. Those who
+    /// come meanwhile wait their turn, and the first of them serves them all.
+    async fn provide(self: &Arc<Self>, target: &Target, give_up: Option<Instant>) -> Option<()> {
+        let mut turn = self.ledger.turn(&target.subject).await;
+        let (asked, mut changes) = (self.waiting_names(target), self.offer_changes());
+        let mut rounds = 0..MAX_CONFLICTS;
+        loop {
+            let view = self.view(target, &asked);
             let plan = view.plan(Writer::Webhook);
-            self.want(target, &plan.lacking);
-            let expected = plan.lacking.iter().any(|&index| view.offers[index].pending);
-            match give_up.filter(|_| expected) {
-                Some(give_up) if timeout_at(give_up, changes.recv()).await.is_ok() => {}
-                _ => break plan,
+            self.want(&view, &plan.lacking, give_up.is_some());
+            let is_expected = plan.lacking.iter().any(|&index| view.offers[index].pending);
+            if let Some(give_up) = give_up.filter(|_| is_expected)
+                && timeout_at(give_up, changes.recv()).await.is_ok()
+            {
+                continue;
+            }
+            let failure = self.ledger.failure(&target.subject, QUIET_AFTER_FAILURE);
+            // Another replica's write may bring names for which our tokens have to be made again.
+            if plan.write.is_none() || failure.is_some() || rounds.next().is_none() {
+                return None;
+            }
+            // The write outlives the request that started it, since others are waiting for it too.
+            let (this, target, asked) = (self.clone(), target.clone(), asked.clone());
+            let write = tokio::spawn(async move {
+                let written = this.ensure(&target, &asked, Writer::Webhook).await;
+                written.ok().map(|()| turn)
+            });
+            turn = write.await.ok()??;
+        }
+    }
+
+    /// The queued names that the Secret still lacks and has room for. The others leave the queue.
+    fn waiting_names(&self, target: &Target) -> Names {
+        let observed = target.secrets.store.get(&target.namespace);
+        let is_lacking = |(server, name): &(Host, String)| {
+            secret_state::lacks(&target.grants, observed.as_ref(), server, name).is_some()
+        };
+        let asked = self.names.retain(&target.namespace, is_lacking);
+        if asked.is_empty() {
+            return asked;
+        }
+        let view = self.view(target, &asked);
+        let by_server = target.grants.iter().zip(view.coverages);
+        let refused = by_server.flat_map(|(grant, coverage)| {
+            coverage
+                .refused
+                .into_iter()
+                .map(|name| (grant.server.clone(), name))
+        });
+        let refused: Names = refused.collect();
+        let limit = format!(
+            "A Secret has room for {} of one registry, or fewer with long names. Deleting it starts afresh",
+            scope::MAX_NAMES
+        );
+        self.leave_out(target, &refused, &limit);
+        self.names
+            .retain(&target.namespace, |name| !refused.contains(name))
+    }
+
+    fn leave_out(&self, target: &Target, names: &Names, limit: &str) {
+        if let Some((server, name)) = names.first() {
+            let note =
+                format!("New repositories, such as {server}/{name}, were left out. {limit}.");
+            let (namespace, secret) = (&target.namespace, &target.secrets.template.name);
+            self.context
+                .events
+                .raise(Reason::RepositoriesLeftOut.on(namespace, secret, limit, note));
+        }
+    }
+
+    /// Sees to the names that could not be added while their pods were admitted. Never returns.
+    pub async fn retry_names(self: Arc<Self>, cache: Arc<Cache>) {
+        let retry = |namespace: Arc<str>| {
+            let (this, target) = (
+                &self,
+                cache.target_of(&Subject::Namespace(namespace.clone())),
+            );
+            async move {
+                match target {
+                    Some(target) => _ = this.provide(&target, None).await,
+                    None => _ = this.names.retain(&namespace, |_| false),
+                }
             }
         };
-        if plan.write.is_none() {
-            return;
+        loop {
+            sleep(RETRY_NAMES).await;
+            let waiting = stream::iter(self.names.namespaces());
+            waiting.for_each_concurrent(RETRY_CONCURRENCY, retry).await;
         }
-        let turn = self.ledger.turn(&target.subject).await;
-        let failure = self.ledger.failure(&target.subject, QUIET_AFTER_FAILURE);
-        if failure.is_some() {
-            return;
-        }
-        // The write outlives the request that started it, since others are waiting for it too.
-        let (this, target) = (self.clone(), target.clone());
-        let write = tokio::spawn(async move {
-            this.ensure(&target, Writer::Webhook).await.ok();
-            drop(turn);
-        });
-        write.await.ok();
     }
 
     /// The leader's write.
     pub async fn renew(&self, target: &Target) -> api::Result<()> {
         let _turn = self.ledger.turn(&target.subject).await;
-        self.ensure(target, Writer::Leader).await
+        self.ensure(target, &[], Writer::Leader).await
     }
 
     /// Writes the Secret if that would improve it. The caller has its turn.
-    async fn ensure(&self, target: &Target, writer: Writer) -> api::Result<()> {
+    async fn ensure(
+        &self,
+        target: &Target,
+        asked: &[(Host, String)],
+        writer: Writer,
+    ) -> api::Result<()> {
         let mut conflicts = 0;
         let result = loop {
-            match self.write(target, writer).await {
+            match self.write(&self.view(target, asked), writer).await {
                 Err(error) if error.is_conflict() && conflicts < MAX_CONFLICTS => conflicts += 1,
                 result => break result,
             }
@@ -208,14 +275,14 @@ impl SecretWriter {
     }
 
     /// One round of deciding and writing. After a conflict, memory holds the live Secret.
-    async fn write(&self, target: &Target, writer: Writer) -> api::Result<()> {
-        let (view, name) = (self.view(target), &target.secrets.template.name);
+    async fn write(&self, view: &View<'_>, writer: Writer) -> api::Result<()> {
+        let (target, name) = (view.target, &view.target.secrets.template.name);
         let Some(sources) = view.plan(writer).write else {
             return Ok(());
         };
-        let credentials = gather(target, view.version, sources).await?;
-        let result = replace(target, &view, &credentials).await;
-        let namespace = view.namespace;
+        let credentials = calls::gather(target, view.version, sources).await?;
+        let result = calls::replace(target, view, &credentials).await;
+        let namespace = &*target.namespace;
         let outcome = self.context.metrics.secret_write(writer, &result);
         debug!(namespace, secret = name, outcome, "wrote the Secret");
         match &result {
@@ -234,9 +301,9 @@ impl SecretWriter {
     pub async fn withdraw(&self, target: &Target, version: Version, keep: bool) -> api::Result<()> {
         let _turn = self.ledger.turn(&target.subject).await;
         if keep {
-            apply(target, version, &[]).await
+            calls::apply(target, version, &[]).await
         } else {
-            delete(target, version).await
+            calls::delete(target, version).await
         }
     }
 
@@ -253,69 +320,4 @@ impl SecretWriter {
         }
         census
     }
-}
-
-fn requester(target: &Target) -> Requester<'_> {
-    Requester {
-        namespace: &target.namespace,
-        uid: &target.uid,
-        binding: target.binding.as_deref(),
-    }
-}
-
-/// Tokens are not kept in memory, so an entry that stays is read back from the Secret.
-async fn gather(
-    target: &Target,
-    version: Version,
-    sources: Vec<Source>,
-) -> api::Result<Vec<Credential>> {
-    let (mut credentials, mut kept) = (Vec::new(), Vec::new());
-    for source in sources {
-        match source {
-            Source::Offered(credential) => credentials.push(Arc::unwrap_or_clone(credential)),
-            Source::Kept(server) => kept.push(server),
-        }
-    }
-    if !kept.is_empty() {
-        let live = target.secrets.read(&target.namespace).await?;
-        let live = live.filter(|live| version_of(live) == version);
-        let live = live.ok_or_else(api::Error::conflict)?;
-        let held = target.secrets.template.credentials(&live).into_iter();
-        credentials.extend(held.filter(|held| kept.contains(&held.entry.server)));
-    }
-    Ok(credentials)
-}
-
-/// Clears away whatever would stand in the way of an apply, and then applies.
-async fn replace(target: &Target, view: &View<'_>, credentials: &[Credential]) -> api::Result<()> {
-    let (secrets, namespace) = (&target.secrets, view.namespace);
-    let version = match &view.observed {
-        Some(Observed::Foreign(_)) => {
-            let (api, name) = (secrets.api(namespace), &secrets.template.name);
-            let released = secrets::release(&api, name, view.version).await?;
-            secrets.learn(namespace, Some(&released), view.version);
-            version_of(&released)
-        }
-        Some(Observed::Ours(contents)) if contents.must_recreate => {
-            delete(target, view.version).await?;
-            ABSENT
-        }
-        _ => view.version,
-    };
-    apply(target, version, credentials).await
-}
-
-async fn apply(target: &Target, version: Version, credentials: &[Credential]) -> api::Result<()> {
-    let (secrets, namespace) = (&target.secrets, &target.namespace);
-    let wanted = secrets.template.render(credentials);
-    let written = secrets::apply(&secrets.api(namespace), wanted, version).await?;
-    secrets.learn(namespace, Some(&written), version);
-    Ok(())
-}
-
-async fn delete(target: &Target, version: Version) -> api::Result<()> {
-    let (secrets, namespace) = (&target.secrets, &target.namespace);
-    let remains = secrets::delete(&secrets.api(namespace), &secrets.template.name, version).await?;
-    secrets.learn(namespace, remains.as_ref(), version);
-    Ok(())
 }

@@ -29,7 +29,7 @@ async fn the_webhook_writes_only_what_a_pod_needs_and_the_leader_whatever_is_due
         server.renew();
         let state = server
             .writer
-            .ensure_for_admission(&target, WriteBudget::Write(soon()))
+            .ensure_for_admission(&target, &[], WriteBudget::Write(soon()))
             .await;
         assert_eq!(state == SecretState::Usable, age.is_some(), "{state:?}");
         assert_eq!(
@@ -53,7 +53,7 @@ async fn a_failed_write_is_reported_and_not_repeated_for_each_admission() {
     let admit = || {
         server
             .writer
-            .ensure_for_admission(&target, WriteBudget::WaitAndWrite(soon()))
+            .ensure_for_admission(&target, &[], WriteBudget::WaitAndWrite(soon()))
     };
     for state in futures::future::join_all([admit(), admit(), admit()]).await {
         assert!(
@@ -83,7 +83,7 @@ async fn only_a_pod_waits_for_a_token_and_for_half_its_time_at_most() {
         let admission = async {
             server
                 .writer
-                .ensure_for_admission(&target, budget(soon()))
+                .ensure_for_admission(&target, &[], budget(soon()))
                 .await;
             start.elapsed().as_millis()
         };
@@ -100,7 +100,7 @@ async fn only_a_pod_waits_for_a_token_and_for_half_its_time_at_most() {
 async fn a_dry_run_and_a_foreign_secret_cost_no_write() {
     let (server, target) = shop(ONE_REGISTRY);
     server.renew();
-    let admit = |budget| server.writer.ensure_for_admission(&target, budget);
+    let admit = |budget| server.writer.ensure_for_admission(&target, &[], budget);
     assert_eq!(admit(WriteBudget::DryRun).await, SecretState::Usable);
     server.add_foreign_secret("shop");
     assert_eq!(

@@ -5,13 +5,14 @@
 
 use super::{Scope, is_azure};
 use crate::{
-    azure::{Http, privilege::PROBE_REPOSITORY, registry::Repository},
-    config::Rights,
+    azure::{Http, registry::Repository},
+    config::syntax::is_repository,
     rules::{
         credential::Credential,
         image::{self, Image},
+        scope::{PROBE, matches, samples},
     },
-    tools::findings::{Finding, Status, image::try_image},
+    tools::findings::{Finding, Status, grant::UNKNOWN_PASSWORD, image::try_image},
 };
 
 pub const CREDENTIAL: &str = "credential";
@@ -49,9 +50,12 @@ pub async fn try_all(
             Some(&(held, answers)) => {
                 findings.push(Status::Ok.on(IMAGE, format!("The kubelet would use {} for {text}.", scope.secret)));
                 if answers {
-                    findings.extend(try_image(http, &held.entry.server, &image, &held.password).await);
+                    findings.extend(try_image(http, &held.entry.server, &image, held.password_for(image.repository)).await);
                 } else {
-                    let why = format!("Needs {} to let this machine sign in.", image.host);
+                    let why = match held.username {
+Some(_) => "A static password is not tried.".into(),
+None => format!("Needs {} to let this machine sign in.", image.host),
+};
                     findings.extend(["manifest", "tags"].map(|link| Status::NotChecked.on(link, &why)));
                 }
             }
@@ -67,23 +71,32 @@ pub async fn try_all(
 
 async fn sign_in(http: &Http, scope: &Scope<'_>, held: &Credential, images: &[String]) -> Finding {
     let server = &held.entry.server;
-    let repository = match scope.grant_for(server).map(|grant| &grant.rights) {
-        Some(Rights::Repositories(names)) => names.first().map(String::as_str),
-        Some(Rights::PullOnly | Rights::Any) => Some(PROBE_REPOSITORY),
-        None => images
-            .iter()
-            .filter_map(|text| Image::parse(text))
-            .find(|image| *image.host == **server)
-            .map(|image| image.repository),
-    };
-    match Repository::open(
-        http,
-        server,
-        repository.unwrap_or(PROBE_REPOSITORY),
-        &held.password,
-    )
-    .await
-    {
+    if held.username.is_some() {
+        return Status::NotChecked.on(
+            CREDENTIAL,
+            format!("{server} is not contacted. {UNKNOWN_PASSWORD}"),
+        );
+    }
+    let repository = held
+        .names
+        .first()
+        .cloned()
+        .filter(|name| is_repository(name))
+        .or_else(|| match scope.grant_for(server) {
+            Some(grant) => Some(
+                samples(&grant.rights)
+                    .into_iter()
+                    .next()
+                    .unwrap_or(PROBE.into()),
+            ),
+            None => images
+                .iter()
+                .filter_map(|text| Image::parse(text))
+                .find(|image| *image.host == **server)
+                .map(|image| image.repository.into()),
+        });
+    let name = repository.as_deref().unwrap_or(PROBE);
+    match Repository::open(http, server, name, held.password_for(name)).await {
         Ok(_) => Status::Ok.on(CREDENTIAL, format!("{server} accepts it.")),
         Err(problem) => {
             // This machine may be shut out where the nodes are not, and a scope may be unknown.
@@ -109,7 +122,11 @@ fn judge<'a>(scope: &Scope, text: &'a str) -> Result<Image<'a>, Finding> {
         failed("not a valid reference. Its repository must be in lower case.".into())
     })?;
     let host = image.host;
-    let proper = image::without_port(host).to_ascii_lowercase();
+    let grant = scope.grant_for(host);
+    let proper = grant.map_or_else(
+        || image::without_port(host).to_ascii_lowercase(),
+        |grant| grant.server.to_string(),
+    );
     if !scope.serves(host) {
         return Err(match scope.grants {
             Some(_) => failed(format!(
@@ -125,14 +142,12 @@ fn judge<'a>(scope: &Scope, text: &'a str) -> Result<Image<'a>, Finding> {
             "the kubelet matches capitals and ports exactly, and will not use the credential. Write the host as {proper}."
         )));
     }
-    match scope.grant_for(host).map(|grant| &grant.rights) {
-        Some(Rights::Repositories(names)) if !names.iter().any(|name| name == image.repository) => {
-            Err(failed(format!(
-                "this namespace's token covers only {}. Add {} to `repositories`.",
-                names.join(", "),
-                image.repository
-            )))
-        }
+    match grant.map(|grant| &grant.rights) {
+        Some(rights) if !matches(rights, image.repository) => Err(failed(format!(
+            "this namespace's token covers only {}. Add {} to `repositories`.",
+            rights.patterns().unwrap_or_default().join(", "), image.repository))),
+        _ if scope.leaves_out(&image) => Err(Status::Warning.on(IMAGE, format!(
+            "{text} is granted, but {} does not cover it yet. It is added when a new pod names it, or the catalog lists it.", scope.secret))),
         _ => Ok(image),
     }
 }

@@ -37,9 +37,10 @@ use crate::{
     rules::{
         account::{Account, BINDING_ACCOUNT},
         exemption::Exemption,
-        grants::OptIn,
-        image,
-        secret::{Layout, Template},
+        grants::{self, OptIn},
+        image::{self, Image},
+        secret::{Layout, Observed, Template},
+        secret_state,
     },
 };
 
@@ -93,6 +94,8 @@ struct Scope<'a> {
     /// That of the whole namespace.
     exemption: Option<Exemption>,
     accounts: &'a Seen<Vec<ServiceAccount>>,
+    /// The Secret, if it exists and can be read.
+    observed: Option<&'a Observed>,
 }
 
 impl Report {
@@ -153,9 +156,10 @@ impl Report {
         let settings = installed
             .as_ref()
             .and_then(|found| found.settings.as_ref().ok());
-        let opt_in = settings
+        let (opt_in, decisions) = settings
             .zip(labels.as_ref().ok())
-            .map(|(settings, labels)| OptIn::of(settings, name, labels));
+            .map(|(settings, labels)| OptIn::explained(settings, name, labels))
+            .unzip();
         let own_namespace = installed
             .as_ref()
             .map_or("", |found| &found.location.namespace);
@@ -176,7 +180,8 @@ impl Report {
             return Ok("Needs the opt-in.");
         }
         let grants = opt_in.as_ref().map(OptIn::grants);
-        self.findings.push(namespace::grant(grants));
+        self.findings
+            .extend(namespace::grant(grants, &decisions.unwrap_or_default()));
         if grants.is_some_and(<[_]>::is_empty) {
             return Ok("Needs a grant.");
         }
@@ -218,6 +223,7 @@ impl Report {
             grants,
             exemption,
             accounts: &accounts,
+            observed: None,
         };
         let answer = probe::send(reader, &scope, account, images.first()).await;
         let named = settings
@@ -236,6 +242,12 @@ impl Report {
             .map_or(DEFAULT_SECRET_NAME, String::as_str);
         let template = Template::plain(scope.secret, Layout::DockerConfig);
 
+        let observed = secret
+            .iter()
+            .flatten()
+            .next()
+            .map(|secret| template.observe(secret));
+        scope.observed = observed.as_ref();
         let expected = Expected {
             namespace: reader.namespace,
             name: scope.secret,
@@ -249,10 +261,7 @@ impl Report {
             now: Timestamp::now(),
         };
         let mut findings = match &secret {
-            Ok(secret) => {
-                let observed = secret.as_ref().map(|secret| template.observe(secret));
-                expected.judge(observed.as_ref(), &Warnings::read(&reader.api()).await)
-            }
+            Ok(_) => expected.judge(scope.observed, &Warnings::read(&reader.api()).await),
             Err(error) => vec![unseen(secret::LINK, error)],
         };
         findings.push(namespace::account(&scope, account));
@@ -324,10 +333,14 @@ impl Scope<'_> {
 
     /// The grant that was meant, even if `host` has capitals or a port.
     fn grant_for(&self, host: &str) -> Option<&Arc<Grant>> {
-        let name = image::without_port(host);
-        self.grants?
-            .iter()
-            .find(|grant| grant.server.eq_ignore_ascii_case(name))
+        grants::meant_for(self.grants?, host)
+    }
+
+    /// Whether the image is granted by a prefix, and our Secret does not cover it.
+    fn leaves_out(&self, image: &Image) -> bool {
+        let ours = self.observed.filter(|found| found.ours().is_some());
+        let grants = self.grants.unwrap_or_default();
+        ours.is_some() && secret_state::lacks(grants, ours, image.host, image.repository).is_some()
     }
 
     /// Whether `host` is granted or, with no configuration to go by, is in one of Azure's clouds.
@@ -345,11 +358,11 @@ fn is_azure(host: &str) -> bool {
         .any(|cloud| cloud.hosts(image::without_port(host)))
 }
 
-/// Namespace `shop`, granted all of `a.azurecr.io` and one repository of `b.azurecr.io`.
+/// Namespace `shop`, granted all of `a.azurecr.io` and one repository and one prefix of `b.azurecr.io`.
 #[cfg(test)]
 fn with_scope<T>(accounts: &str, judge: impl FnOnce(Scope) -> T) -> T {
     let settings = Settings::example(
-        "registries: [{server: a.azurecr.io}, {server: b.azurecr.io, repositories: [api]}]",
+        "registries: [{server: a.azurecr.io}, {server: b.azurecr.io, repositories: [api, shop/*]}]",
     );
     let question = Question {
         namespace: "shop".into(),
@@ -365,5 +378,6 @@ fn with_scope<T>(accounts: &str, judge: impl FnOnce(Scope) -> T) -> T {
         grants: Some(&settings.grants),
         exemption: None,
         accounts: &Ok(super::findings::object(accounts)),
+        observed: None,
     })
 }

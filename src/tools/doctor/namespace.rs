@@ -6,15 +6,19 @@ use anyhow::bail;
 
 use super::{Question, Scope};
 use crate::{
-    config::{Grant, INJECT, Rights, Settings},
+    config::{Grant, INJECT, Settings},
     k8s::api,
     rules::{
         account::ENFORCE_MOUNTABLE,
         exemption::Exemption,
-        grants::{OptIn, missing_labels},
+        grants::{Decision, OptIn, missing_labels},
     },
     tools::{
-        findings::{Finding, Seen, Status, unseen},
+        findings::{
+            Finding, Seen, Status,
+            grant::{dropped, why_nothing},
+            unseen,
+        },
         installation::{self, Installation},
     },
 };
@@ -144,20 +148,30 @@ pub fn opt_in(
     }
 }
 
-pub fn grant(grants: Option<&[Arc<Grant>]>) -> Finding {
-    let describe = |grant: &Arc<Grant>| match &grant.rights {
-        Rights::Repositories(names) => format!(
+pub fn grant(grants: Option<&[Arc<Grant>]>, decisions: &[Decision]) -> Vec<Finding> {
+    let describe = |grant: &Arc<Grant>| match grant.rights.patterns() {
+        Some(patterns) => format!(
             "{} ({}) as {}",
             grant.server,
-            names.join(", "),
+            patterns.join(", "),
             grant.identity_name
         ),
-        Rights::PullOnly | Rights::Any => format!("{} as {}", grant.server, grant.identity_name),
+        None => format!("{} as {}", grant.server, grant.identity_name),
     };
     match grants {
-        None => Status::NotChecked.on(GRANT, "Needs the configuration and the namespace's labels."),
-        Some([]) => Status::Failed.on(GRANT, "No entry of `registries` matches this namespace. Add it to one's `namespaces`, or label it for one's `namespaceSelector`."),
-        Some(grants) => Status::Ok.on(GRANT, format!("{}.", grants.iter().map(describe).collect::<Vec<_>>().join("; "))),
+        None => vec![
+            Status::NotChecked.on(GRANT, "Needs the configuration and the namespace's labels."),
+        ],
+        Some([]) => {
+            let unmatched = "No entry of `registries` matches this namespace. Add it to one's `namespaces`, \
+                or label it for one's `namespaceSelector`.";
+            vec![Status::Failed.on(GRANT, why_nothing(decisions).unwrap_or(unmatched.into()))]
+        }
+        Some(grants) => {
+            let given: Vec<_> = grants.iter().map(describe).collect();
+            let given = Status::Ok.on(GRANT, format!("{}.", given.join("; ")));
+            [vec![given], dropped(GRANT, decisions)].concat()
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! Pods that were admitted without the reference, which no later change can give them.
+//! Pods that were admitted without the reference, or whose repository the Secret has lost.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +12,7 @@ use crate::{
     rules::{
         account::{ENFORCE_MOUNTABLE, Exclusion},
         exemption::Exemption,
-        image,
+        image::{self, Image},
     },
     tools::findings::{Finding, Status, unseen},
 };
@@ -109,6 +109,33 @@ impl Workload {
             && !self.pull_secrets.iter().any(|name| name == scope.secret)
     }
 
+    /// What keeps it from pulling, and the fix.
+    fn fault(&self, scope: &Scope) -> Option<(String, String)> {
+        let secret = scope.secret;
+        if self.lacks_reference(scope) {
+            let fix = match self.exemption(scope) {
+                Some(_) if !self.failing_to_pull => return None,
+                Some(fix) => fix,
+                None => format!(
+                    "A pod's list cannot change, so recreate it. {}",
+                    self.recreate(scope)
+                ),
+            };
+            return Some((fix, format!("was admitted without {secret}")));
+        }
+        let mut images = self.images.iter().filter_map(|text| Image::parse(text));
+        let Image {
+            host, repository, ..
+        } = images.find(|image| scope.leaves_out(image))?;
+        Some((
+            format!(
+                "A repository is added when a new pod names it, so recreate it. {}",
+                self.recreate(scope)
+            ),
+            format!("needs {host}/{repository}, which is granted but not covered by {secret}"),
+        ))
+    }
+
     /// Why pullkey would leave a new pod like this one alone, as the fix for that.
     fn exemption(&self, scope: &Scope) -> Option<String> {
         Some(
@@ -134,12 +161,10 @@ impl Workload {
     /// Gives a command only where something is sure to replace the pod.
     fn recreate(&self, scope: &Scope) -> String {
         let run = |args: &[&str]| format!("Run: {}", scope.question.command_inside(args));
-        let how = match &self.owner {
+        match &self.owner {
         Owner::Deployment(name) => run(&["rollout", "restart", &format!("deployment/{name}")]),
         Owner::Set => run(&["delete", &format!("pod/{}", self.name)]),
-        Owner::Other => "Nothing is sure to replace it once deleted, so start it again from its manifest, or from whatever made it.".into(),
-    };
-        format!("A pod's list cannot change, so recreate it. {how}")
+        Owner::Other => "Nothing is sure to replace it once deleted, so start it again from its manifest, or from whatever made it.".into(),}
     }
 }
 
@@ -174,15 +199,12 @@ pub fn judge(scope: &Scope, pods: Result<&[Workload], &api::Error>) -> Vec<Findi
     };
     let secret = scope.secret;
     let mut by_fix = BTreeMap::<_, Vec<&Workload>>::new();
-    for pod in pods.iter().filter(|pod| pod.lacks_reference(scope)) {
-        let fix = match pod.exemption(scope) {
-            Some(_) if !pod.failing_to_pull => continue,
-            Some(fix) => fix,
-            None => pod.recreate(scope),
-        };
-        by_fix.entry(fix).or_default().push(pod);
+    for pod in pods {
+        if let Some(fault) = pod.fault(scope) {
+            by_fix.entry(fault).or_default().push(pod);
+        }
     }
-    let finding = |(fix, pods): (String, Vec<&Workload>)| {
+    let finding = |((fix, cause), pods): ((String, String), Vec<&Workload>)| {
         let stuck = pods.iter().find(|pod| pod.failing_to_pull);
         let (status, harm) = match stuck {
             Some(_) => (Status::Failed, "cannot pull"),
@@ -195,7 +217,7 @@ pub fn judge(scope: &Scope, pods: Result<&[Workload], &api::Error>) -> Vec<Findi
         };
         Some(status.on(
             LINK,
-            format!("Pod {name}{others} was admitted without {secret}, and {harm}. {fix}"),
+            format!("Pod {name}{others} {cause}, and {harm}. {fix}"),
         ))
     };
     let mut findings: Vec<_> = by_fix.into_iter().filter_map(finding).collect();

@@ -1,6 +1,7 @@
 //! A finding about one link of a chain, and the judgements that several tools share.
 
 pub mod events;
+pub mod grant;
 pub mod image;
 pub mod secret;
 

@@ -157,8 +157,7 @@ mod tests {
             Some(Observed::Ours(Contents {
                 entries: [credential(server, "g", 0).entry].into(),
                 intact,
-                must_recreate: false,
-                deleted: false,
+                ..Contents::default()
             }))
         };
         let (good, other) = (holding("a.azurecr.io", true), holding("c.azurecr.io", true));

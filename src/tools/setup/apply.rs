@@ -32,8 +32,7 @@ pub async fn apply(arm: &Arm<'_>, plan: &mut Plan, progress: &dyn Fn(&str)) -> R
         }
     }
 
-    let grant = &plan.role;
-    if grant.action != Action::Keep {
+    for grant in plan.roles().filter(|step| step.action != Action::Keep) {
         progress(&format!("Assigning {}", grant.role.name));
         let registry = &plan.registry.id;
         let object_id = &plan

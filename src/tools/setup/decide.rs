@@ -1,5 +1,7 @@
 //! From what was asked for and what was seen, to a plan. Nothing here does any input or output.
 
+use std::collections::BTreeMap;
+
 use serde_json::json;
 
 use super::{
@@ -14,10 +16,11 @@ use super::{
     values::{Edit, Values},
 };
 use crate::{
-    config::{FEDERATION_AUDIENCE, Host, cloud},
+    config::{FEDERATION_AUDIENCE, Host, cloud, pattern},
     rules::{
         account::BINDING_ACCOUNT,
         problem::{Kind, Problem},
+        scope,
     },
 };
 
@@ -28,6 +31,7 @@ impl Plan {
         let values = &file.values;
         let mut warnings = warnings(request, &observed, values);
         let role = grant(request, &observed, &mut warnings)?;
+        let catalog_role = catalog_role(request, &observed);
         let Observed {
             cloud,
             tenant,
@@ -45,6 +49,13 @@ impl Plan {
             cloud: (!cloud::KNOWN.contains(&cloud))
                 .then(|| json!({ "registrySuffix": cloud.registry_suffix, "authorityHost": cloud.authority })),
         };
+        match (values.denial_of(&edit), &edit.namespace) {
+            (Some(index), None) => return Err(Kind::Misconfigured.because(format!(
+                "registries[{index}] of the values denies {} to every namespace. Remove that entry first, or pass --team.", edit.server))),
+            (Some(index), Some(team)) => warnings.push(format!(
+                "The team's entry goes above registries[{index}], so that `deny` will not apply to {team}.")),
+            (None, _) => {}
+        }
         if let Some(old) = values.displaced_by(&edit) {
             warnings.push(format!(
                 "The values' entry for {} will no longer use the identity {old:?}.",
@@ -72,6 +83,7 @@ file.path.display(), commands::save_values(&request.release, &file.path)));
             registry,
             identity,
             role,
+            catalog_role,
             values,
             warnings,
         })
@@ -201,7 +213,10 @@ fn grant(
             id.name
         )));
     }
-    let wanted = limited.then(|| repository_condition(&request.repositories));
+    let wanted = team(request)
+        .filter(|_| limited)
+        .map(|team| condition(request, team))
+        .transpose()?;
     let held = observed.assignments.iter().filter(|held| held.is_of(role));
     let (own, inherited): (Vec<_>, Vec<_>) = held.partition(|held| id.is(&held.scope));
     let wide = inherited.iter().find(|held| held.condition.is_none());
@@ -233,6 +248,36 @@ request.repositories.join(", "))));
         role,
         assignment: own.first().map(|held| held.name.clone()),
         condition,
+    })
+}
+
+fn condition(request: &Request, team: &str) -> Result<String, Problem> {
+    let fill = |one: &String| {
+        scope::fill(one, team, &BTreeMap::new()).map_err(|_| Kind::Misconfigured.because(format!(
+            "A team's role is fixed in Azure, so it cannot follow {one}. Write the name or the prefix itself."
+        )))
+    };
+    let filled: Result<Vec<_>, _> = request.repositories.iter().map(fill).collect();
+    Ok(repository_condition(&filled?))
+}
+
+/// The role shows the names of all repositories, so a team's identity never gets it.
+fn catalog_role(request: &Request, observed: &Observed) -> Option<RoleStep> {
+    let (role, registry) = (Role::CATALOG_LISTER, &observed.registry);
+    let has_prefix = request
+        .repositories
+        .iter()
+        .any(|one| pattern::prefix(one).is_some());
+    let held = || observed.assignments.iter().filter(|held| held.is_of(role));
+    (has_prefix && team(request).is_none() && registry.permission_mode == Mode::Abac).then(|| {
+        RoleStep {
+            action: held().next().map_or(Action::Create, |_| Action::Keep),
+            role,
+            assignment: held()
+                .find(|held| registry.id.is(&held.scope))
+                .map(|held| held.name.clone()),
+            condition: None,
+        }
     })
 }
 

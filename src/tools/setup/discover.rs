@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     azure::{Http, acr, claims::Claims},
-    config::{Cloud, Grant, Identity, Proof, Rights, credentials::CredentialsFile, syntax},
+    config::{Cloud, Identity, Proof, Rights, credentials::CredentialsFile, syntax},
     k8s::api,
     rules::problem::{Kind, Problem},
 };
@@ -154,19 +154,12 @@ impl<'a> Discovery<'a> {
             offer()
         );
         let file = CredentialsFile::read(path).map_err(|why| anyhow!(why))?;
-        let grant = Grant {
-            id: 0,
-            server: self.registry.login_server.clone(),
-            cloud: self.cloud.clone(),
-            identity_name: String::new(),
-            identity: Identity::CredentialsFile {
-                path: path.into(),
-                certificate: None,
-                authority: None,
-            },
-            rights: Rights::PullOnly,
+        let identity = Identity::CredentialsFile {
+            path: path.into(),
+            certificate: None,
+            authority: None,
         };
-        let token = acr::sign_in(self.http, self.cloud, &grant.identity).await?;
+        let token = acr::sign_in(self.http, self.cloud, &identity).await?;
         let claims = Claims::of(&token);
         let id = |claim| {
             let id = claims.text(claim).and_then(|id| syntax::guid(id).ok());
@@ -181,9 +174,10 @@ impl<'a> Discovery<'a> {
         );
 
         // The registry also knows of roles that are custom, or held through a group.
-        let password = async {
-            let refresh = acr::exchange(self.http, &grant.server, &token).await?;
-            acr::password(self.http, &grant, &refresh).await
+        let assessment = async {
+            let server = &self.registry.login_server;
+            let refresh = acr::exchange(self.http, server, &token).await?;
+            acr::assess(self.http, server, &Rights::PullOnly, &refresh, None).await
         };
         Ok(Found::ServicePrincipal {
             ids: Ids {
@@ -195,7 +189,7 @@ impl<'a> Discovery<'a> {
                 Some(Proof::CertificateFile(path)) => Some(path),
                 _ => None,
             },
-            can_write: password
+            can_write: assessment
                 .await
                 .is_err_and(|problem| problem.kind == Kind::Withheld),
         })

@@ -62,6 +62,8 @@ pub struct Plan {
     pub registry: Registry,
     pub identity: Identity,
     pub role: RoleStep,
+    /// For finding the repositories under a prefix, where `role` does not allow that.
+    pub catalog_role: Option<RoleStep>,
     pub values: ValuesStep,
     pub warnings: Vec<String>,
 }
@@ -109,7 +111,7 @@ pub struct Federated {
     pub credential_action: Action,
 }
 
-/// The pull role, on the registry alone.
+/// A role on the registry alone.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct RoleStep {
@@ -179,8 +181,12 @@ pub(super) fn federated_in_values(team: Option<&str>, tenant: &str, ids: Option<
 }
 
 impl Plan {
+    pub fn roles(&self) -> impl Iterator<Item = &RoleStep> {
+        [&self.role].into_iter().chain(&self.catalog_role)
+    }
+
     pub fn changes_azure(&self) -> bool {
-        self.role.action != Action::Keep
+        self.roles().any(|step| step.action != Action::Keep)
             || matches!(&self.identity, Identity::Federated(federated) if federated.credential_action != Action::Keep)
     }
 

@@ -322,3 +322,87 @@ fn terraform_only_reads_an_identity_that_exists() {
     assert!(module.contains("= data.azurerm_user_assigned_identity.pullkey.principal_id"));
     assert!(module.contains("destroy = false"));
 }
+
+#[test]
+fn a_prefix_brings_the_catalog_role_only_to_a_shared_identity_on_an_abac_registry() {
+    for (repositories, team, legacy, expected) in [
+        (&["{labels.team}/*"], None, false, Some(Action::Create)),
+        (&["shop/api"], None, false, None),
+        (&["shop/*"], None, true, None),
+        (&["shop/*"], Some("shop"), false, None),
+    ] {
+        let plan = Case {
+            team,
+            repositories,
+            legacy,
+            ..Case::default()
+        }
+        .plan()
+        .unwrap();
+        assert_eq!(plan.catalog_role.as_ref().map(|step| step.action), expected);
+        let lister = Role::CATALOG_LISTER;
+        assert_eq!(
+            render::script(&plan).contains(lister.id),
+            expected.is_some()
+        );
+        assert_eq!(
+            render::terraform(&plan).contains(lister.name),
+            expected.is_some()
+        );
+    }
+}
+
+#[test]
+fn a_teams_role_is_limited_to_its_prefix_and_cannot_follow_a_label() {
+    let plan = |repositories| {
+        Case {
+            team: Some("shop"),
+            repositories,
+            ..Case::default()
+        }
+        .plan()
+    };
+    let condition = plan(&["{namespace}/*"]).unwrap().role.condition.unwrap();
+    assert!(
+        condition.ends_with("StringStartsWithIgnoreCase 'shop/'))"),
+        "{condition}"
+    );
+    assert!(
+        plan(&["{labels.team}/*"])
+            .unwrap_err()
+            .message
+            .contains("cannot follow")
+    );
+}
+
+#[test]
+fn a_deny_is_never_overruled_in_silence() {
+    let plan = |team, keys: &str| {
+        let values = Some(format!(
+            "registries: [{{server: contoso.azurecr.io, deny: true, {keys}}}]"
+        ));
+        Case {
+            team,
+            values,
+            ..Case::default()
+        }
+        .plan()
+    };
+    assert!(plan(None, "").unwrap_err().message.contains("denies"));
+    for (team, keys, warns) in [
+        (Some("shop"), "namespaces: [shop]", true),
+        (Some("shop"), "namespaces: [bank]", false),
+        (Some("shop"), "", false),
+        (None, "namespaces: [shop]", false),
+    ] {
+        assert_eq!(
+            plan(team, keys)
+                .unwrap()
+                .warnings
+                .concat()
+                .contains("`deny`"),
+            warns,
+            "{keys}"
+        );
+    }
+}

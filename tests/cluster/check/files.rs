@@ -111,7 +111,7 @@ async fn a_configuration_works_however_it_was_saved_or_its_mistake_is_named() ->
 
     let pasted = format!("clientSecret: {}", estate.application.add_secret());
     for (entry, words) in [
-        ("repositories: [shop/*]", ["wildcard", "may pull nothing"]),
+        ("repositories: [shop*]", ["wildcard", "such as shop/*"]),
         ("repository: [shop/api]", ["registries[0]", "unknown field"]),
         ("repositories:", ["registries[0].repositories", "is empty"]),
         ("identity:", ["registries[0].identity", "is empty"]),

@@ -148,3 +148,34 @@ async fn a_role_with_an_abac_condition_shows_only_when_its_repository_is_named()
         .await?;
     Ok(())
 }
+
+#[tokio::test]
+async fn a_role_that_is_limited_to_the_granted_prefix_is_healthy() -> Result<()> {
+    let desk = Workstation::new().await?;
+    let [listing, blind] = [desk.estate()?, desk.estate()?];
+    for Estate {
+        registry,
+        application,
+        ..
+    } in [&listing, &blind]
+    {
+        registry.switch_to(Mode::Abac);
+        registry.grant_where(
+            application,
+            Role::RepositoryReader,
+            &[Condition::StartsWith("shop/".into())],
+        );
+    }
+    listing
+        .registry
+        .grant(&listing.application, Role::CatalogLister);
+    let granted = |estate: &Estate, pattern| estate.case().with("repositories", [pattern]);
+    desk.expect(&[
+        granted(&listing, "shop/*"),
+        granted(&listing, "bank/*").fails(&["cannot pull bank/"]),
+        granted(&listing, "{namespace}/*").ends("warning", &["depends on the namespace"]),
+        granted(&blind, "shop/*").ends("warning", &["Catalog Lister", "Pods still pull"]),
+    ])
+    .await?;
+    Ok(())
+}

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Arm, Mode, ResourceId, explain, resources::Resource};
-use crate::rules::problem::Problem;
+use crate::{config::pattern, rules::problem::Problem};
 
 const API: &str = "2022-04-01";
 const ASSIGNMENTS: &str = "providers/Microsoft.Authorization/roleAssignments";
@@ -39,6 +39,12 @@ const ABAC_WRITERS: [Role; 2] = [
 ];
 
 impl Role {
+    /// An ABAC registry's role for listing every repository's name. It takes no condition.
+    pub const CATALOG_LISTER: Self = role(
+        "Container Registry Repository Catalog Lister",
+        "bfdb9389-c9a5-478a-bb2f-ba9ca092c3c7",
+    );
+
     /// The role that can pull and list tags. Each mode ignores the other's.
     pub fn puller(mode: Mode) -> Self {
         match mode {
@@ -112,12 +118,17 @@ impl Assignment {
 
 /// The ABAC condition that limits Repository Reader to `repositories`.
 ///
-/// The language has no escapes, so these must be valid repository names, which hold no quote.
+/// The language has no escapes, so these must be valid names or prefixes, which hold no quote.
 pub fn repository_condition(repositories: &[String]) -> String {
     let other_action = ["content", "metadata"]
         .map(|part| format!("!(ActionMatches{{'{REPOSITORIES}/{part}/read'}})"))
         .join(" AND ");
-    let is_named = |name| format!("@Request[{REPOSITORIES}:name] StringEqualsIgnoreCase '{name}'");
+    let is_named = |one: &String| match pattern::prefix(one) {
+        Some(prefix) => {
+            format!("@Request[{REPOSITORIES}:name] StringStartsWithIgnoreCase '{prefix}'")
+        }
+        None => format!("@Request[{REPOSITORIES}:name] StringEqualsIgnoreCase '{one}'"),
+    };
     let named: Vec<_> = repositories.iter().map(is_named).collect();
     format!("(({other_action}) OR ({}))", named.join(" OR "))
 }

@@ -3,7 +3,7 @@
 use crate::tools::{
     setup::{
         arm::Assignment,
-        plan::{Action, Federated, Identity, Plan},
+        plan::{Action, Federated, Identity, Plan, RoleStep},
     },
     shell::flag,
 };
@@ -22,7 +22,10 @@ pub fn script(plan: &Plan) -> String {
     if let Identity::Federated(identity) = &plan.identity {
         parts.extend(federated(identity, &plan.registry.location));
     }
-    parts.push(format!("# {}\n{}", plan.role.role.name, assignment(plan)));
+    parts.extend(
+        plan.roles()
+            .map(|step| format!("# {}\n{}", step.role.name, assignment(plan, step))),
+    );
     parts.join("\n\n")
 }
 
@@ -58,8 +61,8 @@ fn federated(identity: &Federated, location: &str) -> Vec<String> {
     commands
 }
 
-fn assignment(plan: &Plan) -> String {
-    let (grant, registry, ids) = (&plan.role, &plan.registry.id, plan.identity.ids());
+fn assignment(plan: &Plan, grant: &RoleStep) -> String {
+    let (registry, ids) = (&plan.registry.id, plan.identity.ids());
     if let (Action::Change, Some(name), Some(ids)) = (grant.action, &grant.assignment, ids) {
         // `az role assignment create` leaves an existing assignment's condition as it is.
         let (path, body) =

@@ -76,6 +76,13 @@ pub fn summary(plan: &Plan, base: &Style) -> String {
     let mut details = vec![format!("{} on {}", role.role.name, registry.id.name)];
     details.extend(limit.clone().filter(|_| edit.namespace.is_some()));
     step(role.action, "role assignment", &details);
+    if let Some(lister) = &plan.catalog_role {
+        step(
+            lister.action,
+            "role assignment",
+            &[format!("{} on {}", lister.role.name, registry.id.name)],
+        );
+    }
 
     let recipients = edit
         .namespace

@@ -5,7 +5,7 @@ use crate::tools::setup::plan::{Action, Federated, Identity, Plan};
 const IDENTITY: &str = "azurerm_user_assigned_identity";
 
 pub fn terraform(plan: &Plan) -> String {
-    let (registry, grant) = (&plan.registry, &plan.role);
+    let registry = &plan.registry;
     let subscription = &registry.id.subscription;
     let mut blocks = vec![format!(
         r#"# Lets pullkey pull from a registry. Give the module an azurerm provider for subscription {subscription}.
@@ -33,24 +33,27 @@ terraform {{
         }
     };
 
-    let mut arguments = vec![
-        ("scope", string(&registry.id.to_string())),
-        ("role_definition_name", string(grant.role.name)),
-        ("principal_id", object_id),
-        ("principal_type", string("ServicePrincipal")),
-    ];
-    if let Some(condition) = &grant.condition {
-        arguments.extend([
-            ("condition", string(condition)),
-            ("condition_version", string("2.0")),
-        ]);
-    }
-    blocks.extend([
-        resource(
+    for (grant, name) in plan.roles().zip(["pullkey", "catalog"]) {
+        let mut arguments = vec![
+            ("scope", string(&registry.id.to_string())),
+            ("role_definition_name", string(grant.role.name)),
+            ("principal_id", object_id.clone()),
+            ("principal_type", string("ServicePrincipal")),
+        ];
+        if let Some(condition) = &grant.condition {
+            arguments.extend([
+                ("condition", string(condition)),
+                ("condition_version", string("2.0")),
+            ]);
+        }
+        blocks.push(resource(
             "azurerm_role_assignment",
+            name,
             grant.assignment.is_some(),
             &arguments,
-        ),
+        ));
+    }
+    blocks.extend([
         block(
             r#"output "tenant_id""#,
             &[("value", string(&plan.tenant_id))],
@@ -71,7 +74,7 @@ fn managed_identity(identity: &Federated, location: &str) -> (String, String) {
         arguments.push(("location", string(location)));
         return (
             format!("{IDENTITY}.pullkey"),
-            resource(IDENTITY, false, &arguments),
+            resource(IDENTITY, "pullkey", false, &arguments),
         );
     }
     let data = block(&format!(r#"data "{IDENTITY}" "pullkey""#), &arguments);
@@ -106,18 +109,19 @@ fn credential(identity: &Federated, address: &str) -> String {
     ];
     resource(
         "azurerm_federated_identity_credential",
+        "pullkey",
         identity.credential_action != Action::Create,
         &trust,
     )
 }
 
-fn resource(kind: &str, exists: bool, arguments: &[(&str, String)]) -> String {
+fn resource(kind: &str, name: &str, exists: bool, arguments: &[(&str, String)]) -> String {
     let note = if exists {
         "# This exists already. Import it, unless it is in your state.\n"
     } else {
         ""
     };
-    block(&format!(r#"{note}resource "{kind}" "pullkey""#), arguments)
+    block(&format!(r#"{note}resource "{kind}" "{name}""#), arguments)
 }
 
 /// Aligned as `terraform fmt` would.

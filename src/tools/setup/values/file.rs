@@ -10,7 +10,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use tempfile::NamedTempFile;
 
 use super::{Values, yaml};
-use crate::config::text;
+use crate::config::{text, values};
 
 #[derive(Debug)]
 pub struct ValuesFile {
@@ -39,7 +39,7 @@ impl ValuesFile {
 
     pub fn parse(path: &Path, text: Option<String>) -> Result<Self> {
         let shown = path.display();
-        let tree = yaml::parse(text.as_deref().unwrap_or_default())
+        let tree = values::tree(text.as_deref().unwrap_or_default())
             .with_context(|| format!("{shown} is not valid YAML"))?;
         let values = Values::new(tree).map_err(|why| anyhow!("{shown} {why}"))?;
         Ok(Self {

@@ -51,6 +51,8 @@ impl Edit {
 
     fn is_for(&self, entry: &Value) -> bool {
         self.shares_server_with(entry)
+            && entry["deny"] != true
+            && entry["addRepositories"].is_null()
             && match &self.namespace {
                 Some(team) => entry["namespaces"] == json!([team]),
                 None => matches!(Recipients::in_values(entry), Some(Recipients::All)),
@@ -102,6 +104,21 @@ impl Values {
         let old = identity_of(entries.find(|entry| edit.is_for(entry))?);
         let is_kept = self.name_of(&edit.identity).is_some_and(|name| name == old);
         (!is_kept && self.0["identities"].get(old).is_some()).then_some(old)
+    }
+
+    /// The index of a `deny` that the edit is at odds with. One for everybody is meant to have teams above it.
+    pub fn denial_of(&self, edit: &Edit) -> Option<usize> {
+        let is_at_odds = |entry: &Value| match (&edit.namespace, Recipients::in_values(entry)) {
+            (Some(team), Some(named @ Recipients::Named(_))) => {
+                named.include(team, &BTreeMap::new())
+            }
+            (None, Some(Recipients::All)) | (Some(_), Some(Recipients::Selected(_))) => true,
+            _ => false,
+        };
+        let mut entries = self.0["registries"].as_array()?.iter();
+        entries.position(|entry| {
+            entry["deny"] == true && edit.shares_server_with(entry) && is_at_odds(entry)
+        })
     }
 
     pub fn with(&self, edit: &Edit) -> Self {

@@ -17,7 +17,9 @@ fn edit(team: Option<&str>) -> Edit {
 
 /// Also checks that merging again changes nothing.
 fn merged(text: &str, edit: &Edit) -> Value {
-    let once = Values::new(yaml::parse(text).unwrap()).unwrap().with(edit);
+    let once = Values::new(config::values::tree(text).unwrap())
+        .unwrap()
+        .with(edit);
     assert_eq!(once.with(edit), once);
     once.0
 }
@@ -74,7 +76,7 @@ registries:
   - {server: contoso.azurecr.io, namespaces: [shop]}
   - {server: 'https://Contoso.azurecr.io/', namespaces: ['*'], repositories: [a]}
 identities: {default: {type: servicePrincipal}, contoso: {type: namespace}}";
-    let mut expected = yaml::parse(text).unwrap();
+    let mut expected = config::values::tree(text).unwrap();
     expected["registries"][1]["identity"] = "contoso-2".into();
     expected["identities"]["contoso-2"] = edit(None).identity;
     assert_eq!(merged(text, &edit(None)), expected);
@@ -201,7 +203,7 @@ fn the_opt_in_labels_satisfy_the_whole_selector() {
         ),
         ("{matchLabels: {kubernetes.io/metadata.name: shop}}", ""),
     ] {
-        let tree = yaml::parse(&format!("namespaceSelector: {selector}")).unwrap();
+        let tree = config::values::tree(&format!("namespaceSelector: {selector}")).unwrap();
         assert_eq!(Values::new(tree).unwrap().opt_in_labels().join(" "), labels);
     }
 }

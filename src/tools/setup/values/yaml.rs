@@ -6,6 +6,8 @@ use anyhow::Result;
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
+use crate::config::values;
+
 /// Keys that read best first, in this order. The others follow by name.
 const LEADING: [&str; 8] = [
     "registries",
@@ -22,12 +24,6 @@ pub struct Rewritten {
     pub text: String,
     /// Whether comments, anchors or layout may have been lost.
     pub lossy: bool,
-}
-
-/// Reads `yes` and `off` as booleans, as Helm does.
-pub fn parse(text: &str) -> Result<Value, serde_saphyr::Error> {
-    // A snippet of the file could show a secret.
-    serde_saphyr::from_str_with_options(text, serde_saphyr::options! { with_snippet: false })
 }
 
 pub fn to_yaml(value: &Value) -> Result<String> {
@@ -57,7 +53,7 @@ pub fn rewrite(text: &str, old: &Value, new: &Value) -> Result<Rewritten> {
             .replace_range(range, &to_yaml(&json!({ key: value }))?);
     }
     // Splicing knows only block style, so the parser has the last word.
-    if parse(&spliced.text).is_ok_and(|tree| tree == *new) {
+    if values::tree(&spliced.text).is_ok_and(|tree| tree == *new) {
         return Ok(spliced);
     }
     Ok(Rewritten {

@@ -1,0 +1,72 @@
+//! The chart's values, read as the configuration that they would become.
+
+use serde_json::{Map, Value};
+
+use super::{Environment, Error, Settings, file, validate};
+
+const SCHEMA: &str = include_str!("../../charts/pullkey/values.schema.json");
+/// The keys that the chart passes on.
+const CONFIGURATION: [&str; 10] = [
+    "registries",
+    "identities",
+    "cloud",
+    "renewEvery",
+    "secretName",
+    "namespaceSelector",
+    "injectServiceAccounts",
+    "adoptExisting",
+    "secretMetadata",
+    "argocd",
+];
+
+/// Reads `yes` and `off` as booleans, as Helm does.
+pub fn tree(text: &str) -> Result<Value, serde_saphyr::Error> {
+    // A snippet of the file could show a secret.
+    serde_saphyr::from_str_with_options(text, serde_saphyr::options! { with_snippet: false })
+}
+
+/// A reference to a Secret becomes the path `NAME/KEY`, which nothing opens.
+pub fn settings(text: &str) -> Result<Settings, Error> {
+    let mut tree = tree(text).map_err(|error| Error::new("not valid YAML", error))?;
+    if let Some(values) = tree.as_object_mut() {
+        let schema: Value = serde_json::from_str(SCHEMA).unwrap_or_default();
+        // A key that the chart does not know stays, to be refused.
+        values.retain(|key, value| {
+            let is_unset = key == "cloud" && value.as_object().is_some_and(Map::is_empty);
+            schema["properties"].get(key).is_none()
+                || (CONFIGURATION.contains(&&**key) && !is_unset)
+        });
+        if let Some(Value::Object(metadata)) = values.get_mut("secretMetadata") {
+            metadata.retain(|_, map| !map.is_null());
+        }
+        if let Some(Value::Object(identities)) = values.get_mut("identities") {
+            for (name, identity) in identities {
+                identity
+                    .as_object_mut()
+                    .map(|keys| mount(name, keys))
+                    .transpose()?;
+            }
+        }
+    }
+    validate::settings(file::parse(tree)?, &[], &Environment::default())
+}
+
+fn mount(name: &str, identity: &mut Map<String, Value>) -> Result<(), Error> {
+    for file in ["clientSecret", "certificate", "credentials", "password"] {
+        if let Some(reference) = identity.remove(&format!("{file}Ref")) {
+            let advice = "must be {name, key} of a Secret in the release's namespace";
+            let (secret, key) = reference["name"]
+                .as_str()
+                .zip(reference["key"].as_str())
+                .ok_or_else(|| Error::new(format!("identities.{name}.{file}Ref"), advice))?;
+            identity.insert(format!("{file}File"), format!("{secret}/{key}").into());
+        }
+    }
+    if identity
+        .get("type")
+        .is_some_and(|kind| kind == "workloadIdentity")
+    {
+        identity.entry("tokenFile").or_insert("token".into());
+    }
+    Ok(())
+}

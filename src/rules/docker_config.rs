@@ -1,0 +1,88 @@
+//! The docker config in a pull Secret.
+
+use std::collections::BTreeMap;
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use secrecy::ExposeSecret;
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use super::{
+    credential::{Credential, USERNAME},
+    image::DOCKER_HUB,
+};
+use crate::config::Host;
+
+/// The one spelling of Docker Hub that the kubelet, Flux, Helm and Docker all take.
+const DOCKER_HUB_KEY: &str = "https://index.docker.io/v1/";
+
+#[derive(Default, Deserialize)]
+pub struct Auths {
+    auths: Option<Map<String, Value>>,
+}
+
+impl Auths {
+    pub fn parse(json: &[u8]) -> Option<Self> {
+        serde_json::from_slice(json).ok()
+    }
+
+    /// The user name and the password under a host's key, or one of its path keys.
+    pub fn login(&self, server: &Host, path: &str) -> Option<(&str, &str)> {
+        let entry = self.auths.as_ref()?.get(&key(server, path))?;
+        Some((
+            entry["username"].as_str().unwrap_or_default(),
+            entry["password"].as_str()?,
+        ))
+    }
+
+    /// As the kubelet matches them: capitals and ports count.
+    pub fn hosts(&self) -> Box<[String]> {
+        let host_of = |key: &str| {
+            let key = if key == DOCKER_HUB_KEY {
+                DOCKER_HUB
+            } else {
+                key
+            };
+            let address = key.split_once("://").map_or(key, |(_, address)| address);
+            let authority = address.split('/').next().unwrap_or_default();
+            authority.rsplit('@').next().unwrap_or_default().into()
+        };
+        self.auths
+            .iter()
+            .flatten()
+            .map(|(key, _)| host_of(key))
+            .collect()
+    }
+}
+
+pub fn write(credentials: &[Credential]) -> String {
+    let mut auths = BTreeMap::new();
+    for held in credentials {
+        let (server, password) = (&held.entry.server, held.password.expose_secret());
+        let username = held.username.as_deref().unwrap_or(USERNAME);
+        // Readers differ in which of the three fields they take.
+        let auth = BASE64_STANDARD.encode(format!("{username}:{password}"));
+        auths.insert(
+            key(server, ""),
+            json!({ "auth": auth, "password": password, "username": username }),
+        );
+        // Those that know path keys do without `auth`, which would more than double their size.
+        for (path, password) in &held.paths {
+            auths.insert(
+                key(server, path),
+                json!({ "password": password.expose_secret(), "username": username }),
+            );
+        }
+    }
+    json!({ "auths": auths }).to_string()
+}
+
+fn key(server: &Host, path: &str) -> String {
+    match path {
+        "" if &**server == DOCKER_HUB => DOCKER_HUB_KEY.into(),
+        "" => server.to_string(),
+        // The kubelet takes one such part for the API's version, and drops it.
+        _ if path.starts_with("v1/") || path.starts_with("v2/") => format!("{server}/v2/{path}"),
+        _ => format!("{server}/{path}"),
+    }
+}

@@ -1,0 +1,225 @@
+//! Who may pull what under a policy, by the rules that the server applies, and what a change does.
+
+pub mod sources;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use serde::Serialize;
+
+use self::sources::Policy;
+use super::{
+    findings::{Finding, Status, grant},
+    namespaces::Namespaces,
+};
+use crate::{
+    config::{Grant, Host, Rights},
+    rules::{
+        grants::{Decision, OptIn},
+        image::Image,
+        policy::{self, Change},
+        scope,
+    },
+};
+
+const DEAD: &str = "entry";
+
+/// The policy before a change, or none before the first installation.
+pub struct Before(pub Option<Policy>);
+
+pub struct Question<'a> {
+    pub policy: &'a Policy,
+    pub against: Option<&'a Before>,
+    pub namespaces: &'a Namespaces,
+    pub only: Option<&'a str>,
+    pub image: Option<&'a Image<'a>>,
+}
+
+/// The field names here and below are part of the JSON output.
+#[derive(Serialize)]
+pub struct Report {
+    pub namespaces: Vec<Holder>,
+    pub changes: Vec<Difference>,
+    pub findings: Vec<Finding>,
+}
+
+#[derive(Serialize)]
+pub struct Holder {
+    /// Argo CD's credentials serve every project, and stand under `argocd:NAMESPACE`.
+    pub namespace: String,
+    pub registries: Vec<Access>,
+    /// Those that give nothing.
+    #[serde(skip)]
+    pub refusals: Vec<Decision>,
+}
+
+#[derive(Serialize)]
+pub struct Access {
+    pub server: Host,
+    pub identity: String,
+    pub entry: usize,
+    /// `None` means the whole registry.
+    pub repositories: Option<Vec<String>>,
+    #[serde(skip)]
+    pub grant: Arc<Grant>,
+}
+
+#[derive(Serialize)]
+pub struct Difference {
+    pub namespace: String,
+    pub server: Host,
+    pub change: Change,
+    #[serde(skip)]
+    pub old: Option<Arc<Grant>>,
+    #[serde(skip)]
+    pub new: Option<Arc<Grant>>,
+}
+
+type Decisions = BTreeMap<String, Vec<Decision>>;
+
+impl Question<'_> {
+    pub fn answer(&self) -> Report {
+        let (decisions, settings) = (self.decide(self.policy), &self.policy.settings);
+        let dead = policy::dead_entries(settings).into_iter();
+        let mut findings: Vec<_> = dead.map(|why| Status::Warning.on(DEAD, why)).collect();
+        findings.extend(dropped(&decisions));
+        findings.extend(grant::static_logins(settings));
+        Report {
+            changes: self
+                .against
+                .map(|old| self.compare(old.0.as_ref(), &decisions))
+                .unwrap_or_default(),
+            namespaces: decisions.into_iter().map(Holder::new).collect(),
+            findings,
+        }
+    }
+
+    fn decide(&self, Policy { settings, .. }: &Policy) -> Decisions {
+        let is_asked = |name: &str| self.only.is_none_or(|only| only == name);
+        let mut all = Decisions::new();
+        for (name, labels) in self.namespaces.iter().filter(|(name, _)| is_asked(name)) {
+            if let (OptIn::Selected(_), decisions) = OptIn::explained(settings, name, labels) {
+                all.insert(name.clone(), decisions);
+            }
+        }
+        if let Some(argocd) = settings
+            .argocd
+            .as_ref()
+            .filter(|argocd| is_asked(&argocd.namespace))
+        {
+            let decisions = argocd
+                .registries
+                .iter()
+                .enumerate()
+                .map(|(entry, grant)| Decision {
+                    server: grant.server.clone(),
+                    entry,
+                    grant: Some(grant.clone()),
+                    dropped: Vec::new(),
+                });
+            all.insert(format!("argocd:{}", argocd.namespace), decisions.collect());
+        }
+        if let Some(image) = self.image {
+            let reaches = |grant: &Arc<Grant>| {
+                *grant.server == *image.host && scope::matches(&grant.rights, image.repository)
+            };
+            all.retain(|_, decisions| {
+                decisions.retain(|made| made.grant.iter().any(reaches));
+                !decisions.is_empty()
+            });
+        }
+        all
+    }
+
+    fn compare(&self, before: Option<&Policy>, now: &Decisions) -> Vec<Difference> {
+        let then = before.map(|policy| self.decide(policy)).unwrap_or_default();
+        let (then, now) = (grants(&then), grants(now));
+        // Of one image, what else a grant covers is no change.
+        let rights = |grant: &&Arc<Grant>| match (self.image, &grant.rights) {
+            (Some(_), Rights::Repositories(_)) => Rights::PullOnly,
+            (_, rights) => rights.clone(),
+        };
+        let differ = |key: &(&String, &Host)| {
+            let (old, new) = (then.get(key).copied(), now.get(key).copied());
+            let old_identity = before
+                .zip(old)
+                .map(|(policy, grant)| policy.identity_of(grant));
+            let is_same = old_identity == new.map(|grant| self.policy.identity_of(grant));
+            let change = Change::between(
+                old.as_ref().map(rights).as_ref(),
+                new.as_ref().map(rights).as_ref(),
+                is_same,
+            )?;
+            Some(Difference {
+                namespace: key.0.clone(),
+                server: key.1.clone(),
+                change,
+                old: old.cloned(),
+                new: new.cloned(),
+            })
+        };
+        let keys: BTreeSet<_> = then.keys().chain(now.keys()).collect();
+        keys.into_iter().filter_map(differ).collect()
+    }
+}
+
+impl Report {
+    /// Whether nobody may do more than before, and every entry can have an effect.
+    pub fn is_safe(&self) -> bool {
+        !self.changes.iter().any(|one| one.change.may_allow_more())
+            && !self.findings.iter().any(|finding| finding.link == DEAD)
+    }
+}
+
+impl Holder {
+    fn new((namespace, decisions): (String, Vec<Decision>)) -> Self {
+        let (mut registries, mut refusals) = (Vec::new(), Vec::new());
+        for made in decisions {
+            match made.grant {
+                Some(grant) => registries.push(Access {
+                    server: made.server,
+                    identity: grant.identity_name.clone(),
+                    entry: made.entry,
+                    repositories: grant.rights.patterns().map(Into::into),
+                    grant,
+                }),
+                None => refusals.push(made),
+            }
+        }
+        Self {
+            namespace,
+            registries,
+            refusals,
+        }
+    }
+}
+
+fn grants(decisions: &Decisions) -> BTreeMap<(&String, &Host), &Arc<Grant>> {
+    let pairs = decisions
+        .iter()
+        .flat_map(|(name, all)| all.iter().map(move |made| (name, made)));
+    pairs
+        .filter_map(|(name, made)| Some(((name, &made.server), made.grant.as_ref()?)))
+        .collect()
+}
+
+/// One for each reason, however many namespaces share it.
+fn dropped(decisions: &Decisions) -> impl Iterator<Item = Finding> {
+    let mut by_reason = BTreeMap::<_, Vec<_>>::new();
+    for (name, all) in decisions {
+        for sentence in all.iter().flat_map(|made| &made.dropped) {
+            by_reason.entry(sentence).or_default().push(name);
+        }
+    }
+    by_reason.into_iter().map(|(sentence, names)| {
+        let who = match names.len() - 1 {
+            0 => names[0].clone(),
+            more => format!("{}, like {more} more", names[0]),
+        };
+        Status::Warning.on("pattern", format!("{who}: {sentence}"))
+    })
+}

@@ -1,0 +1,162 @@
+//! Policies and namespaces, from files or from a cluster.
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use k8s_openapi::api::apps::v1::Deployment;
+use kube::{Api, Client};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::{
+    config::{Identity, Login, Settings, Source, syntax, text, values},
+    k8s::api,
+    tools::{
+        installation::{self, Installation, Location},
+        namespaces::Namespaces,
+    },
+};
+
+/// `kubectl get namespaces -o json` prints about 1 KiB for each.
+const MAX_LISTING_MIB: u64 = 64;
+
+pub struct Policy {
+    pub settings: Settings,
+    /// For each credential file of a running pullkey, its Secret as `NAME/KEY`.
+    mounts: BTreeMap<PathBuf, PathBuf>,
+}
+
+impl Policy {
+    pub fn of_values(text: &str) -> Result<Self> {
+        Ok(Self {
+            settings: values::settings(text)?,
+            mounts: BTreeMap::new(),
+        })
+    }
+
+    pub fn read(path: &Path) -> Result<Self> {
+        Self::of_values(&text::read(path)?).with_context(|| path.display().to_string())
+    }
+
+    /// `None` if pullkey is not installed.
+    pub async fn installed(client: &Client, location: Option<&Location>) -> Result<Option<Self>> {
+        let found = installation::find(client, location).await;
+        let mut found =
+            found.context("cannot look for installations; name one with --installation")?;
+        let names: Vec<_> = found.iter().map(|one| one.location.to_string()).collect();
+        ensure!(
+            names.len() <= 1,
+            "there are several installations; choose one with --installation: {}",
+            names.join(", ")
+        );
+        let Some(Installation { location, settings }) = found.pop() else {
+            return Ok(None);
+        };
+        let settings = settings.map_err(|finding| anyhow!(finding.message))?;
+        let deployments = Api::namespaced(client.clone(), &location.namespace);
+        let deployment = api::call(deployments.get_opt(&location.name)).await;
+        let deployment =
+            deployment.with_context(|| format!("cannot read Deployment {location}"))?;
+        Ok(Some(Self {
+            settings,
+            mounts: deployment.and_then(mounts).unwrap_or_default(),
+        }))
+    }
+
+    /// Equal for logins that are the same to a registry, whatever they are called.
+    pub fn identity_of(&self, login: &Login) -> String {
+        let source = |file: &PathBuf| self.mounts.get(file).unwrap_or(file).display().to_string();
+        match &login.source {
+            Source::Static(login) => format!("{} {}", login.username, source(&login.password_file)),
+            Source::Acr(acr) => match &acr.identity {
+                Identity::Application { principal, .. } => format!("{principal:?}"),
+                Identity::CredentialsFile {
+                    path, authority, ..
+                } => format!("{} {authority:?}", source(path)),
+                other => format!("{other:?}"),
+            },
+        }
+    }
+}
+
+fn mounts(deployment: Deployment) -> Option<BTreeMap<PathBuf, PathBuf>> {
+    let pod = deployment.spec?.template.spec?;
+    let mut files = BTreeMap::new();
+    for mount in pod.containers.first()?.volume_mounts.iter().flatten() {
+        let volume = pod
+            .volumes
+            .iter()
+            .flatten()
+            .filter(|volume| volume.name == mount.name);
+        let sources = volume.filter_map(|volume| volume.projected.as_ref()?.sources.as_ref());
+        for secret in sources
+            .flatten()
+            .filter_map(|source| source.secret.as_ref())
+        {
+            for item in secret.items.iter().flatten() {
+                files.insert(
+                    Path::new(&mount.mount_path).join(&item.path),
+                    Path::new(&secret.name).join(&item.key),
+                );
+            }
+        }
+    }
+    Some(files)
+}
+
+pub fn read_namespaces(path: &Path) -> Result<Namespaces> {
+    namespaces_in(&text::read_up_to(path, MAX_LISTING_MIB)?)
+        .with_context(|| path.display().to_string())
+}
+
+/// Takes manifests, or a list as `kubectl get` prints it. Objects of other kinds are passed over.
+pub fn namespaces_in(text: &str) -> Result<Namespaces> {
+    #[derive(Deserialize)]
+    struct Metadata {
+        name: String,
+        labels: Option<BTreeMap<String, String>>,
+    }
+
+    // The default budget would refuse a few thousand namespaces.
+    let options = serde_saphyr::options! { with_snippet: false, budget: None };
+    let documents: Vec<Value> =
+        serde_saphyr::from_multiple_with_options(text, options).context("not valid YAML")?;
+    let mut namespaces = Namespaces::new();
+    for document in &documents {
+        let items = document["items"].as_array().into_iter().flatten();
+        let is_namespace = |object: &&Value| {
+            object["kind"] == "Namespace"
+                || (document["kind"] == "NamespaceList" && object["kind"].is_null())
+        };
+        for object in items.chain([document]).filter(is_namespace) {
+            let Metadata { name, labels } = serde_path_to_error::deserialize(&object["metadata"])
+                .with_context(|| {
+                format!(
+                    "the metadata of Namespace {} is not valid",
+                    object["metadata"]["name"]
+                )
+            })?;
+            ensure!(
+                syntax::is_dns_label(&name),
+                "{name:?} is not a namespace's name"
+            );
+            let mut labels = labels.unwrap_or_default();
+            // The API server sets this one on every namespace.
+            labels.insert("kubernetes.io/metadata.name".into(), name.clone());
+            if namespaces
+                .insert(name.clone(), labels.clone())
+                .is_some_and(|first| first != labels)
+            {
+                bail!("namespace {name} is there twice, with different labels; keep one");
+            }
+        }
+    }
+    ensure!(
+        !namespaces.is_empty(),
+        "holds no Namespace; give manifests, or the output of `kubectl get namespaces -o yaml`"
+    );
+    Ok(namespaces)
+}

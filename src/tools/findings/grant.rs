@@ -1,0 +1,36 @@
+//! What the policy gives a namespace, and why it gives no more.
+
+use super::{Finding, Status};
+use crate::{config::Settings, rules::grants::Decision};
+
+pub const UNKNOWN_PASSWORD: &str =
+    "pullkey does not know whether a static password is valid, or whether it can push.";
+
+/// Why a namespace that has opted in is granted nothing, unless no entry matches it at all.
+pub fn why_nothing(decisions: &[Decision]) -> Option<String> {
+    let why = |made: &Decision| match &made.dropped[..] {
+        [] => format!("registries[{}] denies it {}.", made.entry, made.server),
+        dropped => dropped.join(" "),
+    };
+    let reasons: Vec<_> = decisions.iter().map(why).collect();
+    (!reasons.is_empty()).then(|| reasons.join(" "))
+}
+
+/// A warning for each pattern that could not be filled in.
+pub fn dropped(link: &'static str, decisions: &[Decision]) -> Vec<Finding> {
+    let sentences = decisions.iter().flat_map(|made| &made.dropped);
+    sentences
+        .map(|sentence| Status::Warning.on(link, sentence))
+        .collect()
+}
+
+/// A reminder for each password that is copied as it is.
+pub fn static_logins(settings: &Settings) -> impl Iterator<Item = Finding> {
+    let logins = settings.logins.iter().filter(|login| login.acr().is_none());
+    logins.map(|login| {
+        let (name, server) = (&login.identity_name, &login.server);
+        Status::Ok.on("static", format!(
+            "The password of {name} for {server} is copied as it is. {UNKNOWN_PASSWORD} To revoke it, rotate it."
+        ))
+    })
+}

@@ -1,0 +1,82 @@
+//! A password that is copied as it is, for a registry that is not Azure's.
+
+use anyhow::Result;
+use k8s_openapi::api::core::v1::Secret;
+use lab::{Lab, PrivateRegistry, pullkey, unique, until};
+use serde_json::json;
+
+use crate::{check::assert_says, doctor::location, first_pod::assert_no_pull_failed};
+
+#[tokio::test]
+async fn a_pod_pulls_with_a_static_password_before_and_after_it_is_rotated() -> Result<()> {
+    let lab = Lab::join().await?;
+    let [first, second] = [(); 2].map(|()| unique(r#"a "pass:word" é"#));
+    let (setup, private) = (lab.prepare().await?, lab.private_registry(&first).await?);
+    let (release, host) = (&setup.pullkey, &private.host);
+    let store = async |password: &str| {
+        release
+            .namespace
+            .put_secret("vendor", &[("token", format!("{password}\n").as_bytes())])
+            .await
+    };
+    store(&first).await?;
+    let mut values = release.values();
+    values["identities"]["vendor"] = json!({"type": "static", "username": PrivateRegistry::USER, "passwordRef": {"name": "vendor", "key": "token"}});
+    values["registries"] = json!([values["registries"][0], {"server": host, "identity": "vendor", "namespaces": ["test-*"]}]);
+    release.install(values).await?;
+
+    let (namespace, other) = (
+        setup.namespace().await?,
+        release.opted_in_namespace_like("other").await?,
+    );
+    tokio::try_join!(
+        namespace.run(&private.image),
+        namespace.run(&setup.image),
+        other.fail_to_pull(&private.image)
+    )?;
+    assert_no_pull_failed(&namespace).await?;
+
+    let replica = release.leader().await?.name;
+    private.set_password(&second)?;
+    store(&second).await?;
+    let secret = || release.secret_for(&namespace, host);
+    let mut config = until("the password is rotated", secret, |now| {
+        now.password(host).is_ok_and(|now| now == second)
+    })
+    .await?
+    .config;
+    namespace.run(&private.image).await?;
+    assert_eq!(release.leader().await?.name, replica);
+
+    config["auths"][host]["username"] = "intruder".into();
+    namespace
+        .merge::<Secret>(
+            &release.secret_name(),
+            json!({"stringData": {".dockerconfigjson": config.to_string()}}),
+        )
+        .await?;
+    until("the user name is repaired", secret, |now| {
+        now.config["auths"][host]["username"] == PrivateRegistry::USER
+    })
+    .await?;
+
+    let mut shown = release.logs().await? + &format!("{:?}", secret().await?);
+    for command in ["status", "access", "doctor"] {
+        let output = pullkey(&[
+            command,
+            "-n",
+            &namespace.name,
+            "--installation",
+            &location(&setup),
+        ])
+        .run()
+        .await?;
+        assert_says(
+            &output,
+            &["does not know whether a static password is valid"],
+        );
+        shown += &output;
+    }
+    assert!(!shown.contains("pass:word"), "{shown}");
+    Ok(())
+}
