@@ -61,18 +61,21 @@ pub async fn sign_in(
     }
 }
 
-/// The application that `identity` signs in as, if it is one. Fails if its files are unusable.
-pub fn application(identity: &Identity) -> Result<Option<Principal>, String> {
-    let (principal, proof) = match identity {
-        Identity::Application { principal, proof } => (principal.clone(), proof.clone()),
+/// The application that `identity` signs in as, if it is one and its file says which.
+pub fn application(identity: &Identity) -> Option<Principal> {
+    match identity {
+        Identity::Application { principal, .. } => Some(principal.clone()),
         Identity::CredentialsFile {
             path,
             certificate,
             authority,
-        } => from_file(path, certificate.as_deref(), authority.as_ref())?,
-        _ => return Ok(None),
-    };
-    Evidence::gather(&proof, &principal, "").map(|_| Some(principal))
+        } => Some(
+            from_file(path, certificate.as_deref(), authority.as_ref())
+                .ok()?
+                .0,
+        ),
+        _ => None,
+    }
 }
 
 fn from_file(

@@ -95,7 +95,8 @@ fn text(items: &[Item], request: &Request) -> String {
 fn lines(items: &[Item]) -> String {
     let line = |item: &Item| {
         let outcome = match item.outcome {
-            Outcome::Planned => "would remove",
+            Outcome::Planned if item.kept_for.is_empty() => "would remove",
+            Outcome::Planned => "would empty and keep",
             Outcome::Removed => "removed",
             Outcome::Emptied => "emptied and kept",
             Outcome::Failed => "FAILED to remove",
@@ -107,6 +108,10 @@ fn lines(items: &[Item]) -> String {
         };
         let detail = match (&item.problem, &item.accounts[..]) {
             (Some(problem), _) => format!(": {problem}"),
+            (None, _) if !item.kept_for.is_empty() => format!(
+                ", for the accounts that listed it before pullkey adopted it: {}",
+                item.kept_for.join(", ")
+            ),
             (None, []) => String::new(),
             (None, accounts) => format!(", and its references in: {}", accounts.join(", ")),
         };

@@ -6,7 +6,7 @@ use anyhow::Context;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 
 use crate::{
-    config::{self, Environment, Settings, syntax},
+    config::{self, Environment, Settings, syntax, text},
     k8s::api,
     tools::{
         findings::{Finding, Status},
@@ -25,6 +25,11 @@ pub struct ConfigFlags {
 }
 
 impl ConfigFlags {
+    /// That of the file, if there is one.
+    pub fn text(&self) -> Result<String, text::Error> {
+        self.config.as_deref().map_or(Ok(String::new()), text::read)
+    }
+
     pub fn load(&self, env: &Environment) -> Result<Settings, config::Error> {
         Settings::load(self.config.as_deref(), &self.registries, env)
     }

@@ -10,6 +10,7 @@ use super::flags::{ConfigFlags, KubeFlags, dns_label};
 use crate::{
     config::Environment,
     k8s::certificate,
+    rules::digest::Digest,
     server::{
         Service,
         context::Replica,
@@ -87,6 +88,7 @@ impl Args {
         let pod = env::var("POD_NAME").or_else(|_| env::var("HOSTNAME"));
         let service = Service {
             settings,
+            configuration: Digest::of([&*self.config.text()?]),
             replica: Replica {
                 name: self.name,
                 namespace: self

@@ -37,6 +37,8 @@ pub use self::{
 
 /// The Secret's name unless `secretName` says otherwise.
 pub const DEFAULT_SECRET_NAME: &str = "acr-pull";
+/// The configuration file's key in an installation's ConfigMap.
+pub const CONFIG_KEY: &str = "config.yaml";
 /// The label or annotation that opts a namespace in, or anything out.
 pub const INJECT: &str = "pullkey/inject";
 /// The label that marks what pullkey wrote.

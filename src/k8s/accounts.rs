@@ -5,8 +5,8 @@ use k8s_openapi::api::{
     core::v1::ServiceAccount,
 };
 use kube::{
-    Api, Client, Resource,
-    api::{Patch, PatchParams, PostParams},
+    Api, Client, Resource, ResourceExt,
+    api::{ListParams, Patch, PatchParams, PostParams},
     core::Request,
 };
 use secrecy::SecretString;
@@ -14,7 +14,7 @@ use serde_json::json;
 
 use super::api::{self, Reply};
 use crate::rules::{
-    account::{BINDING_ACCOUNT, Intent},
+    account::{Account, BINDING_ACCOUNT, Intent},
     problem::{Kind, Problem},
 };
 
@@ -41,6 +41,17 @@ pub async fn send_empty_patch(
         accounts.patch(name, &params, &Patch::Merge(json!({}))),
     )
     .await
+}
+
+/// The accounts that list `secret`.
+pub async fn listing(client: &Client, namespace: &str, secret: &str) -> api::Result<Vec<Box<str>>> {
+    let accounts = Api::namespaced(client.clone(), namespace);
+    let lists = |account: ServiceAccount| {
+        Account::of(&account, secret)
+            .lists_secret
+            .then(|| account.name_any().into())
+    };
+    api::list(&accounts, ListParams::default(), lists).await
 }
 
 /// A token of the account that binds `namespace` to its own identity.

@@ -23,14 +23,19 @@ pub async fn apply(
     api::call(secrets.patch(&secret.name_any(), &params, &Patch::Apply(&secret))).await
 }
 
-/// Frees a foreign Secret from its previous owner.
-pub async fn release(secrets: &Api<Secret>, name: &str, version: Version) -> api::Result<Secret> {
+/// Frees a foreign Secret, which `accounts` list, from its previous owner.
+pub async fn release(
+    secrets: &Api<Secret>,
+    name: &str,
+    version: Version,
+    accounts: &[Box<str>],
+) -> api::Result<Secret> {
     // Under our own field manager, this could make the Secret look like ours too early.
     let params = PatchParams {
         field_manager: Some(format!("{MANAGER}-adopt")),
         ..PatchParams::default()
     };
-    let patch = Patch::Merge(adoption::release_patch(&version.to_string()));
+    let patch = Patch::Merge(adoption::release_patch(&version.to_string(), accounts));
     api::call(secrets.patch(name, &params, &patch)).await
 }
 

@@ -11,6 +11,14 @@ pub const CLIENT_ID: &str = "azure.workload.identity/client-id";
 pub const TENANT_ID: &str = "azure.workload.identity/tenant-id";
 pub const ENFORCE_MOUNTABLE: &str = "kubernetes.io/enforce-mountable-secrets";
 
+/// What a namespace has to do about a registry whose identity is of type `namespace`.
+pub fn how_to_bind(server: &str) -> String {
+    format!(
+        "For {server}, this namespace must bring its own identity. Annotate its \
+             ServiceAccount {BINDING_ACCOUNT} with {CLIENT_ID}."
+    )
+}
+
 /// Why an account is not to list the Secret.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exclusion {

@@ -8,18 +8,28 @@ use std::sync::Arc;
 use json_patch::PatchOperation;
 
 use super::{
-    account::{ENFORCE_MOUNTABLE, Exclusion, Intent},
+    account::{ENFORCE_MOUNTABLE, Exclusion, Intent, how_to_bind},
+    event::{self, Event},
     exemption::Exemption,
     grants::{self, OptIn},
-    image,
     patch::PullSecrets,
+    scope,
+    secret::Observed,
     secret_state::SecretState,
 };
-use crate::config::{Grant, Settings, cloud};
+use crate::config::{Grant, Host, Settings};
 
 /// The warning that proves to a replica that the API server reached the webhook.
 pub const SELF_TEST_WARNING: &str = "pullkey: self-test reached the webhook";
-const MAX_HOST_WARNINGS: usize = 3;
+const MAX_IMAGE_WARNINGS: usize = 3;
+
+/// What an opted-in namespace gets.
+#[derive(Clone, Copy)]
+pub struct Given<'a> {
+    pub grants: &'a [Arc<Grant>],
+    /// The registries that it would also get if it brought an identity.
+    pub unbound: &'a [Host],
+}
 
 /// What a review says about a new pod.
 #[derive(Debug)]
@@ -37,6 +47,7 @@ pub struct Pod {
 /// What a review says about a new or changed account.
 #[derive(Debug)]
 pub struct AccountChange {
+    pub name: String,
     pub pull_secrets: PullSecrets,
     pub exclusion: Option<Exclusion>,
     /// Whether this very request brings the exclusion.
@@ -120,23 +131,38 @@ impl Pod {
         })
     }
 
-    pub fn screen_namespace(&self, opt_in: &OptIn, settings: &Settings) -> Result<(), Verdict> {
-        screen_namespace(opt_in).map_err(|verdict| match verdict.reason {
-            Reason::NoGrant => self.warn_of_hosts(verdict, &[], settings),
-            _ => verdict,
+    /// Where nothing is granted, the reference is only for a pod that a later grant could help.
+    pub fn screen_grants(&self, given: Given, settings: &Settings) -> Result<(), Verdict> {
+        let may_need_one = |host: &String| grants::is_our_concern(host, Some(settings));
+        if self.hosts.iter().any(may_need_one) {
+            Ok(())
+        } else {
+            screen_grants(given.grants)
+        }
+    }
+
+    /// A namespace hears of an identity that it has not brought only once a pod needs it.
+    pub fn unbound_events(
+        &self,
+        namespace: &str,
+        given: Given,
+        secret: &str,
+    ) -> impl Iterator<Item = Event> {
+        let needed = given
+            .unbound
+            .iter()
+            .filter(|server| self.hosts.iter().any(|host| ***server == **host));
+        needed.map(|server| {
+            event::Reason::CredentialUnavailable.on(namespace, secret, server, how_to_bind(server))
         })
     }
 
-    pub fn verdict(
-        &self,
-        state: &SecretState,
-        grants: &[Arc<Grant>],
-        settings: &Settings,
-    ) -> Verdict {
+    pub fn verdict(&self, state: &SecretState, given: Given, settings: &Settings) -> Verdict {
         let secret = &settings.secret_name;
         let append = |reason| Verdict::patch(reason, self.pull_secrets.append(secret));
         let verdict = match state {
             SecretState::Foreign => return foreign(secret),
+            _ if given.grants.is_empty() => append(Reason::NoGrant),
             SecretState::Usable | SecretState::Adoptable => append(Reason::Ok),
             // The kubelet retries until a late Secret arrives, but a pod's list never changes.
             SecretState::Incomplete(why) | SecretState::Absent(why) => append(Reason::SecretLate)
@@ -144,44 +170,46 @@ impl Pod {
                     "Secret {secret} is not ready, so pulls may fail until it is: {why}"
                 )),
         };
-        self.warn_of_hosts(verdict, grants, settings)
-    }
-
-    fn warn_of_hosts(
-        &self,
-        verdict: Verdict,
-        grants: &[Arc<Grant>],
-        settings: &Settings,
-    ) -> Verdict {
-        let warnings = self
+        let of_hosts = self
             .hosts
             .iter()
-            .filter_map(|host| host_warning(host, grants, settings));
-        warnings
-            .take(MAX_HOST_WARNINGS)
-            .fold(verdict, |verdict, warning| verdict.warn(&warning))
+            .filter_map(|host| given.host_warning(host, settings));
+        let of_repositories = self
+            .repositories
+            .iter()
+            .filter_map(|(host, name)| given.repository_warning(host, name));
+        let warnings = of_hosts.chain(of_repositories).take(MAX_IMAGE_WARNINGS);
+        warnings.fold(verdict, |verdict, warning| verdict.warn(&warning))
     }
 }
 
-fn host_warning(host: &str, grants: &[Arc<Grant>], settings: &Settings) -> Option<String> {
-    let name = image::without_port(host);
-    if let Some(grant) = grants::meant_for(grants, host) {
-        let server = &grant.server;
-        return (host != &**server).then(|| {
-            format!(
-                "the kubelet will not use the credential for {host}; write the host as {server}"
-            )
-        });
+impl Given<'_> {
+    fn host_warning(self, host: &str, settings: &Settings) -> Option<String> {
+        if let Some(grant) = grants::meant_for(self.grants, host) {
+            let server = &grant.server;
+            return (host != &**server).then(|| {
+                format!(
+                    "the kubelet will not use the credential for {host}; write the host as {server}"
+                )
+            });
+        } else if self.unbound.iter().any(|server| **server == *host) {
+            return Some(how_to_bind(host));
+        }
+        // Docker Hub serves many who are not granted it, so it is worth a word only where the
+        // pod gets a reference to no Secret at all.
+        let matters = grants::is_azure(host, Some(settings))
+            || (self.grants.is_empty() && grants::is_our_concern(host, Some(settings)));
+        matters.then(|| {
+            format!("{host} is not granted to this namespace; add it to `registries` in pullkey's configuration")
+        })
     }
-    let mut clouds = cloud::KNOWN.iter().chain(
-        settings
-            .logins
-            .iter()
-            .filter_map(|login| Some(&login.acr()?.cloud)),
-    );
-    clouds.any(|cloud| cloud.hosts(name)).then(|| {
-        format!("{host} is not granted to this namespace; add it to `registries` in pullkey's configuration")
-    })
+
+    fn repository_warning(self, host: &str, name: &str) -> Option<String> {
+        let grant = self.grants.iter().find(|grant| *grant.server == *host)?;
+        (!scope::matches(&grant.rights, name)).then(|| {
+            format!("{host}/{name} is not granted to this namespace; add it to `repositories` in pullkey's configuration")
+        })
+    }
 }
 
 impl AccountChange {
@@ -199,7 +227,7 @@ impl AccountChange {
     }
 
     /// Settles what does not depend on the state of a Secret that is, or will be, ours.
-    pub fn screen(&self, settings: &Settings, secret_is_foreign: bool) -> Result<(), Verdict> {
+    pub fn screen(&self, settings: &Settings, secret: Option<&Observed>) -> Result<(), Verdict> {
         let reason = match self.exclusion {
             _ if !settings.inject_service_accounts => {
                 return Err(Verdict::skip(Reason::PodOnlyMode));
@@ -208,8 +236,9 @@ impl AccountChange {
             Some(Exclusion::OptedOut) => Reason::OptedOut,
             Some(Exclusion::Federated) => Reason::FederatedAccount,
         };
+        let is_its_owners = secret.is_some_and(|secret| secret.is_listed_by_choice(&self.name));
         // Only now can the entry be taken for ours: later, its owner may have written it.
-        Err(if self.newly_excluded && !secret_is_foreign {
+        Err(if self.newly_excluded && !is_its_owners {
             Verdict::patch(reason, self.pull_secrets.remove())
         } else {
             Verdict::skip(reason)
@@ -233,9 +262,16 @@ impl AccountChange {
 
 pub fn screen_namespace(opt_in: &OptIn) -> Result<(), Verdict> {
     match opt_in {
-        OptIn::Selected(grants) if grants.is_empty() => Err(Verdict::skip(Reason::NoGrant)),
         OptIn::Selected(_) => Ok(()),
         OptIn::Disabled | OptIn::Unselected => Err(Verdict::skip(Reason::NotOptedIn)),
+    }
+}
+
+pub fn screen_grants(grants: &[Arc<Grant>]) -> Result<(), Verdict> {
+    if grants.is_empty() {
+        Err(Verdict::skip(Reason::NoGrant))
+    } else {
+        Ok(())
     }
 }
 
@@ -251,10 +287,18 @@ mod tests {
     use crate::rules::{
         account::Account,
         patch::{IN_ACCOUNT, IN_POD},
+        secret::Contents,
     };
 
     fn settings() -> Settings {
         Settings::example("registries: [{server: a.azurecr.io}]")
+    }
+
+    fn all_of(settings: &Settings) -> Given<'_> {
+        Given {
+            grants: &settings.grants,
+            unbound: &[],
+        }
     }
 
     fn pod(hosts: &[&str]) -> Pod {
@@ -274,6 +318,7 @@ mod tests {
     ) -> AccountChange {
         let names: Vec<_> = names.iter().map(|&name| Some(name.into())).collect();
         AccountChange {
+            name: "web".into(),
             pull_secrets: PullSecrets::new(IN_ACCOUNT, &names, "acr-pull"),
             exclusion,
             newly_excluded,
@@ -291,7 +336,7 @@ mod tests {
             (SecretState::Adoptable, "patched", "skipped"),
             (SecretState::Foreign, "skipped", "skipped"),
         ] {
-            let verdict = pod(&[]).verdict(&state, &settings.grants, &settings);
+            let verdict = pod(&[]).verdict(&state, all_of(&settings), &settings);
             assert_eq!(verdict.outcome(), pod_outcome, "{state:?}");
             assert_eq!(verdict.warnings.is_empty(), verdict.reason == Reason::Ok);
             let verdict = account(&[], None, false).verdict(&state, "acr-pull");
@@ -310,7 +355,7 @@ mod tests {
             ("a.azurecr.io:443", Some("write the host as a.azurecr.io")),
             ("b.AzureCR.us", Some("b.AzureCR.us is not granted")),
         ] {
-            let verdict = pod(&[host]).verdict(&SecretState::Usable, &settings.grants, &settings);
+            let verdict = pod(&[host]).verdict(&SecretState::Usable, all_of(&settings), &settings);
             assert_eq!(verdict.outcome(), "patched");
             match warning {
                 Some(text) => assert!(verdict.warnings[0].contains(text), "{verdict:?}"),
@@ -337,17 +382,27 @@ mod tests {
 
     #[test]
     fn an_account_loses_the_reference_only_on_the_request_that_excludes_it() {
-        let outcome = |newly_excluded, foreign| {
+        let outcome = |newly_excluded, secret: Observed| {
             let change = account(
                 &["mine", "acr-pull"],
                 Some(Exclusion::Federated),
                 newly_excluded,
             );
-            change.screen(&settings(), foreign).unwrap_err().outcome()
+            change
+                .screen(&settings(), Some(&secret))
+                .unwrap_err()
+                .outcome()
         };
-        assert_eq!(outcome(true, false), "patched");
-        assert_eq!(outcome(false, false), "skipped");
-        assert_eq!(outcome(true, true), "skipped");
+        let listed_by = |account: &str| {
+            Observed::Ours(Contents {
+                listed_by: [account.into()].into(),
+                ..Contents::default()
+            })
+        };
+        assert_eq!(outcome(true, listed_by("other")), "patched");
+        assert_eq!(outcome(false, listed_by("other")), "skipped");
+        assert_eq!(outcome(true, listed_by("web")), "skipped");
+        assert_eq!(outcome(true, Observed::Foreign(None)), "skipped");
     }
 
     #[test]
@@ -364,5 +419,58 @@ mod tests {
         assert_eq!(screen("acr-pull", false), Err("patched"));
         assert_eq!(screen("acr-pull", true), Err("skipped"));
         assert_eq!(screen("regcred", false), Ok(()));
+    }
+
+    #[test]
+    fn where_nothing_is_granted_only_a_pod_that_a_grant_could_help_gets_the_reference() {
+        let settings = Settings::example(
+            "{registries: [{server: docker.io, identity: hub, namespaces: [other]}], \
+        identities: {hub: {type: static, username: a, passwordFile: b}}}",
+        );
+        let given = Given {
+            grants: &[],
+            unbound: &["own.azurecr.io".parse().unwrap()],
+        };
+        for (host, warning) in [
+            ("ghcr.io", None),
+            ("new.azurecr.io", Some("new.azurecr.io is not granted")),
+            ("docker.io", Some("docker.io is not granted")),
+            ("own.azurecr.io", Some("must bring its own identity")),
+        ] {
+            let pod = pod(&[host]);
+            let verdict = pod
+                .screen_grants(given, &settings)
+                .err()
+                .unwrap_or_else(|| pod.verdict(&SecretState::Usable, given, &settings));
+            assert_eq!(verdict.reason, Reason::NoGrant);
+            assert_eq!(verdict.outcome() == "patched", warning.is_some(), "{host}");
+            assert_eq!(verdict.warnings.len(), usize::from(warning.is_some()));
+            assert!(
+                verdict
+                    .warnings
+                    .concat()
+                    .contains(warning.unwrap_or_default())
+            );
+        }
+    }
+
+    #[test]
+    fn a_repository_that_is_not_granted_is_named() {
+        let settings =
+            Settings::example("registries: [{server: a.azurecr.io, repositories: [api, shop/*]}]");
+        for (name, is_granted) in [("api", true), ("shop/web", true), ("pay/api", false)] {
+            let pod = Pod {
+                repositories: vec![("a.azurecr.io".into(), name.into())],
+                ..pod(&["a.azurecr.io"])
+            };
+            let warnings = pod
+                .verdict(&SecretState::Usable, all_of(&settings), &settings)
+                .warnings;
+            assert_eq!(
+                warnings.concat().contains("`repositories`"),
+                !is_granted,
+                "{warnings:?}"
+            );
+        }
     }
 }

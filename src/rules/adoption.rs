@@ -1,8 +1,18 @@
 //! Taking over a pull Secret that a script or another controller made.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Value, json};
 
 use super::credential::Offer;
+use crate::config::syntax;
+
+/// The accounts that listed the Secret when it was adopted, with commas between them.
+const LISTED_BY: &str = "pullkey/listed-by";
+/// A tenant can write the annotation, and what it says is kept in memory.
+const MAX_LISTED_BY: usize = 1000;
+/// Why such an account keeps its reference.
+pub const LISTED_BEFORE: &str = "it did so before pullkey adopted the Secret";
 
 /// Why a Secret that is not ours stays as it is.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -45,7 +55,8 @@ pub fn is_possible(hosts: Option<&[String]>, offers: &[Offer]) -> Result<bool, R
 }
 
 /// A merge patch that cuts the ties by which the previous owner would delete or prune the Secret.
-pub fn release_patch(resource_version: &str) -> Value {
+/// It also records the `accounts` that list it already.
+pub fn release_patch(resource_version: &str, accounts: &[Box<str>]) -> Value {
     json!({ "metadata": {
         "resourceVersion": resource_version,
         "ownerReferences": null,
@@ -56,9 +67,22 @@ pub fn release_patch(resource_version: &str) -> Value {
             "kustomize.toolkit.fluxcd.io/namespace": null,
         },
         "annotations": {
+            LISTED_BY: (!accounts.is_empty()).then(|| accounts.join(",")),
             "argocd.argoproj.io/tracking-id": null,
             // This one also holds a copy of the old credential.
             "kubectl.kubernetes.io/last-applied-configuration": null,
         },
     }})
+}
+
+pub fn listed_by(annotations: &BTreeMap<String, String>) -> Box<[Box<str>]> {
+    let names = annotations
+        .get(LISTED_BY)
+        .into_iter()
+        .flat_map(|names| names.split(','));
+    names
+        .filter(|name| syntax::is_object_name(name))
+        .take(MAX_LISTED_BY)
+        .map(Into::into)
+        .collect()
 }

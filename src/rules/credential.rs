@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use jiff::Timestamp;
 use secrecy::SecretString;
 
-use super::{digest::Fingerprint, problem::Problem, scope::Growth};
+use super::{access::Access, digest::Fingerprint, problem::Problem, scope::Growth};
 use crate::config::Host;
 
 /// The user name that goes with every ACR token.
@@ -23,6 +23,8 @@ pub struct Credential {
     pub paths: BTreeMap<String, SecretString>,
     /// All that the tokens cover, unless that is a plain list in one token.
     pub names: Vec<String>,
+    /// The grant in words. Older entries have none.
+    pub access: Option<Access>,
 }
 
 impl Credential {
@@ -33,6 +35,7 @@ impl Credential {
             password,
             paths: BTreeMap::new(),
             names: Vec::new(),
+            access: None,
         }
     }
 
@@ -51,10 +54,7 @@ impl Credential {
 pub struct Offer {
     pub server: Host,
     pub grant: Fingerprint,
-    /// Whether it is for an identity that the namespace has brought.
-    pub is_bound: bool,
-    /// Whether it is a static password, which only the leader replaces.
-    pub is_static: bool,
+    pub basis: Basis,
     /// Whether the Secret should cover more names than it says that it does.
     pub growth: Growth,
     /// Never an expired one.
@@ -63,6 +63,19 @@ pub struct Offer {
     pub pending: bool,
     /// Why the last attempt failed, or what is doubtful about the credential.
     pub problem: Option<Arc<Problem>>,
+}
+
+/// Whose credential an offer is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Basis {
+    /// An Azure identity of pullkey's.
+    Shared,
+    /// The same, but its file has never been readable, so the offer's `grant` is a guess.
+    Unread,
+    /// An identity that the namespace has brought.
+    Bound,
+    /// A static password, which only the leader replaces.
+    Static,
 }
 
 /// All that is kept of a credential once it is in a Secret.

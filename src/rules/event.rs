@@ -24,6 +24,11 @@ pub enum Reason {
     FederationFailed,
     PatternDropped,
     RepositoriesLeftOut,
+    AccessChanged,
+    IdentityFailed,
+    PodReplaced,
+    PodStuck,
+    RepairCapped,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -34,10 +39,21 @@ pub struct Object {
 }
 
 impl Reason {
-    /// An event on the Secret or, for the reasons that concern one, the account of that name.
+    /// Whether it tells of something that pullkey did, and not of a problem.
+    pub fn is_news(self) -> bool {
+        matches!(
+            self,
+            Self::Adopted | Self::AccessChanged | Self::PodReplaced
+        )
+    }
+
+    /// An event on the Secret or, for the reasons that concern one, the account or pod of that name.
     pub fn on(self, namespace: &str, name: &str, cause: impl Debug, note: String) -> Event {
         let kind = match self {
-            Self::AccountPatchRefused | Self::FederationFailed => "ServiceAccount",
+            Self::AccountPatchRefused | Self::FederationFailed | Self::IdentityFailed => {
+                "ServiceAccount"
+            }
+            Self::PodReplaced | Self::PodStuck | Self::RepairCapped => "Pod",
             _ => "Secret",
         };
         let (namespace, name) = (namespace.into(), name.into());

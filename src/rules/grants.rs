@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use kube::core::{Expression, Selector, SelectorExt};
 
 use super::{image, scope, secret::Contents};
-use crate::config::{Effect, Grant, Host, INJECT, Rights, Settings};
+use crate::config::{Effect, Grant, Host, INJECT, Rights, Settings, cloud};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum OptIn {
@@ -142,6 +142,21 @@ pub fn meant_for<'a>(grants: &'a [Arc<Grant>], host: &str) -> Option<&'a Arc<Gra
             .find(|grant| grant.server.eq_ignore_ascii_case(host))
     };
     find(host).or_else(|| find(image::without_port(host)))
+}
+
+/// Whether `host`, whatever its capitals and port, is in one of Azure's clouds.
+pub fn is_azure(host: &str, settings: Option<&Settings>) -> bool {
+    let logins = settings.into_iter().flat_map(|settings| &settings.logins);
+    let mut clouds = cloud::KNOWN
+        .iter()
+        .chain(logins.filter_map(|login| Some(&login.acr()?.cloud)));
+    clouds.any(|cloud| cloud.hosts(image::without_port(host)))
+}
+
+/// Whether a grant, now or later, could be what a pull from `host` needs.
+pub fn is_our_concern(host: &str, settings: Option<&Settings>) -> bool {
+    is_azure(host, settings)
+        || settings.is_some_and(|settings| meant_for(&settings.grants, host).is_some())
 }
 
 /// The labels, as `KEY=VALUE`, that a namespace must gain to match. `None` if gaining some is not enough.

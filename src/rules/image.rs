@@ -46,6 +46,11 @@ pub fn registry(image: &str) -> Option<&str> {
     (is_host && is_plain).then_some(first)
 }
 
+/// The registry that an image is pulled from.
+pub fn host(image: &str) -> &str {
+    registry(image).unwrap_or(DOCKER_HUB)
+}
+
 pub fn without_port(host: &str) -> &str {
     split(host, ':').0
 }

@@ -2,6 +2,7 @@
 //!
 //! Nothing here has a client, a clock or a runtime.
 
+pub mod access;
 pub mod account;
 pub mod admission;
 pub mod adoption;
@@ -19,6 +20,8 @@ pub mod plan;
 pub mod policy;
 pub mod problem;
 mod records;
+pub mod registration;
+pub mod roster;
 pub mod scope;
 pub mod secret;
 pub mod secret_state;

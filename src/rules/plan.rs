@@ -9,7 +9,7 @@ use jiff::Timestamp;
 
 use super::{
     adoption::{self, Refusal},
-    credential::{Credential, Entry, Offer},
+    credential::{Basis, Credential, Entry, Offer},
     digest::Digest,
     scope::Growth,
     secret::Observed,
@@ -91,12 +91,13 @@ impl PlanInput<'_> {
 
         for (index, offer) in self.offers.iter().enumerate() {
             let found = held.iter().find(|entry| entry.server == offer.server);
+            let judges = leads && offer.basis != Basis::Unread;
             // To the leader, a token from an older and perhaps wider grant is as good as none.
-            let entry = found.filter(|entry| !leads || entry.grant.may_be(offer.grant));
+            let entry = found.filter(|entry| !judges || entry.grant.may_be(offer.grant));
             damaged |= found.is_some() && entry.is_none();
 
             // One that is not known to be of this grant stays only until there is another.
-            let known = entry.filter(|entry| !leads || entry.grant == offer.grant);
+            let known = entry.filter(|entry| !judges || entry.grant == offer.grant);
             let due_at = known.map_or(Timestamp::MIN, |entry| self.due_at(entry));
             let is_ours = known.is_some_and(|entry| entry.grant == offer.grant);
             let grows = is_ours
@@ -108,7 +109,7 @@ impl PlanInput<'_> {
                     };
             let due = grows || due_at <= self.now;
             // An entry that is not due is renewed along with the others, which saves a write.
-            let may_replace = is_ours || (due && !offer.is_static);
+            let may_replace = is_ours || (due && offer.basis != Basis::Static);
             let better = offer.credential.as_ref().filter(|offered| {
                 let is_later =
                     |entry: &Entry| offered.entry.lifetime.expires_at > entry.lifetime.expires_at;

@@ -35,6 +35,11 @@ pub enum Kind {
 }
 
 impl Kind {
+    /// Whether it may pass with nobody changing anything.
+    pub fn is_outage(self) -> bool {
+        matches!(self, Self::Throttled | Self::Unavailable)
+    }
+
     pub fn because(self, message: impl Into<String>) -> Problem {
         Problem {
             kind: self,

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::json;
 
 use super::{
+    access::Access,
     credential::{Credential, Entry, Lifetime},
     digest::{Digest, Fingerprint},
     scope::MAX_NAMES,
@@ -22,6 +23,8 @@ const ENTRIES: &str = "pullkey/entries";
 pub const ROUTES: &str = "pullkey/routes";
 const SCOPES: &str = "pullkey/scopes";
 const STATIC: &str = "pullkey/static";
+
+const ACCESS: &str = "pullkey/access";
 
 type Annotations = BTreeMap<String, String>;
 
@@ -99,6 +102,9 @@ pub fn write(credentials: &[Credential], with_paths: bool) -> Annotations {
     let mut maps = BTreeMap::from([(ENTRIES, json!({}))]);
     for held in credentials {
         let mut put = |key, value| maps.entry(key).or_default()[&*held.entry.server] = value;
+        if let Some(access) = &held.access {
+            put(ACCESS, json!(access));
+        }
         if held.username.is_some() {
             put(STATIC, json!(Record::of(held)));
             continue;
@@ -162,7 +168,18 @@ pub fn read<'a>(
     let vouched = tokens
         .chain(passwords)
         .filter(|(held, record)| Record::of(held).digest == record.digest);
-    vouched.map(|(held, _)| held).collect()
+    let mut access = access(annotations);
+    vouched
+        .map(|(held, _)| Credential {
+            access: access.remove(&held.entry.server),
+            ..held
+        })
+        .collect()
+}
+
+/// Whatever has become of the tokens.
+pub fn access(annotations: &Annotations) -> BTreeMap<Host, Access> {
+    by_host(annotations, ACCESS)
 }
 
 /// As many as a Secret can rightly have, whatever has become of their tokens.

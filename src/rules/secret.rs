@@ -9,7 +9,9 @@ use kube::{ResourceExt, core::ObjectMeta};
 use secrecy::ExposeSecret;
 
 use super::{
-    MANAGER, argocd,
+    MANAGER,
+    access::Held,
+    adoption, argocd,
     credential::{Credential, Entry, USERNAME},
     docker_config::{self, Auths},
     records,
@@ -48,7 +50,9 @@ pub struct Contents {
     /// The repositories that it records for each host, even one whose entry is damaged. A tenant
     /// can write these.
     pub names: BTreeMap<Host, Arc<[String]>>,
-    /// Whether everything else is, too.
+    /// The accounts that listed it before pullkey adopted it.
+    pub listed_by: Box<[Box<str>]>,
+    /// Whether everything but `entries` is as pullkey wrote it, too.
     pub intact: bool,
     /// Whether it can be mended only by replacing it: it is immutable or of another type.
     pub must_recreate: bool,
@@ -64,6 +68,12 @@ impl Observed {
         }
     }
 
+    /// Whether the account's reference to it is the owner's own, and so not pullkey's to remove.
+    pub fn is_listed_by_choice(&self, account: &str) -> bool {
+        self.ours()
+            .is_none_or(|contents| contents.listed_by.iter().any(|name| **name == *account))
+    }
+
     pub fn names(&self, server: &Host) -> &[String] {
         let names = self.ours().and_then(|contents| contents.names.get(server));
         names.map_or(&[], |names| names)
@@ -75,6 +85,23 @@ impl Observed {
             .iter()
             .find(|entry| entry.server == *server)
     }
+}
+
+/// What these credentials give, and what `secret` says that any damaged ones gave.
+pub fn held(credentials: &[Credential], secret: Option<&Secret>) -> Held {
+    let recorded = secret
+        .into_iter()
+        .flat_map(|secret| records::access(secret.annotations()));
+    let whole = credentials.iter().map(|held| {
+        (
+            held.entry.server.clone(),
+            (Some(held.entry.grant.digest), held.access.clone()),
+        )
+    });
+    recorded
+        .map(|(server, access)| (server, (None, Some(access))))
+        .chain(whole)
+        .collect()
 }
 
 pub fn is_ours(meta: &ObjectMeta) -> bool {
@@ -159,6 +186,7 @@ impl Template {
         Observed::Ours(Contents {
             entries: credentials.into_iter().map(|held| held.entry).collect(),
             names: records::names(secret.annotations()),
+            listed_by: adoption::listed_by(secret.annotations()),
             intact: !must_recreate
                 && includes(secret.data.as_ref(), wanted.data)
                 && includes(secret.metadata.labels.as_ref(), wanted.metadata.labels)

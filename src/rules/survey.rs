@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::{
     account::BINDING_ACCOUNT,
     adoption::Refusal,
-    credential::{Lifetime, later},
+    credential::{Basis, Lifetime, later},
     event::{Event, Reason},
     grants::OptIn,
     plan::PlanInput,
@@ -80,10 +80,10 @@ impl Needs {
                 continue;
             };
             let (reason, object) = match lifetime.map(Lifetime::last_tenth) {
-                _ if offer.is_bound => (Reason::FederationFailed, BINDING_ACCOUNT),
+                _ if offer.basis == Basis::Bound => (Reason::FederationFailed, BINDING_ACCOUNT),
                 _ if !is_lacking => continue,
                 // An outage that the Secret is riding out is the operator's concern, not the team's.
-                Some(hurts_at) if hurts_at > now => {
+                Some(hurts_at) if hurts_at > now && problem.kind.is_outage() => {
                     needs.look_again(hurts_at);
                     continue;
                 }

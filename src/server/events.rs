@@ -1,7 +1,8 @@
 //! Events on the object that a person would look at, and the same words in the log.
 //!
-//! Each is raised once an hour at most, and all of them at a limited rate. One that finds the
-//! queue full is dropped, and raised again the next time that its cause is noticed.
+//! A problem is raised once an hour at most. One that finds its queue full is dropped, and raised
+//! again the next time that it is noticed. News is logged at once, and its event waits behind the
+//! problems. Together they are written at a limited rate.
 
 use std::{
     collections::HashMap,
@@ -29,36 +30,59 @@ use crate::{
     k8s::api,
     rules::{
         MANAGER,
-        event::{Event, Object, Reason},
+        event::{Event, Object},
     },
 };
 
 /// How long Kubernetes keeps an event by default, so that a lasting problem always has one.
 const REPEAT_AFTER: Duration = Duration::from_hours(1);
 const SPACING: Duration = Duration::from_millis(200);
-const QUEUE: usize = 2048;
+const MAX_PROBLEMS: usize = 2048;
+/// Enough for a change of policy that reaches every namespace of the largest cluster.
+const MAX_NEWS: usize = 16_384;
 const MAX_NOTE_BYTES: usize = 1024;
 
 pub struct Events {
-    queue: mpsc::Sender<Event>,
+    problems: mpsc::Sender<Event>,
+    news: mpsc::Sender<Event>,
     hasher: RandomState,
     /// By namespace.
     raised: Mutex<HashMap<String, HashMap<u64, Instant>>>,
 }
 
+/// The other ends of the queues.
+pub struct Queued {
+    pub problems: mpsc::Receiver<Event>,
+    news: mpsc::Receiver<Event>,
+}
+
 impl Events {
-    /// With the other end of its queue, for [`publish`].
-    pub fn new() -> (Self, mpsc::Receiver<Event>) {
-        let (queue, queued) = mpsc::channel(QUEUE);
+    /// With what [`publish`] takes.
+    pub fn new() -> (Self, Queued) {
+        let (problems, news) = (mpsc::channel(MAX_PROBLEMS), mpsc::channel(MAX_NEWS));
         let (hasher, raised) = Default::default();
         (
             Self {
-                queue,
+                problems: problems.0,
+                news: news.0,
                 hasher,
                 raised,
             },
-            queued,
+            Queued {
+                problems: problems.1,
+                news: news.1,
+            },
         )
+    }
+
+    pub fn tell(&self, event: Event) {
+        let Object {
+            kind,
+            namespace,
+            name,
+        } = &event.about;
+        info!(namespace, kind, name, reason = ?event.reason, "{}", event.note);
+        self.news.try_send(event).ok();
     }
 
     pub fn raise(&self, event: Event) {
@@ -68,7 +92,7 @@ impl Events {
         let is_recent = |at: &Instant| at.elapsed() < REPEAT_AFTER;
         let mut namespaces = self.raised.lock();
         let raised = namespaces.entry(event.about.namespace.clone()).or_default();
-        if raised.get(&key).is_some_and(is_recent) || self.queue.try_send(event).is_err() {
+        if raised.get(&key).is_some_and(is_recent) || self.problems.try_send(event).is_err() {
             return;
         }
         if raised.len() == raised.capacity() {
@@ -83,8 +107,14 @@ impl Events {
     }
 }
 
-pub async fn publish(client: Client, replica: String, mut queued: mpsc::Receiver<Event>) {
-    while let Some(event) = queued.recv().await {
+pub async fn publish(client: Client, replica: String, mut queued: Queued) {
+    loop {
+        let event = tokio::select! {
+            biased;
+            Some(event) = queued.problems.recv() => event,
+            Some(event) = queued.news.recv() => event,
+            else => return,
+        };
         if let Err(error) = record(&client, &replica, event).await {
             debug!("cannot record an event: {error}");
         }
@@ -99,8 +129,7 @@ async fn record(client: &Client, replica: &str, event: Event) -> api::Result<()>
         name,
     } = event.about;
     let (reason, mut note) = (event.reason, event.note);
-    let r#type = if reason == Reason::Adopted {
-        info!(namespace, kind, name, ?reason, "{note}");
+    let r#type = if reason.is_news() {
         "Normal"
     } else {
         warn!(namespace, kind, name, ?reason, "{note}");

@@ -18,13 +18,12 @@ use kube::{Client, client::Body};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use tokio::sync::mpsc;
 
 use super::{
     broker::{Broker, Requester},
     cache::{Cache, Subject, Target},
     context::{Context, Replica},
-    events::Events,
+    events::{Events, Queued},
     telemetry::Metrics,
     writer::SecretWriter,
 };
@@ -33,7 +32,7 @@ use crate::{
     config::{INJECT, Settings},
     rules::{
         credential::{Credential, Entry, Lifetime},
-        event::{Event, Reason},
+        event::Reason,
     },
 };
 
@@ -53,7 +52,7 @@ pub struct Harness {
     /// Only a test whose identity fails before it reaches the network may run this.
     pub renewing: BoxFuture<'static, ()>,
     calls: Arc<Mutex<Vec<String>>>,
-    events: mpsc::Receiver<Event>,
+    events: Queued,
     version: AtomicU64,
 }
 
@@ -85,8 +84,7 @@ impl Harness {
             metrics: Metrics::new().unwrap(),
             events,
         });
-        let (broker, renewing) =
-            Broker::new(&context, Http::new(&[], Duration::ZERO).unwrap()).unwrap();
+        let (broker, renewing) = Broker::new(&context, Http::new(&[], Duration::ZERO).unwrap());
         Self {
             cache: Cache::new(&context),
             writer: SecretWriter::new(&context, broker.clone()),
@@ -105,7 +103,7 @@ impl Harness {
     }
 
     pub fn events(&mut self) -> Vec<Reason> {
-        std::iter::from_fn(|| Some(self.events.try_recv().ok()?.reason)).collect()
+        std::iter::from_fn(|| Some(self.events.problems.try_recv().ok()?.reason)).collect()
     }
 
     fn next_version(&self) -> u64 {

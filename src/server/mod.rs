@@ -9,6 +9,7 @@ mod events;
 pub mod harness;
 mod http;
 pub mod listen;
+mod presence;
 mod self_test;
 mod supervisor;
 pub mod telemetry;
@@ -19,7 +20,7 @@ mod writer;
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context as _, anyhow};
-use futures::future::{join, pending};
+use futures::future::{join_all, pending};
 use kube::Client;
 use rustls::pki_types::CertificateDer;
 use tokio::{
@@ -38,6 +39,7 @@ use self::{
     events::Events,
     http::{Server, Shutdown},
     listen::Listen,
+    presence::Presence,
     supervisor::Supervisor,
     telemetry::{Metrics, admin},
     writer::SecretWriter,
@@ -46,7 +48,7 @@ use crate::{
     azure::http::{DEADLINE, Http},
     config::Settings,
     k8s::watch::SILENCE,
-    rules::policy,
+    rules::{digest::Digest, policy},
 };
 
 /// The API server holds one connection for each request in flight.
@@ -56,6 +58,8 @@ const FINISH_REQUESTS: Duration = Duration::from_secs(10);
 
 pub struct Service {
     pub settings: Settings,
+    /// Of the text that `settings` came from.
+    pub configuration: Digest,
     pub kube: kube::Config,
     pub replica: Replica,
     pub listen: Listen,
@@ -82,8 +86,9 @@ impl Service {
             metrics: Metrics::new()?,
             events,
         });
-        let (broker, renewing) = Broker::new(&context, Http::new(&self.extra_roots, deadline)?)?;
+        let (broker, renewing) = Broker::new(&context, Http::new(&self.extra_roots, deadline)?);
         let (tls, rotating) = tls::new(self.tls, &context).map_err(|why| anyhow!(why))?;
+        let presence = Presence::new(&context, broker.clone(), self.configuration);
         let (cache, writer) = (Cache::new(&context), SecretWriter::new(&context, broker));
 
         let listener = self.listen.bind("--listen")?;
@@ -134,7 +139,16 @@ impl Service {
         tasks.keep("the certificate's upkeep", rotating);
         tasks.keep("the cache", cache.clone().watch());
         let webhook = tasks.keep("the webhook", webhook.run(listener));
-        let campaign = lease::campaign(worker, lease_client, draining.clone());
+        let noted = tasks.keep(
+            "the note on the Lease",
+            presence.clone().run(draining.clone()),
+        );
+        let campaign = lease::campaign(
+            worker,
+            lease_client,
+            presence.standing.subscribe(),
+            draining.clone(),
+        );
         let controller = tasks.keep("the controller", campaign);
 
         let start = async {
@@ -143,6 +157,8 @@ impl Service {
                 "the API server does not trust a certificate of ours yet",
             ));
             tls.trusted.wait().await;
+            waiting_for.send_replace(Some("a replica with an older configuration still leads"));
+            presence.enter().await;
             waiting_for.send_replace(None);
             info!("pullkey is ready");
             tasks.keep("the self-test", self_test::run(context));
@@ -156,8 +172,9 @@ impl Service {
         // Requests keep arriving until the Service's endpoints have caught up everywhere.
         tokio::select! { () = sleep(self.drain) => {}, _ = interrupt.recv() => {} }
         stopping.cancel();
-        let finished = join(webhook, controller);
-        timeout(FINISH_REQUESTS, finished).await.ok();
+        timeout(FINISH_REQUESTS, join_all([webhook, controller, noted]))
+            .await
+            .ok();
         Ok(())
     }
 }

@@ -86,7 +86,7 @@ impl Report {
             .await
             .map_err(failed("identity"))?;
         let who = match (entra::application(identity), identity) {
-            (Ok(Some(app)), _) => format!("client {} in tenant {}", app.client_id, app.tenant),
+            (Some(app), _) => format!("client {} in tenant {}", app.client_id, app.tenant),
             (_, Identity::AzureCli { .. }) => "the user of `az login`".into(),
             _ => "the managed identity".into(),
         };

@@ -15,12 +15,12 @@ use serde_with::SerializeDisplay;
 
 use super::findings::{Finding, Seen, Status, unseen};
 use crate::{
-    config::{Environment, Settings, syntax},
+    config::{CONFIG_KEY, Environment, Settings, syntax},
     k8s::api,
 };
 
 const LABEL: &str = "app.kubernetes.io/name=pullkey";
-const CONFIG_KEY: &str = "config.yaml";
+
 pub const LINK: &str = "installation";
 pub const REPLICAS: &str = "replicas";
 pub const RESTORE: &str = "`helm upgrade` restores it.";

@@ -26,10 +26,6 @@ async fn a_bad_configuration_stops_start_up_with_the_key_the_problem_and_the_fix
             "[{server: a.azurecr.io}, {server: a.azurecr.io, namespaces: [shop]}]",
             ["registries[1].server", "never be used"],
         ),
-        (
-            "[{server: a.azurecr.io}]",
-            ["identities.default", "/no/sp.json"],
-        ),
     ] {
         std::fs::write(&file, format!("registries: {registries}\n{identity}"))?;
         let failure = pullkey(&["serve", "--config"]).arg(&file).failure().await?;

@@ -62,7 +62,7 @@ async fn is_left_alone(lab: &Lab, setup: &Setup, (key, value): (&str, &str)) -> 
     let mut labels = setup.pullkey.opt_in_labels();
     labels[key] = value.into();
     let namespace = lab.namespace_named(&unique("test"), labels).await?;
-    assert_nothing_is_patched(setup, &namespace).await?;
+    assert_nothing_is_patched(setup, &namespace, &setup.image).await?;
     namespace
         .secret_stays_away(&setup.pullkey.secret_name(), setup.controller_has_looked())
         .await?;
@@ -71,8 +71,9 @@ async fn is_left_alone(lab: &Lab, setup: &Setup, (key, value): (&str, &str)) -> 
 
 async fn a_namespace_with_no_grant_is_told_so(setup: &Setup) -> Result<()> {
     let namespace = setup.pullkey.opted_in_namespace_like("other").await?;
-    warned(&namespace, &unnamed_pod(&setup.image), "is not granted").await?;
-    assert_nothing_is_patched(setup, &namespace).await?;
+    let reply = warned(&namespace, &unnamed_pod(&setup.image), "is not granted").await?;
+    assert_eq!(pull_secrets(&reply.body), [setup.pullkey.secret_name()]);
+    assert_nothing_is_patched(setup, &namespace, "quay.io/shop/api:1").await?;
     namespace
         .secret_stays_away(&setup.pullkey.secret_name(), setup.controller_has_looked())
         .await
@@ -82,17 +83,21 @@ async fn gets_the_secret_alone(setup: &Setup, namespace: &Namespace) -> Result<(
     let default = namespace.account("default").await?;
     setup.opt_in(namespace).await?;
     setup.secret(namespace).await?;
-    assert_nothing_is_patched(setup, namespace).await?;
+    assert_nothing_is_patched(setup, namespace, &setup.image).await?;
     namespace
         .account_stays(&default, setup.controller_has_looked())
         .await
 }
 
 /// Neither through the API server, nor if a review reached the webhook all the same.
-async fn assert_nothing_is_patched(setup: &Setup, namespace: &Namespace) -> Result<()> {
+async fn assert_nothing_is_patched(
+    setup: &Setup,
+    namespace: &Namespace,
+    image: &str,
+) -> Result<()> {
     let replica = setup.pullkey.leader().await?;
     for (resource, object) in [
-        ("pods?dryRun=All", idle_pod(&setup.image)),
+        ("pods?dryRun=All", idle_pod(image)),
         ("serviceaccounts?dryRun=All", account("any", &[])),
     ] {
         let reply = namespace.create(resource, &object).await?;

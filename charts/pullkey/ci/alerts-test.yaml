@@ -183,3 +183,20 @@ tests:
             exp_annotations:
               summary: pullkey's serving certificate expires within seven days.
               runbook_url: docs/troubleshooting.md#pullkeycertificateexpiring
+
+  - name: a refused identity fires at once, whichever replica sees it
+    interval: 1m
+    input_series:
+      - series: pullkey_identity_failing{job="pullkey",pod="a",identity="partner",registry="a.azurecr.io"}
+        values: 0x10 1x10
+      - series: pullkey_identity_failing{job="pullkey",pod="b",identity="partner",registry="a.azurecr.io"}
+        values: 0x20
+    alert_rule_test:
+      - {alertname: PullkeyIdentityFailing, eval_time: 10m, exp_alerts: []}
+      - alertname: PullkeyIdentityFailing
+        eval_time: 13m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: pullkey, identity: partner, registry: a.azurecr.io}
+            exp_annotations:
+              summary: Identity partner no longer works for a.azurecr.io, so its Secrets will expire.
+              runbook_url: docs/troubleshooting.md#pullkeyidentityfailing

@@ -46,6 +46,13 @@ groups:
         annotations:
           summary: "Pull Secrets cannot be written: {{ $value }}."
           runbook_url: docs/troubleshooting.md#pullkeysecretsblocked
+      - alert: PullkeyIdentityFailing
+        expr: max by (job, namespace, identity, registry) (pullkey_identity_failing{job="pullkey"}) == 1
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: Identity {{ $labels.identity }} no longer works for {{ $labels.registry }}, so its Secrets will expire.
+          runbook_url: docs/troubleshooting.md#pullkeyidentityfailing
       # `for` is longer than the window, so one short burst of failures does not fire.
       - alert: PullkeyTokenRequestsFailing
         expr: sum by (job, namespace, registry) (rate(pullkey_token_requests_total{job="pullkey",result!="ok"}[10m])) > 0

@@ -59,7 +59,8 @@
   {{- $sources = append $sources (dict "serviceAccountToken" $token) -}}
 {{- end -}}
 {{- range $file, $ref := include "pullkey.secretRefs" . | fromJson -}}
-  {{- $secret := dict "name" $ref.name "items" (list (dict "key" $ref.key "path" $file)) -}}
+  {{- /* Optional, so that a missing Secret fails its own identity and not the pod. */ -}}
+  {{- $secret := dict "name" $ref.name "optional" true "items" (list (dict "key" $ref.key "path" $file)) -}}
   {{- $sources = append $sources (dict "secret" $secret) -}}
 {{- end -}}
 {{- toJson $sources -}}
@@ -96,3 +97,10 @@
 {{- end -}}
 {{- set $config "identities" $identities | toYaml }}
 {{ end -}}
+
+{{/* The files that a pod needs, by name. */}}
+{{- define "pullkey.files" -}}
+{{- $files := dict "config.yaml" (include "pullkey.config" .) -}}
+{{- with .Values.extraCaBundle }}{{ $_ := set $files "extra-ca.pem" . }}{{ end -}}
+{{- toJson $files -}}
+{{- end -}}

@@ -1,8 +1,7 @@
-{{- $data := dict "config.yaml" (include "pullkey.config" .) -}}
-{{- with .Values.extraCaBundle }}{{ $_ := set $data "extra-ca.pem" . }}{{ end -}}
+{{- /* The current configuration, for the tools and for replicas that have an older one. */ -}}
 apiVersion: v1
 kind: ConfigMap
 metadata:
   {{- include "pullkey.metadata" . | nindent 2 }}
 data:
-  {{- toYaml $data | nindent 2 }}
+  {{- include "pullkey.files" . | fromJson | toYaml | nindent 2 }}

@@ -1,6 +1,22 @@
 {{- $name := include "pullkey.fullname" . -}}
 {{- $builtInTls := eq .Values.tls.source "builtIn" -}}
-{{- $checksum := dict "checksum/config" (print (include "pullkey.config" .) .Values.extraCaBundle | sha256sum) -}}
+{{- $annotations := dict "checksum/config" (print (include "pullkey.config" .) .Values.extraCaBundle | sha256sum) -}}
+{{- /*
+A pod reads its files from its own annotations, so it keeps them if it restarts during a later
+upgrade. Annotations may take 256 KiB together, so a file too large for half of that comes from the ConfigMap.
+*/ -}}
+{{- $room := 131072 -}}
+{{- $configSources := list -}}
+{{- range $file, $text := include "pullkey.files" . | fromJson -}}
+  {{- if le (len $text) (int $room) -}}
+    {{- $room = sub $room (len $text) -}}
+    {{- $_ := set $annotations (print "pullkey/" $file) $text -}}
+    {{- $item := dict "path" $file "fieldRef" (dict "fieldPath" (printf "metadata.annotations['pullkey/%s']" $file)) -}}
+    {{- $configSources = append $configSources (dict "downwardAPI" (dict "items" (list $item))) -}}
+  {{- else -}}
+    {{- $configSources = append $configSources (dict "configMap" (dict "name" $name "items" (list (dict "key" $file "path" $file)))) -}}
+  {{- end -}}
+{{- end -}}
 {{- /* A volume for each identity, so that one missing Secret cannot stop another's files from rotating. */ -}}
 {{- $identityVolumes := list -}}
 {{- range $identity, $settings := .Values.identities -}}
@@ -32,7 +48,7 @@ spec:
       labels:
         {{- include "pullkey.labelsWith" (list . .Values.podLabels) | nindent 8 }}
       annotations:
-        {{- merge $checksum (.Values.podAnnotations | default dict) | toYaml | nindent 8 }}
+        {{- merge $annotations (.Values.podAnnotations | default dict) | toYaml | nindent 8 }}
     spec:
       serviceAccountName: {{ $name | quote }}
       priorityClassName: {{ .Values.priorityClassName | default $name | quote }}
@@ -90,6 +106,11 @@ spec:
             - name: POD_NAME
               valueFrom:
                 fieldRef: {fieldPath: metadata.name}
+            # So that `pullkey check` in this pod sees what the server sees.
+            - {name: PULLKEY_CONFIG, value: /etc/pullkey/config/config.yaml}
+            {{- if .Values.extraCaBundle }}
+            - {name: PULLKEY_EXTRA_CA, value: /etc/pullkey/config/extra-ca.pem}
+            {{- end }}
             {{- range $variable, $value := dict "HTTPS_PROXY" .Values.proxy.httpsProxy "NO_PROXY" .Values.proxy.noProxy }}
             {{- with $value }}
             - name: {{ $variable }}
@@ -119,7 +140,7 @@ spec:
           securityContext:
             {{- toYaml .Values.securityContext | nindent 12 }}
           volumeMounts:
-            - {name: config, mountPath: /etc/pullkey/config, readOnly: true}
+            - {name: configuration, mountPath: /etc/pullkey/config, readOnly: true}
             {{- if not $builtInTls }}
             - {name: tls, mountPath: /etc/pullkey/tls, readOnly: true}
             {{- end }}
@@ -127,8 +148,10 @@ spec:
             - {name: identity-{{ $index }}, mountPath: /etc/pullkey/identities/{{ $volume.identity }}, readOnly: true}
             {{- end }}
       volumes:
-        - name: config
-          configMap: {name: {{ $name | quote }}}
+        - name: configuration
+          projected:
+            sources:
+              {{- toYaml $configSources | nindent 14 }}
         {{- if not $builtInTls }}
         - name: tls
           secret: {secretName: {{ include "pullkey.tlsSecretName" . | quote }}}

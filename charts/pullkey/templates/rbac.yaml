@@ -66,6 +66,10 @@ rules:
     resources: [leases]
     resourceNames: [{{ $name | quote }}]
     verbs: [get, patch, update]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [{{ $name | quote }}]
+    verbs: [get]
   {{- if eq .Values.tls.source "builtIn" }}
   - apiGroups: [""]
     resources: [secrets]

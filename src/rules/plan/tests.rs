@@ -17,8 +17,7 @@ pub fn offer(server: &str, grant: &str, issued: Option<i64>) -> Offer {
     Offer {
         server: server.parse().unwrap(),
         grant: fingerprint(grant),
-        is_bound: false,
-        is_static: false,
+        basis: Basis::Shared,
         growth: Growth::None,
         credential: issued.map(|issued| credential(server, grant, issued).into()),
         pending: false,
@@ -284,7 +283,7 @@ fn only_the_leader_replaces_a_static_password_however_old_its_entry() {
     let held = holding(&[("a", "old password", 0)], true);
     for (writer, now, expected) in [(Leader, 1, Some("new a")), (Webhook, 500, None)] {
         let offers = [Offer {
-            is_static: true,
+            basis: Basis::Static,
             ..offer("a", "new password", Some(now))
         }];
         assert_eq!(
@@ -292,4 +291,17 @@ fn only_the_leader_replaces_a_static_password_however_old_its_entry() {
             expected
         );
     }
+}
+
+#[test]
+fn an_identity_whose_file_cannot_be_read_keeps_its_entry_but_a_removed_grant_does_not() {
+    let held = holding(&[("a", "g", 0), ("gone", "g", 0)], true);
+    let offers = [Offer {
+        basis: Basis::Unread,
+        ..offer("a", "a guess", None)
+    }];
+    assert_eq!(
+        write(&input(Leader, &held, &offers, 100)).unwrap(),
+        "kept a"
+    );
 }

@@ -88,7 +88,11 @@ fn an_outage_is_reported_to_a_team_only_once_it_hurts_and_needs_no_announcement_
     ] {
         let problem = Some(Kind::Unavailable.because("down").into());
         let failing = Offer {
-            is_bound,
+            basis: if is_bound {
+                Basis::Bound
+            } else {
+                Basis::Shared
+            },
             problem,
             ..offer("a", "g", None)
         };
@@ -129,5 +133,20 @@ fn a_leftover_goes_at_once_unless_the_label_merely_vanished() {
             minute(now),
         );
         assert_eq!(summary(&needs), expected);
+    }
+}
+
+#[test]
+fn a_refusal_is_reported_at_the_first_renewal_that_it_costs() {
+    let ours = holding(&[("a", "g", 0)], true);
+    for (now, expected) in [
+        (1, "next 34"),
+        (40, "CredentialUnavailable on Secret, want 0, next 45"),
+    ] {
+        let refused = Offer {
+            problem: Some(Kind::Refused.because("expired").into()),
+            ..offer("a", "g", None)
+        };
+        assert_eq!(summary(&owed(Some(&ours), refused, &[], now)), expected);
     }
 }

@@ -47,7 +47,7 @@ pub struct LoginState {
     pub overhead: AtomicUsize,
     pub catalog: Mutex<Catalog>,
     /// A static identity's last good password, and why its file cannot be read now.
-    pub password: Mutex<(SecretString, Option<Arc<Problem>>)>,
+    pub password: Mutex<(Option<SecretString>, Option<Arc<Problem>>)>,
     last_said: Mutex<Option<String>>,
 }
 
@@ -70,9 +70,13 @@ pub async fn follow_password(broker: Arc<Broker>, login: Arc<Login>, source: Sta
         let is_news = state.is_first_to_say(read.as_ref().err().map(|problem| &*problem.message));
         *problem = read.as_ref().err().cloned().map(Arc::new);
         match read {
-            Ok(read) if is_news || read.expose_secret() != password.expose_secret() => {
+            Ok(read)
+                if is_news
+                    || Some(read.expose_secret())
+                        != password.as_ref().map(ExposeSecret::expose_secret) =>
+            {
                 info!(registry, identity, "read a new password");
-                *password = read;
+                *password = Some(read);
                 broker.changes.send(Change::Login(login.clone())).ok();
             }
             Ok(_) => {}
@@ -81,11 +85,13 @@ pub async fn follow_password(broker: Arc<Broker>, login: Arc<Login>, source: Sta
                     .context
                     .metrics
                     .token_request(registry, Some(problem.kind));
-                if is_news {
-                    warn!(
+                match password {
+                    _ if !is_news => {}
+                    Some(_) => warn!(
                         registry,
                         identity, "keeping the last good password: {problem}"
-                    );
+                    ),
+                    None => warn!(registry, identity, "there is no password: {problem}"),
                 }
             }
         }

@@ -34,11 +34,11 @@ use super::context::Context;
 use crate::{
     azure::{Http, entra},
     config::{
-        self, Effect, Grant, Identity, Login, Principal, Rights, Settings, Source,
+        Effect, Grant, Identity, Login, Principal, Rights, Settings, Source,
         credentials::read_password, pattern, syntax,
     },
     rules::{
-        account::{BINDING_ACCOUNT, Binding, CLIENT_ID, TENANT_ID},
+        account::{BINDING_ACCOUNT, Binding, CLIENT_ID, TENANT_ID, how_to_bind},
         digest::Fingerprint,
         packing,
         problem::{Kind, Problem},
@@ -97,17 +97,16 @@ struct Owner {
 }
 
 impl Broker {
-    /// With the future that does the renewing, which returns if any of that panics. Fails only if a
-    /// credential file is unusable.
+    /// With the future that does the renewing, which returns if any of that panics.
     pub fn new(
         context: &Arc<Context>,
         http: Http,
-    ) -> Result<(Arc<Self>, impl Future<Output = ()> + use<>), config::Error> {
+    ) -> (Arc<Self>, impl Future<Output = ()> + use<>) {
         let (tasks, mut queued) = mpsc::unbounded_channel();
         let broker = Arc::new(Self {
             context: context.clone(),
             http,
-            logins: login_states(&context.settings)?,
+            logins: login_states(&context.settings),
             sessions: Mutex::default(),
             slots: Mutex::default(),
             pinned: Mutex::default(),
@@ -127,7 +126,7 @@ impl Broker {
                 (Source::Acr(_), _) => {}
             }
         }
-        Ok((broker, async move {
+        (broker, async move {
             let mut running = JoinSet::new();
             loop {
                 tokio::select! {
@@ -135,7 +134,14 @@ impl Broker {
                     Some(ended) = running.join_next() => if ended.is_err() { return },
                 }
             }
-        }))
+        })
+    }
+
+    /// Why one of pullkey's own identities cannot sign in, or its password cannot be read.
+    pub fn failure(&self, login: &Login) -> Option<Problem> {
+        let state = &self.logins[login.id];
+        let unread = state.password.lock().1.as_deref().cloned();
+        unread.or_else(|| state.session.failure.lock().clone())
     }
 
     pub fn catalog(&self, login: &Login) -> Catalog {
@@ -244,20 +250,21 @@ impl Broker {
     }
 }
 
-fn login_states(settings: &Settings) -> Result<Vec<LoginState>, config::Error> {
+/// A file that cannot be used fails its own identity alone, which keeps trying it.
+fn login_states(settings: &Settings) -> Vec<LoginState> {
     let (mut limits, mut states, mut fingerprints) = (HashMap::new(), Vec::new(), Vec::new());
     for login in &settings.logins {
-        let unusable = |why| config::Error::new(format!("identities.{}", login.identity_name), why);
         let mut state = LoginState::default();
         state.limits = Arc::clone(limits.entry(login.server.token_issuer()).or_default());
         match &login.source {
             Source::Acr(acr) => {
-                *state.application.get_mut() =
-                    entra::application(&acr.identity).map_err(unusable)?;
+                *state.application.get_mut() = entra::application(&acr.identity);
             }
             Source::Static(source) => {
-                state.password.get_mut().0 =
-                    read_password(&source.password_file).map_err(unusable)?;
+                *state.password.get_mut() = match read_password(&source.password_file) {
+                    Ok(password) => (Some(password), None),
+                    Err(why) => (None, Some(entra::misconfigured(why).into())),
+                };
             }
         }
         let any = Grant {
@@ -270,7 +277,7 @@ fn login_states(settings: &Settings) -> Result<Vec<LoginState>, config::Error> {
     for (state, fingerprint) in states.iter_mut().zip(&fingerprints) {
         state.route = fingerprint.apart_from(&fingerprints).route;
     }
-    Ok(states)
+    states
 }
 
 /// `Some` if any of the login's tokens depend on the namespace, with whether on the catalog too.
@@ -309,10 +316,7 @@ impl Owner {
             return Ok(None);
         };
         let Some(binding) = requester.binding else {
-            return Err(Kind::Misconfigured.because(format!(
-                "This namespace must bring its own identity. Annotate its ServiceAccount \
-                 {BINDING_ACCOUNT} with {CLIENT_ID}."
-            )));
+            return Err(Kind::Misconfigured.because(how_to_bind(&login.server)));
         };
         let invalid = |key, why| {
             Kind::Misconfigured.because(format!("The annotation {key} of {BINDING_ACCOUNT} {why}."))

@@ -7,9 +7,10 @@ use secrecy::ExposeSecret;
 
 use super::{Broker, Owner, PATIENCE, Requester, state::State};
 use crate::{
-    config::{Grant, Principal, Source, Static},
+    config::{Grant, Identity, Principal, Source, Static},
     rules::{
-        credential::{Credential, Entry, Lifetime, Offer, later, whole_seconds},
+        access::Access,
+        credential::{Basis, Credential, Entry, Lifetime, Offer, later, whole_seconds},
         digest::Fingerprint,
         scope::Growth,
     },
@@ -36,8 +37,12 @@ impl Broker {
                 application.as_ref(),
                 owner.as_ref().ok().and_then(Option::as_ref),
             ),
-            is_bound: grant.is_per_namespace() && requester.binding.is_some(),
-            is_static: grant.acr().is_none(),
+            basis: match grant.acr().map(|acr| &acr.identity) {
+                None => Basis::Static,
+                Some(Identity::Namespace { .. }) => Basis::Bound,
+                Some(Identity::CredentialsFile { .. }) if application.is_none() => Basis::Unread,
+                Some(_) => Basis::Shared,
+            },
             growth: Growth::None,
             credential: None,
             pending: false,
@@ -59,10 +64,8 @@ impl Broker {
         application: Option<&Principal>,
         owner: Option<&Owner>,
     ) -> Fingerprint {
-        let shared = Fingerprint {
-            route: self.logins[grant.id].route,
-            ..Fingerprint::of(grant, application)
-        };
+        let mut shared = Fingerprint::of(grant, application);
+        shared.route = shared.route.or(self.logins[grant.id].route);
         owner.map_or(shared, |owner| {
             shared.bound_to(&owner.uid, &owner.principal)
         })
@@ -70,6 +73,8 @@ impl Broker {
 
     fn fill_in_password(&self, offer: &mut Offer, grant: &Grant, source: &Static, now: Timestamp) {
         let (password, problem) = self.logins[grant.id].password.lock().clone();
+        offer.problem = problem;
+        let Some(password) = password else { return };
         offer.grant = Fingerprint::of_static(
             &grant.server,
             Some((&source.username, password.expose_secret())),
@@ -88,7 +93,8 @@ impl Broker {
             password,
         );
         credential.username = Some(source.username.clone());
-        (offer.credential, offer.problem) = (Some(credential.into()), problem);
+        credential.access = Some(Access::of(grant));
+        offer.credential = Some(credential.into());
     }
 
     fn fill_in_tokens(
@@ -141,6 +147,7 @@ impl Broker {
             lifetime,
         };
         let mut credential = Credential::new(entry, first.token.secret.clone());
+        credential.access = Some(Access::of(grant));
         let paths = tokens.iter().filter(|(path, _)| !path.is_empty());
         credential.paths = paths
             .map(|&(path, minted)| (path.clone(), minted.token.secret.clone()))

@@ -40,6 +40,8 @@ type Attempt = Result<Arc<SignedIn>, Failure>;
 #[derive(Default)]
 pub struct Session {
     held: Mutex<Option<Held>>,
+    /// Why the last attempt failed.
+    pub failure: Mutex<Option<Problem>>,
     /// The last attempt's result, and until when it stands.
     attempt: AsyncMutex<Option<(Instant, Attempt)>>,
 }
@@ -121,10 +123,9 @@ impl Session {
                 fallback: self.unexpired().map(|held| held.signed_in),
             }),
         };
-        let asked = result
-            .as_ref()
-            .err()
-            .and_then(|failure| failure.problem.retry_after);
+        let problem = result.as_ref().err().map(|failure| &failure.problem);
+        *self.failure.lock() = problem.cloned();
+        let asked = problem.and_then(|problem| problem.retry_after);
         let stands_for = asked
             .unwrap_or_default()
             .clamp(SHARED_FOR, super::backoff::LONGEST_RETRY_AFTER);
@@ -152,8 +153,5 @@ async fn sign_in(
         (identity, _) => identity,
     };
     let token = acr::sign_in(http, &acr.cloud, identity).await?;
-    Ok((
-        token,
-        entra::application(&acr.identity).map_err(entra::misconfigured)?,
-    ))
+    Ok((token, entra::application(&acr.identity)))
 }

@@ -15,7 +15,7 @@ use tokio::sync::broadcast;
 pub use self::secrets::Secrets;
 use super::context::Context;
 use crate::{
-    config::Grant,
+    config::{Grant, Host},
     k8s::{
         api,
         store::{Store, version_of},
@@ -23,6 +23,7 @@ use crate::{
     },
     rules::{
         account::{Account, BINDING_ACCOUNT, Binding},
+        admission::Given,
         argocd::Form,
         exemption::Exemption,
         grants::OptIn,
@@ -68,7 +69,18 @@ pub struct Target {
     pub namespace: Arc<str>,
     pub uid: Box<str>,
     pub grants: Box<[Arc<Grant>]>,
+    /// The registries that `grants` leaves out until the namespace brings an identity.
+    pub unbound: Box<[Host]>,
     pub binding: Option<Box<Binding>>,
+}
+
+impl Target {
+    pub fn given(&self) -> Given<'_> {
+        Given {
+            grants: &self.grants,
+            unbound: &self.unbound,
+        }
+    }
 }
 
 impl Cache {
@@ -100,6 +112,7 @@ impl Cache {
                     namespace: wanted.namespace.as_str().into(),
                     uid: Box::default(),
                     grants: [grant.clone()].into(),
+                    unbound: Box::default(),
                     binding: None,
                 });
             }
@@ -217,13 +230,17 @@ impl Cache {
         let grants = namespace.opt_in.grants();
         let binds = grants.iter().any(|grant| grant.is_per_namespace());
         let account = binds.then(|| self.accounts.get(&account_key(&name, BINDING_ACCOUNT)));
+        let binding = account.flatten().and_then(|account| account.binding);
+        let is_owed = |grant: &&Arc<Grant>| binding.is_some() || !grant.is_per_namespace();
+        let unbound = grants.iter().filter(|grant| !is_owed(grant));
         Target {
             subject: Subject::Namespace(name.clone()),
             secrets: self.pull_secrets.clone(),
             namespace: name,
             uid: namespace.uid.clone(),
-            grants: grants.into(),
-            binding: account.flatten().and_then(|account| account.binding),
+            grants: grants.iter().filter(is_owed).cloned().collect(),
+            unbound: unbound.map(|grant| grant.server.clone()).collect(),
+            binding,
         }
     }
 

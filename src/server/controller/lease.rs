@@ -5,15 +5,17 @@
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use k8s_openapi::api::coordination::v1::Lease;
-use kube::{Api, Client};
+use kube::Client;
 use kube_lease_manager::{LeaseManager, LeaseManagerBuilder, LeaseManagerError};
-use tokio::time::{sleep, timeout};
+use tokio::{
+    sync::watch::Receiver,
+    time::{sleep, timeout},
+};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 use super::Worker;
-use crate::{k8s::api, server::context::Context};
+use crate::server::presence::{POLL, Standing};
 
 const DURATION_SECONDS: u64 = 15;
 /// How long before its end the Lease is renewed.
@@ -23,12 +25,18 @@ const RETRY: Duration = Duration::from_secs(2);
 /// also runs while a connection is idle, so it has to outlast the library's longest sleep.
 pub const DEADLINE: Duration = Duration::from_secs(2 * DURATION_SECONDS);
 
-/// Campaigns until `stop`, then gives the Lease up.
-pub async fn campaign(worker: Arc<Worker>, client: Client, stop: CancellationToken) {
+/// Campaigns until `stop`, except while this replica is superseded. Either way it gives the Lease up.
+pub async fn campaign(
+    worker: Arc<Worker>,
+    client: Client,
+    standing: Receiver<Standing>,
+    stop: CancellationToken,
+) {
     let own = &worker.context.replica;
     let mut reported = false;
     stop.run_until_cancelled(worker.cache.synced()).await;
-    while !stop.is_cancelled() {
+    let may_lead = || comes_to(&standing, &[Standing::Vacant, Standing::Eligible]);
+    while stop.run_until_cancelled(may_lead()).await.is_some() {
         // Built afresh after any error, which also brings back a Lease that was deleted.
         let builder = LeaseManagerBuilder::new(client.clone(), &own.name)
             .with_namespace(&own.namespace)
@@ -37,12 +45,18 @@ pub async fn campaign(worker: Arc<Worker>, client: Client, stop: CancellationTok
             .with_grace(GRACE_SECONDS);
         let ended = match builder.build().await {
             Ok(lease) => {
-                let ended = stop
-                    .run_until_cancelled(hold(&worker, &lease, &mut reported))
-                    .await;
+                let ended = tokio::select! {
+                    ended = hold(&worker, &lease, &standing, &mut reported) => Some(ended),
+                    () = stop.cancelled() => None,
+                    () = comes_to(&standing, &[Standing::Superseded]) => {
+                        info!("a replica with the current configuration is ready, so this one stands down");
+                        None
+                    }
+                };
                 worker.context.metrics.leader.set(0);
                 let Some(ended) = ended else {
-                    return release(&lease).await;
+                    release(&lease).await;
+                    continue;
                 };
                 ended
             }
@@ -64,6 +78,7 @@ pub async fn campaign(worker: Arc<Worker>, client: Client, stop: CancellationTok
 async fn hold(
     worker: &Arc<Worker>,
     lease: &LeaseManager,
+    standing: &Receiver<Standing>,
     reported: &mut bool,
 ) -> Result<(), LeaseManagerError> {
     let mut leads = false;
@@ -71,7 +86,7 @@ async fn hold(
         // In this task, so that a controller which dies takes the Lease's renewal with it.
         leads = tokio::select! {
             leads = lease.changed() => leads?,
-            () = vacated(&worker.context), if !leads => return Ok(()),
+            () = vacated(standing), if !leads => return Ok(()),
             never = lead(worker), if leads => match never {},
         };
         *reported = false;
@@ -84,16 +99,17 @@ async fn hold(
 }
 
 /// The library sleeps until the expiry that it last read, and would not notice a release.
-async fn vacated(context: &Context) {
-    let own = &context.replica;
-    let leases = Api::<Lease>::namespaced(context.client.clone(), &own.namespace);
-    loop {
-        sleep(RETRY).await;
-        let lease = api::call(leases.get(&own.name)).await;
-        if lease.is_ok_and(|lease| lease.spec.and_then(|spec| spec.holder_identity).is_none()) {
-            return;
-        }
-    }
+async fn vacated(standing: &Receiver<Standing>) {
+    sleep(POLL).await;
+    comes_to(standing, &[Standing::Vacant]).await;
+}
+
+async fn comes_to(standing: &Receiver<Standing>, wanted: &[Standing]) {
+    standing
+        .clone()
+        .wait_for(|standing| wanted.contains(standing))
+        .await
+        .ok();
 }
 
 async fn lead(worker: &Arc<Worker>) -> Infallible {

@@ -13,6 +13,7 @@ use crate::{
     k8s::{accounts, api, store::Version},
     rules::{
         account::Intent,
+        adoption::LISTED_BEFORE,
         event::Reason,
         plan::Writer,
         secret::Contents,
@@ -72,6 +73,7 @@ impl Worker {
 
     fn survey_owed(&self, target: &Target) -> Needs {
         let patches_accounts = matches!(target.subject, Subject::Namespace(_))
+            && !target.grants.is_empty()
             && self.context.settings.inject_service_accounts
             && self.context.exemption_of(&target.namespace).is_none()
             && self.registered.initialized();
@@ -234,8 +236,22 @@ impl Worker {
                 .lists_secret
                 .then(|| live.name_any())
         };
+        let observed = self.cache.pull_secrets.store.get(namespace);
         let mut stuck = Vec::new();
         for account in api::list(&accounts, ListParams::default(), refers).await? {
+            if observed
+                .iter()
+                .any(|secret| secret.is_listed_by_choice(&account))
+            {
+                stuck.push((
+                    account,
+                    Obstacle {
+                        why: LISTED_BEFORE.into(),
+                        denied: true,
+                    },
+                ));
+                continue;
+            }
             // An entry that has come back since the first run was declared by its owner.
             if history
                 .stuck

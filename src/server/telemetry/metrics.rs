@@ -29,6 +29,8 @@ pub struct Metrics {
     secrets: GaugeVec,
     catalog_names: IntGaugeVec,
     catalog_success: IntGaugeVec,
+    identity_failing: IntGaugeVec,
+    pod_repairs: IntCounterVec,
     earliest_expiry: Gauge,
     pub certificate_expiry: IntGauge,
     pub leader: IntGauge,
@@ -100,6 +102,15 @@ impl Metrics {
                 "catalog_success",
                 "1 if the last read of the catalog was whole.",
             )?,
+            identity_failing: by_login(
+                "identity_failing",
+                "1 if the identity is refused, or its file is unusable.",
+            )?,
+            pod_repairs: counter(
+                "pod_repairs_total",
+                "Attempts to replace a pod that can never pull.",
+                &["result"],
+            )?,
             earliest_expiry: register(&registry, Gauge::with_opts(earliest)?)?,
             certificate_expiry: gauge(
                 "certificate_expiry_timestamp_seconds",
@@ -152,6 +163,17 @@ impl Metrics {
         self.catalog_success
             .with_label_values(&labels)
             .set(is_whole.into());
+    }
+
+    pub fn identity_failing(&self, login: &Login, is_failing: bool) {
+        let labels = [&*login.server, &login.identity_name];
+        self.identity_failing
+            .with_label_values(&labels)
+            .set(is_failing.into());
+    }
+
+    pub fn pod_repair(&self, result: &'static str) {
+        self.pod_repairs.with_label_values(&[result]).inc();
     }
 
     pub fn live_read<K: Watchable>(&self) {

@@ -24,7 +24,7 @@ use crate::{
         secret_state::SecretState,
     },
     server::{
-        cache::{Cache, Namespace},
+        cache::{Cache, Namespace, Target},
         context::Context,
         writer::{SecretWriter, WriteBudget},
     },
@@ -117,7 +117,9 @@ impl Webhook {
         let secret = &settings.secret_name;
         pod.screen(context.exemption_of(name).or(pod.exemption), secret)?;
         let namespace = self.namespace(name, deadline).await?;
-        pod.screen_namespace(&namespace.opt_in, settings)?;
+        admission::screen_namespace(&namespace.opt_in)?;
+        let target = cache.target(name.as_str().into(), &namespace);
+        pod.screen_grants(target.given(), settings)?;
         let account = self.look_up("its account", deadline, cache.account(name, &pod.account));
         let account = account.await?.unwrap_or_default();
         pod.screen(Exemption::of_account(&account), secret)?;
@@ -127,8 +129,15 @@ impl Webhook {
             timeout_at(deadline, confirm).await.ok();
         }
         let budget = WriteBudget::WaitAndWrite(deadline);
-        let state = self.ensure(request, &namespace, &pod.repositories, budget);
-        Ok(pod.verdict(&state.await, namespace.opt_in.grants(), settings))
+        let state = self
+            .ensure(request, &target, &pod.repositories, budget)
+            .await;
+        if !request.dry_run {
+            for event in pod.unbound_events(name, target.given(), secret) {
+                context.events.raise(event);
+            }
+        }
+        Ok(pod.verdict(&state, target.given(), settings))
     }
 
     async fn admit_account(
@@ -146,28 +155,29 @@ impl Webhook {
         };
         let namespace = self.namespace(name, start + lookup).await?;
         admission::screen_namespace(&namespace.opt_in)?;
-        account.screen(settings, self.cache.secret_is_foreign(name))?;
+        let target = self.cache.target(name.as_str().into(), &namespace);
+        admission::screen_grants(&target.grants)?;
+        let observed = target.secrets.store.get(name);
+        account.screen(settings, observed.as_ref())?;
         let budget = WriteBudget::Write(start + ACCOUNT_PATIENCE);
-        let state = self.ensure(request, &namespace, &[], budget);
+        let state = self.ensure(request, &target, &[], budget);
         Ok(account.verdict(&state.await, &settings.secret_name))
     }
 
     async fn ensure(
         &self,
         request: &Request,
-        namespace: &Namespace,
+        target: &Target,
         images: &[(String, String)],
         budget: WriteBudget,
     ) -> SecretState {
-        let name = request.namespace.as_str().into();
-        let target = self.cache.target(name, namespace);
         let budget = if request.dry_run {
             WriteBudget::DryRun
         } else {
             budget
         };
         self.writer
-            .ensure_for_admission(&target, images, budget)
+            .ensure_for_admission(target, images, budget)
             .await
     }
 

@@ -14,7 +14,7 @@ use super::review::{Review, Subject};
 use crate::{
     config::Settings,
     rules::{
-        admission::{Reason, Verdict},
+        admission::{Given, Reason, Verdict},
         secret_state::SecretState,
     },
 };
@@ -78,7 +78,14 @@ fn admit(review: &Value, withdraw: bool) -> Option<Value> {
             ..Verdict::skip(Reason::Withdrawn)
         },
         Ok(Subject::Account(account)) => account.verdict(&SecretState::Usable, SECRET),
-        Ok(Subject::Pod(pod)) => pod.verdict(&SecretState::Usable, &settings.grants, &settings),
+        Ok(Subject::Pod(pod)) => pod.verdict(
+            &SecretState::Usable,
+            Given {
+                grants: &settings.grants,
+                unbound: &[],
+            },
+            &settings,
+        ),
         Err(reason) => Verdict::skip(*reason),
     };
     let answer: Value = serde_json::from_slice(&parsed.answer(&verdict)).unwrap();

@@ -190,6 +190,7 @@ struct OldObject {
 
 #[derive(Default, Deserialize)]
 struct Metadata {
+    name: Option<String>,
     labels: Option<Marks>,
     annotations: Option<Marks>,
 }
@@ -261,6 +262,10 @@ impl RawRequest {
                 .map(|old| old.metadata.unwrap_or_default().exclusion());
             let (exclusion, options) = (metadata.exclusion(), self.options.unwrap_or_default());
             Subject::Account(AccountChange {
+                name: metadata
+                    .name
+                    .filter(|name| syntax::is_object_name(name))
+                    .unwrap_or_default(),
                 pull_secrets: pull_secrets(IN_ACCOUNT, object.image_pull_secrets, secret),
                 exclusion,
                 newly_excluded: exclusion.is_some() && before == Some(None),
@@ -300,7 +305,7 @@ impl PodSpec {
         let images = containers.map(|container| container.image).chain(volumes);
         let (mut hosts, mut repositories) = (Vec::new(), Vec::new());
         for text in images.flatten() {
-            keep(&mut hosts, image::registry(&text).map(Into::into));
+            keep(&mut hosts, Some(image::host(&text).into()));
             let image = Image::parse(&text);
             keep(
                 &mut repositories,

@@ -5,12 +5,17 @@ use std::sync::Arc;
 use super::view::View;
 use crate::{
     k8s::{
-        api,
+        accounts, api,
         secrets::{self, ABSENT},
         store::{Version, version_of},
     },
-    rules::{credential::Credential, plan::Source, secret::Observed},
-    server::cache::Target,
+    rules::{
+        access,
+        credential::{Credential, Entry},
+        plan::Source,
+        secret::{self, Observed},
+    },
+    server::cache::{Subject, Target},
 };
 
 /// Tokens are not kept in memory, so an entry that stays is read back from the Secret.
@@ -36,6 +41,35 @@ pub async fn gather(
     Ok(credentials)
 }
 
+/// How the namespace's access changes if its Secret comes to hold `credentials`. Memory tells
+/// whether it may, and only then are the old rights read.
+pub async fn access_change(
+    target: &Target,
+    credentials: &[Credential],
+) -> api::Result<Option<String>> {
+    let observed = target.secrets.store.get(&target.namespace);
+    let contents = observed.as_ref().and_then(Observed::ours);
+    let entries = contents.map_or(&[][..], |contents| &contents.entries);
+    let stays = |entry: &Entry| {
+        credentials
+            .iter()
+            .any(|held| held.entry.grant.digest == entry.grant.digest)
+    };
+    let is_same = entries.len() == credentials.len() && entries.iter().all(stays);
+    if is_same || matches!(target.subject, Subject::ArgoCd(_)) {
+        return Ok(None);
+    }
+    let live = match contents {
+        Some(_) => target.secrets.read(&target.namespace).await?,
+        None => None,
+    };
+    let old = live
+        .as_ref()
+        .map(|live| target.secrets.template.credentials(live));
+    let before = secret::held(&old.unwrap_or_default(), live.as_ref());
+    Ok(access::changes(&before, &secret::held(credentials, None)))
+}
+
 /// Clears away whatever would stand in the way of an apply, and then applies.
 pub async fn replace(
     target: &Target,
@@ -46,7 +80,8 @@ pub async fn replace(
     let version = match &view.observed {
         Some(Observed::Foreign(_)) => {
             let (api, name) = (secrets.api(namespace), &secrets.template.name);
-            let released = secrets::release(&api, name, view.version).await?;
+            let listing = accounts::listing(&api.clone().into_client(), namespace, name).await?;
+            let released = secrets::release(&api, name, view.version, &listing).await?;
             secrets.learn(namespace, Some(&released), view.version);
             version_of(&released)
         }

@@ -281,30 +281,47 @@ impl SecretWriter {
             return Ok(());
         };
         let credentials = calls::gather(target, view.version, sources).await?;
+        let change = calls::access_change(target, &credentials).await?;
         let result = calls::replace(target, view, &credentials).await;
         let namespace = &*target.namespace;
         let outcome = self.context.metrics.secret_write(writer, &result);
         debug!(namespace, secret = name, outcome, "wrote the Secret");
         match &result {
-            Ok(()) if matches!(view.observed, Some(Observed::Foreign(_))) => {
-                let note = format!("pullkey took over Secret {name} and now renews it.");
-                let event = Reason::Adopted.on(namespace, name, view.version, note);
-                self.context.events.raise(event);
+            Ok(()) => {
+                if let Some(Observed::Foreign(_)) = view.observed {
+                    let note = format!("pullkey took over Secret {name} and now renews it.");
+                    self.context
+                        .events
+                        .tell(Reason::Adopted.on(namespace, name, (), note));
+                }
+                self.tell_of(target, change);
             }
             Err(error) if error.is_conflict() => _ = target.secrets.read(namespace).await?,
-            _ => {}
+            Err(_) => {}
         }
         result
+    }
+
+    fn tell_of(&self, target: &Target, change: Option<String>) {
+        if let Some(note) = change {
+            let (namespace, name) = (&target.namespace, &target.secrets.template.name);
+            self.context
+                .events
+                .tell(Reason::AccessChanged.on(namespace, name, (), note));
+        }
     }
 
     /// Deletes the Secret at `version`, or only empties it if `keep`.
     pub async fn withdraw(&self, target: &Target, version: Version, keep: bool) -> api::Result<()> {
         let _turn = self.ledger.turn(&target.subject).await;
+        let change = calls::access_change(target, &[]).await?;
         if keep {
-            calls::apply(target, version, &[]).await
+            calls::apply(target, version, &[]).await?;
         } else {
-            calls::delete(target, version).await
+            calls::delete(target, version).await?;
         }
+        self.tell_of(target, change);
+        Ok(())
     }
 
     pub fn census(&self, cache: &Cache) -> Census {

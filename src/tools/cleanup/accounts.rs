@@ -36,16 +36,20 @@ pub async fn unfinished(
     .await
 }
 
-/// `Some` is why an account is not as it should be.
+/// From all but the `spared` accounts. `Some` is why one is not as it should be.
 pub async fn withdraw_all(
     client: &Client,
     namespace: &str,
     secret: &str,
+    spared: &[String],
 ) -> api::Result<Option<String>> {
     let accounts = Api::namespaced(client.clone(), namespace);
     let mut obstacle = None;
     for account in unfinished(client, namespace, secret).await? {
         let name = account.name_any();
+        if spared.contains(&name) {
+            continue;
+        }
         let why = match withdraw(&accounts, account, secret).await {
             Ok(account) if lists(&account, secret) => {
                 "a webhook or a controller put the entry back".into()

@@ -12,6 +12,7 @@ use crate::{
     config::{ARGOCD_SECRET_TYPE, Host},
     k8s::api,
     rules::{
+        adoption,
         argocd::Form,
         secret::{DOCKER_CONFIG_TYPE, Layout, Template, is_ours},
     },
@@ -39,7 +40,11 @@ impl Request {
                             .into_iter()
                             .map(|held| held.entry.server),
                     );
-                    Item::new(Kind::PullSecret, &secret)
+                    let listed_by = adoption::listed_by(secret.annotations());
+                    Item {
+                        kept_for: listed_by.into_iter().map(Into::into).collect(),
+                        ..Item::new(Kind::PullSecret, &secret)
+                    }
                 },
             )
         };
@@ -48,8 +53,15 @@ impl Request {
             .context("cannot list the Secrets")?;
         let with_accounts = stream::iter(found).map(|item| async move {
             let accounts = accounts::unfinished(client, &item.namespace, &item.name).await?;
-            let accounts = accounts.iter().map(ResourceExt::name_any).collect();
-            Ok::<_, api::Error>(Item { accounts, ..item })
+            let (kept_for, accounts) = accounts
+                .iter()
+                .map(ResourceExt::name_any)
+                .partition(|name| item.kept_for.contains(name));
+            Ok::<_, api::Error>(Item {
+                accounts,
+                kept_for,
+                ..item
+            })
         });
         let items = with_accounts.buffered(CONCURRENCY).try_collect().await;
         let mut items: Vec<Item> = items.context("cannot list the accounts")?;

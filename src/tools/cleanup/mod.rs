@@ -40,6 +40,9 @@ pub struct Item {
     pub name: String,
     /// The accounts that listed it.
     pub accounts: Vec<String>,
+    /// Those that listed it before pullkey adopted it. They keep their reference.
+    #[serde(rename = "keptFor")]
+    pub kept_for: Vec<String>,
     pub outcome: Outcome,
     pub problem: Option<String>,
     #[serde(skip)]
@@ -68,7 +71,8 @@ pub enum Outcome {
 pub async fn carry_out(client: &Client, items: &mut [Item]) {
     let remove = async |item: &mut Item| {
         (item.outcome, item.problem) = match item.remove(client).await {
-            Ok(None) => (Outcome::Removed, None),
+            Ok(None) if item.kept_for.is_empty() => (Outcome::Removed, None),
+            Ok(None) => (Outcome::Emptied, None),
             Ok(Some(obstacle)) => (Outcome::Emptied, Some(printable(&obstacle))),
             Err(error) => (Outcome::Failed, Some(printable(&error.to_string()))),
         };
@@ -84,13 +88,14 @@ impl Item {
             namespace: object.namespace().unwrap_or_default(),
             name: object.name_any(),
             accounts: Vec::new(),
+            kept_for: Vec::new(),
             outcome: Outcome::Planned,
             problem: None,
             version: version_of(object),
         }
     }
 
-    /// `Some` is why it could only be emptied.
+    /// `Some` is what kept a reference from being removed.
     async fn remove(&self, client: &Client) -> api::Result<Option<String>> {
         let secrets = Api::<Secret>::namespaced(client.clone(), &self.namespace);
         if self.kind == Kind::PullSecret {
@@ -99,12 +104,12 @@ impl Item {
             if live.is_some_and(|live| version_of(&live) != self.version) {
                 return Err(api::Error::conflict());
             }
-            if let Some(obstacle) =
-                accounts::withdraw_all(client, &self.namespace, &self.name).await?
-            {
+            let obstacle =
+                accounts::withdraw_all(client, &self.namespace, &self.name, &self.kept_for).await?;
+            if obstacle.is_some() || !self.kept_for.is_empty() {
                 let empty = Template::plain(&self.name, Layout::DockerConfig).render(&[]);
                 secrets::apply(&secrets, empty, self.version).await?;
-                return Ok(Some(obstacle));
+                return Ok(obstacle);
             }
         }
         let params = api::delete_at(self.version);

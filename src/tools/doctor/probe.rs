@@ -4,10 +4,10 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::{Resource, api::PostParams, core::Request};
 use serde_json::{Value, json};
 
-use super::{Scope, gather::Reader, pods::Workload, server::POD_WEBHOOK};
+use super::{Scope, gather::Reader, pods::Workload};
 use crate::{
     k8s::api::{self, Reply},
-    rules::exemption::Exemption,
+    rules::{exemption::Exemption, registration::POD_WEBHOOK},
     tools::findings::{Finding, Status},
 };
 

@@ -4,16 +4,15 @@ use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
 use k8s_openapi::api::{
-    admissionregistration::v1::{MutatingWebhook, MutatingWebhookConfiguration},
+    admissionregistration::v1::MutatingWebhookConfiguration,
     apps::v1::Deployment,
     coordination::v1::Lease,
     core::v1::{Secret, ServiceAccount},
 };
-use kube::core::{Selector, SelectorExt};
 
 use crate::{
     k8s::certificate::{self, Pair},
-    rules::{account::Account, credential::later},
+    rules::{account::Account, credential::later, registration::Registration},
     tools::{
         findings::{Finding, Seen, Status, unseen},
         installation::{self, Installation, Location, REPLICAS, RESTORE},
@@ -34,7 +33,6 @@ pub const LINKS: [&str; 6] = [
     OWN_IMAGE,
 ];
 
-pub const POD_WEBHOOK: &str = "pods.admission.pullkey";
 /// Several times the Lease's length, since this machine's clock may differ from the leader's.
 const LEASE_SILENCE: Duration = Duration::from_mins(1);
 const CERTIFICATE_NOTICE: Duration = Duration::from_hours(7 * 24);
@@ -88,9 +86,7 @@ impl Server {
 
     fn certificate(&self, location: &Location, now: Timestamp) -> Judged {
         let failed = |message: String| Status::Failed.on(CERTIFICATE, message);
-        let webhook = seen(CERTIFICATE, &self.registration)?
-            .as_ref()
-            .and_then(pod_webhook);
+        let webhook = of(seen(CERTIFICATE, &self.registration)?.as_ref(), location).pod_webhook();
         let webhook =
             webhook.ok_or_else(|| Status::NotChecked.on(CERTIFICATE, "Needs the registration."))?;
         let bundle = webhook
@@ -174,12 +170,14 @@ fn service(has_endpoints: &Seen<bool>, location: &Location) -> Judged {
     })
 }
 
-fn pod_webhook(registration: &MutatingWebhookConfiguration) -> Option<&MutatingWebhook> {
-    registration
-        .webhooks
-        .iter()
-        .flatten()
-        .find(|webhook| webhook.name == POD_WEBHOOK)
+fn of<'a>(
+    object: Option<&'a MutatingWebhookConfiguration>,
+    location: &'a Location,
+) -> Registration<'a> {
+    Registration {
+        object,
+        service: (&location.name, &location.namespace),
+    }
 }
 
 fn registration(
@@ -193,24 +191,10 @@ fn registration(
             format!("MutatingWebhookConfiguration {} {words}", location.name),
         )
     };
-    let failed = |why: &str| say(Status::Failed, &format!("{why}. {RESTORE}"));
-    let registration = seen(REGISTRATION, registration)?
-        .as_ref()
-        .ok_or_else(|| failed("is missing"))?;
-    let webhook = pod_webhook(registration).ok_or_else(|| failed("has no entry for pods"))?;
-    let target = webhook.client_config.service.as_ref();
-    if target.is_some_and(|to| to.name != location.name || to.namespace != location.namespace) {
-        return Err(failed("points at another Service"));
-    }
-    let selector = Selector::try_from(webhook.namespace_selector.clone().unwrap_or_default());
-    if labels
-        .zip(selector.ok())
-        .is_some_and(|(labels, selector)| !selector.matches(labels))
-    {
-        return Err(failed(
-            "leaves this namespace out, though the configuration selects it",
-        ));
-    }
+    let failed = |why| say(Status::Failed, &format!("{why}. {RESTORE}"));
+    let webhook = of(seen(REGISTRATION, registration)?.as_ref(), location)
+        .covers_pods(labels)
+        .map_err(failed)?;
     let policy = webhook.failure_policy.as_deref().unwrap_or("Fail");
     Ok(say(
         Status::Ok,
@@ -255,7 +239,10 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::{rules::credential::tests::minute, tools::findings::object};
+    use crate::{
+        rules::{credential::tests::minute, registration::POD_WEBHOOK},
+        tools::findings::object,
+    };
 
     fn location() -> Location {
         "system/pullkey".parse().unwrap()
@@ -272,33 +259,6 @@ mod tests {
                 "spec: {{holderIdentity: '{holder}', renewTime: '1970-01-01T00:00:00.000000Z'}}"
             );
             either(leader(&Ok(Some(object(&lease))), &location(), minute(at))).assert(status, "");
-        }
-    }
-
-    #[test]
-    fn a_registration_must_send_this_namespaces_pods_to_this_installation() {
-        for (name, service, team, status, words) in [
-            (POD_WEBHOOK, "pullkey", "a", Status::Ok, "covers"),
-            (
-                POD_WEBHOOK,
-                "pullkey",
-                "b",
-                Status::Failed,
-                "leaves this namespace out",
-            ),
-            (POD_WEBHOOK, "other", "a", Status::Failed, "another Service"),
-            ("other", "pullkey", "a", Status::Failed, "no entry for pods"),
-        ] {
-            let found = object(&format!(
-                "webhooks: [{{name: {name}, namespaceSelector: {{matchLabels: {{team: {team}}}}}, \
-                 clientConfig: {{service: {{namespace: system, name: {service}}}}}}}]"
-            ));
-            either(registration(
-                &Ok(Some(found)),
-                &location(),
-                Some(&object("team: a")),
-            ))
-            .assert(status, words);
         }
     }
 

@@ -8,7 +8,7 @@ use super::{Finding, Status, events::Warnings, time_between};
 use crate::{
     config::{Grant, Host},
     rules::{
-        account::{BINDING_ACCOUNT, CLIENT_ID},
+        account::{BINDING_ACCOUNT, how_to_bind},
         adoption::Refusal,
         secret::Observed,
         status::Health,
@@ -123,13 +123,8 @@ impl Expected<'_> {
                     "Secret {name} has no entry for {server}, or it was edited. pullkey's log says why."
                 ),
             ),
-            Health::Unbound => (
-                Status::Warning,
-                format!(
-                    "For {server}, this namespace must bring its own identity. Annotate its \
-                 ServiceAccount {BINDING_ACCOUNT} with {CLIENT_ID}."
-                ),
-            ),
+            // It may never use that registry. A pod that does has its own finding.
+            Health::Unbound => (Status::Ok, how_to_bind(server)),
         };
         status.on(LINK, message)
     }
@@ -192,7 +187,7 @@ mod tests {
             ),
             (&None, shared, false, 0, Status::Failed, "does not exist"),
             (&None, None, false, 0, Status::Failed, "does not exist"),
-            (&None, own, false, 0, Status::Warning, "its own identity"),
+            (&None, own, false, 0, Status::Ok, "its own identity"),
             (&None, own, true, 0, Status::Failed, "does not exist"),
             (
                 &Some(Observed::Foreign(None)),
