@@ -48,6 +48,10 @@ injectServiceAccounts: true
 # Take over a docker-config Secret called `secretName` that something else made (docs/migrating.md).
 adoptExisting: false
 
+# Delete pods that were admitted without the reference and can never pull, so that their owners make
+# new ones (docs/reliability.md). Only this gives pullkey any right over pods.
+repairPods: false
+
 # Added to the Secrets that pullkey writes.
 secretMetadata:
   labels: {}

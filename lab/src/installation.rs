@@ -110,6 +110,40 @@ impl Installation {
         self.settled().await
     }
 
+    /// `helm upgrade`, after [`Self::set`], for a rollout that will not finish.
+    pub async fn begin_upgrade(&self, changes: Value) -> Result<()> {
+        self.set(&changes);
+        let helm = self.helm(&["upgrade", &self.name, &self.chart, "--values=-"]);
+        helm.stdin(self.values().to_string()).run().await.map(drop)
+    }
+
+    /// Changes the registration's entry for pods, with a strategic merge patch.
+    pub async fn patch_pod_webhook(&self, mut webhook: Value) -> Result<()> {
+        webhook["name"] = "pods.admission.pullkey".into();
+        let patch = json!({"webhooks": [webhook]}).to_string();
+        let args = [
+            "patch",
+            "mutatingwebhookconfiguration",
+            &self.name,
+            "--patch",
+            &patch,
+        ];
+        self.namespace.kubectl(&args).run().await.map(drop)
+    }
+
+    /// Has the kubelet bring the replicas' mounted files up to date now, and not in a minute.
+    pub async fn sync_files(&self) -> Result<()> {
+        let args = [
+            "annotate",
+            "pods",
+            "--overwrite",
+            "--selector",
+            &self.selector(),
+            &unique("sync=at"),
+        ];
+        self.namespace.kubectl(&args).run().await.map(drop)
+    }
+
     /// Any Helm command, in the release's namespace.
     pub fn helm(&self, args: &[&str]) -> Command {
         Command::new(self.helm, args).args(&["--namespace", &self.namespace.name])

@@ -21,6 +21,7 @@ mod secret;
 mod setup;
 mod traffic;
 mod wait;
+mod workloads;
 
 pub use self::{
     admission::{Policy, patch_in, review},

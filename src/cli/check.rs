@@ -1,6 +1,6 @@
 //! `pullkey check`
 
-use std::process::ExitCode;
+use std::{env, process::ExitCode};
 
 use anyhow::{Context, ensure};
 use console::style;
@@ -8,17 +8,21 @@ use futures::{StreamExt, stream};
 use serde::Serialize;
 
 use super::{
-    flags::ConfigFlags,
+    flags::{ConfigFlags, ExtraCaFlag},
     report::{self, OutputFlag},
 };
 use crate::{
     azure::http::{DEADLINE, Http},
-    config::{Environment, Grant, Settings},
+    config::{Environment, Grant, Identity, Settings, values},
     rules::{
         image::{self, Image},
         scope,
     },
-    tools::{check::Report, findings::any_failed},
+    tools::{
+        check::Report,
+        findings::any_failed,
+        setup::{self, RegistryName},
+    },
 };
 
 const CONCURRENCY: usize = 4;
@@ -28,19 +32,26 @@ const CONCURRENCY: usize = 4;
 /// Signs in, exchanges the token, and reports the identity, the permission mode, the rights and
 /// the expiry. The identity is the file's, or that of AZURE_TENANT_ID and AZURE_CLIENT_ID with
 /// AZURE_CLIENT_SECRET or AZURE_FEDERATED_TOKEN_FILE, or else that of `az login`.
+///
+/// --registry also takes a registry's name, and --config the chart's values. The credentials that
+/// values name are in the cluster, so your own identity stands in. In pullkey's pod, with neither
+/// flag, it checks the server's own configuration.
 #[derive(clap::Args)]
 #[expect(clippy::doc_markdown, reason = "this comment is help text")]
 #[command(after_help = "\
 Examples:
   pullkey check --registry contoso.azurecr.io
   pullkey check --registry contoso.azurecr.io --image contoso.azurecr.io/shop/api:1.0
-  pullkey check --config config.yaml -o json")]
+  pullkey check --config pullkey-values.yaml -o json
+  kubectl exec -n pullkey-system deploy/pullkey -- /pullkey check")]
 pub struct Args {
     #[command(flatten)]
     config: ConfigFlags,
     /// Also fetch this image's manifest and list its repository's tags
     #[arg(long, value_name = "REF")]
     image: Option<String>,
+    #[command(flatten)]
+    extra_ca: ExtraCaFlag,
     #[command(flatten)]
     output: OutputFlag,
 }
@@ -51,26 +62,66 @@ struct Outcome {
 }
 
 impl Args {
-    pub async fn run(self) -> anyhow::Result<ExitCode> {
-        let settings = self.config.load(&Environment {
-            workstation: true,
-            ..Environment::of_process()
-        })?;
+    pub async fn run(mut self) -> anyhow::Result<ExitCode> {
+        let http = Http::new(&self.extra_ca.read()?, DEADLINE)?;
+        if self.config.config.is_none() && self.config.registries.is_empty() {
+            self.config.config = env::var_os("PULLKEY_CONFIG").map(Into::into);
+        }
+        for text in &mut self.config.registries {
+            if let Ok(name @ (RegistryName::Name(_) | RegistryName::Id(_))) = text.parse() {
+                *text = login_server(&http, &name).await?;
+            }
+        }
+        let (settings, stand_in) = self.load()?;
         let reference = self.image.as_deref().map(|text| with_host(text, &settings));
         let image = reference
             .as_deref()
             .map(|text| parse_image(text, &settings))
             .transpose()?;
-        let http = Http::new(&[], DEADLINE)?;
 
         let report = |grant| {
             let image = image.iter().find(|image| tries(grant, image, &settings));
-            Report::of(&http, grant, image)
+            Report::of(&http, grant, image, stand_in.as_ref())
         };
         let reports = stream::iter(settings.grants.iter().map(|grant| report(grant)));
         let registries: Vec<_> = reports.buffered(CONCURRENCY).collect().await;
         let ok = !registries.iter().any(|report| any_failed(&report.findings));
         self.output.conclude(ok, Outcome { registries }, text)
+    }
+
+    /// For the chart's values, also returns the identity that stands in for theirs.
+    fn load(&self) -> anyhow::Result<(Settings, Option<Identity>)> {
+        let env = Environment {
+            workstation: true,
+            ..Environment::of_process()
+        };
+        let error = match self.config.load(&env) {
+            Ok(settings) => return Ok((settings, None)),
+            Err(error) => error,
+        };
+        let text = self.config.text().unwrap_or_default();
+        match (
+            values::settings(&text, &self.config.registries),
+            &self.config.config,
+        ) {
+            (Ok(settings), Some(_)) => Ok((settings, Some(env.own_identity()?))),
+            (Err(error), Some(path)) if values::has_chart_keys(&text) => {
+                Err(error).context(path.display().to_string())
+            }
+            _ => Err(error.into()),
+        }
+    }
+}
+
+/// An identity that may only pull cannot look its registry up, and most names have no hash.
+async fn login_server(http: &Http, name: &RegistryName) -> anyhow::Result<String> {
+    match (setup::login_server(http, name).await, name) {
+        (Ok(server), _) => Ok(server.to_string()),
+        (Err(error), RegistryName::Name(name)) => {
+            eprintln!("Trying {name}.azurecr.io, since the name could not be looked up: {error:#}");
+            Ok(format!("{name}.azurecr.io"))
+        }
+        (Err(error), _) => Err(error.context("--registry")),
     }
 }
 

@@ -10,7 +10,10 @@ use super::{
 };
 use crate::{
     config::{DEFAULT_SECRET_NAME, Host},
-    tools::cleanup::{self, Item, Kind, Outcome, Request},
+    tools::{
+        cleanup::{self, Item, Kind, Outcome, Plan, Request},
+        leftovers,
+    },
 };
 
 const CAUTION: &str = "Pods that use these Secrets will fail at their next pull.";
@@ -19,14 +22,15 @@ const CAUTION: &str = "Pods that use these Secrets will fail at their next pull.
 ///
 /// Works only where a Secret of pullkey's exists: first the references in that namespace's
 /// accounts, then the Secret. If a reference cannot be removed, the Secret is emptied and kept.
-/// Argo CD's Secrets and the Lease go too. It refuses while an installation manages that name.
+/// Argo CD's Secrets and the Lease go too. While an installation manages that name, it removes only
+/// the Secrets of registries that were dropped from `argocd`.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   pullkey cleanup --dry-run
   pullkey cleanup --yes
   pullkey cleanup --secret-name old-pull
-  pullkey cleanup --name edge-pullkey --registry charts.azurecr.io")]
+  pullkey cleanup --name edge-pullkey")]
 pub struct Args {
     /// The Secret to remove: the last secretName, or a former one
     #[arg(long, value_name = "NAME", default_value = DEFAULT_SECRET_NAME, value_parser = object_name)]
@@ -34,7 +38,7 @@ pub struct Args {
     /// The name of the installation's Deployment, which its Lease and Argo CD Secrets bear
     #[arg(long, default_value = "pullkey", value_parser = dns_label)]
     name: String,
-    /// A registry that only Argo CD was given, to find its Secrets; may be repeated
+    /// A registry of Argo CD's, if you may list Secrets only by name; may be repeated
     #[arg(long = "registry", value_name = "HOST")]
     registries: Vec<Host>,
     /// Print what would be removed, and change nothing
@@ -62,7 +66,8 @@ impl Args {
             name: self.name,
             registries: self.registries,
         };
-        let mut items = report::while_showing("Looking", Box::pin(request.plan(&client))).await?;
+        let Plan { mut items, others } =
+            report::while_showing("Looking", Box::pin(request.plan(&client))).await?;
         if !self.dry_run && !items.is_empty() {
             if !self.yes {
                 eprintln!("{}\n\n{CAUTION}", lines(&items));
@@ -73,7 +78,14 @@ impl Args {
             report::while_showing("Removing", cleanup::carry_out(&client, &mut items)).await;
         }
         let ok = items.iter().all(|item| item.problem.is_none());
-        let text = |summary: &Summary| text(&summary.items, &request);
+        let others = leftovers::findings(&others, &self.kube.target());
+        let text = |summary: &Summary| {
+            format!(
+                "{}\n\n{}",
+                text(&summary.items, &request),
+                report::lines(&others)
+            )
+        };
         self.output.conclude(ok, Summary { items }, text)
     }
 }
@@ -86,9 +98,7 @@ fn text(items: &[Item], request: &Request) -> String {
     if items.iter().any(|item| item.problem.is_some()) {
         text += "\n\nFix what stood in the way, and run this again.";
     }
-    if request.registries.is_empty() {
-        text += "\n\nIf Argo CD had a registry that no namespace had, name it with --registry.";
-    }
+
     text
 }
 

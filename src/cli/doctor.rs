@@ -12,7 +12,7 @@ use crate::{
     azure::http::{DEADLINE, Http},
     rules::image,
     tools::{
-        doctor::{Question, Report},
+        doctor::{Question, Report, Subject},
         findings::Status,
         installation::Location,
     },
@@ -20,15 +20,15 @@ use crate::{
 
 /// Find out why a namespace cannot pull
 ///
-/// Walks the chain from the installation to the registry with your own rights, and gives the fix
-/// for each broken link. A link that you may not inspect is "not checked". Nothing is changed: the
-/// one pod that it creates is a dry run.
+/// Gives each pod that is failing to pull its cause, walks the chain from the installation to the
+/// registry with your own rights, and gives the fix for each broken link. A link that you may not
+/// inspect is "not checked". Nothing is changed: the one pod that it creates is a dry run.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   pullkey doctor -n shop
   pullkey doctor -n shop --image contoso.azurecr.io/shop/api:1.0
-  pullkey doctor -n shop --pod api-7d9c5b6f4-x2x8q -o json")]
+  pullkey doctor -n shop --pod deploy/api -o json")]
 pub struct Args {
     /// The namespace to examine [default: the context's]
     #[arg(short, long, value_parser = dns_label)]
@@ -36,9 +36,9 @@ pub struct Args {
     /// Also fetch this image's manifest and list its tags, with the Secret's credential
     #[arg(long, value_name = "REF", value_parser = with_registry)]
     image: Option<String>,
-    /// Examine this pod, its account and its images
-    #[arg(long, value_name = "NAME", value_parser = object_name, conflicts_with = "image")]
-    pod: Option<String>,
+    /// Examine this pod, its account and its images; or a workload's, such as deploy/api
+    #[arg(long, value_name = "NAME", conflicts_with = "image")]
+    pod: Option<Subject>,
     /// The installation's Deployment [default: the one that selects the namespace]
     #[arg(long, value_name = "NAMESPACE/NAME")]
     installation: Option<Location>,
@@ -92,6 +92,10 @@ fn text(report: &Report) -> String {
         with(Status::NotChecked).count(),
     ) {
         (Some(first), _) => format!("Start with the first broken link: {}.", first.link),
+        (None, count) if report.is_blind() => format!(
+            "Nothing is known about whether a new pod can pull: {count} links could not be checked. The `edit` role \
+             in this namespace would show the Secret and admission, and a cluster administrator sees the rest."
+        ),
         (None, 0) => "No link is broken.".into(),
         (None, count) => {
             format!("No link was seen to be broken, but {count} could not be checked.")
@@ -112,9 +116,8 @@ mod tests {
     #[test]
     fn the_json_keeps_its_released_keys() {
         let report = Report {
-            namespace: String::new(),
-            installation: None,
             findings: vec![Finding::example()],
+            ..Report::default()
         };
         assert_json_keys("doctor", &[report::Concluded { ok: true, report }]);
     }

@@ -2,12 +2,15 @@
 
 use std::path::PathBuf;
 
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 
 use crate::{
     config::{self, Environment, Settings, syntax, text},
-    k8s::api,
+    k8s::{
+        api,
+        certificate::{Certificate, read_certificates},
+    },
     tools::{
         findings::{Finding, Status},
         shell::Target,
@@ -18,10 +21,10 @@ use crate::{
 pub struct ConfigFlags {
     /// The configuration file
     #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
+    pub config: Option<PathBuf>,
     /// A registry's login server, used with the default identity; may be repeated
     #[arg(long = "registry", value_name = "HOST")]
-    registries: Vec<String>,
+    pub registries: Vec<String>,
 }
 
 impl ConfigFlags {
@@ -32,6 +35,28 @@ impl ConfigFlags {
 
     pub fn load(&self, env: &Environment) -> Result<Settings, config::Error> {
         Settings::load(self.config.as_deref(), &self.registries, env)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct ExtraCaFlag {
+    /// More CAs to trust, in PEM
+    #[arg(
+        long,
+        value_name = "FILE",
+        env = "PULLKEY_EXTRA_CA",
+        hide_env_values = true
+    )]
+    extra_ca: Option<PathBuf>,
+}
+
+impl ExtraCaFlag {
+    pub fn read(&self) -> anyhow::Result<Vec<Certificate>> {
+        let roots = self
+            .extra_ca
+            .as_deref()
+            .map_or(Ok(Vec::new()), read_certificates);
+        roots.map_err(|why| anyhow!("--extra-ca: {why}"))
     }
 }
 

@@ -8,6 +8,7 @@ mod doctor;
 mod flags;
 #[cfg(test)]
 mod reference;
+mod repair;
 mod report;
 mod serve;
 mod setup;
@@ -32,6 +33,7 @@ enum Command {
     Setup(Box<setup::Args>),
     Doctor(doctor::Args),
     Status(status::Args),
+    Repair(repair::Args),
     Access(access::Args),
     Cleanup(cleanup::Args),
     Completions(completions::Args),
@@ -68,6 +70,7 @@ impl Command {
             Self::Setup(args) => args.run().await,
             Self::Doctor(args) => Box::pin(args.run()).await,
             Self::Status(args) => Box::pin(args.run()).await,
+            Self::Repair(args) => Box::pin(args.run()).await,
             Self::Access(args) => Box::pin(args.run()).await,
             Self::Cleanup(args) => Box::pin(args.run()).await,
             Self::Completions(args) => args.run(),

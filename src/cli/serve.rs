@@ -2,14 +2,13 @@
 
 use std::{env, path::PathBuf, process::ExitCode, time::Duration};
 
-use anyhow::{Context, anyhow};
+use anyhow::Context;
 use hyper::Uri;
 use tracing::Level;
 
-use super::flags::{ConfigFlags, KubeFlags, dns_label};
+use super::flags::{ConfigFlags, ExtraCaFlag, KubeFlags, dns_label};
 use crate::{
     config::Environment,
-    k8s::certificate,
     rules::digest::Digest,
     server::{
         Service,
@@ -55,9 +54,8 @@ pub struct Args {
     namespace: Option<String>,
     #[command(flatten)]
     kube: KubeFlags,
-    /// More CAs for the Azure and Kubernetes clients to trust, in PEM
-    #[arg(long, value_name = "FILE")]
-    extra_ca: Option<PathBuf>,
+    #[command(flatten)]
+    extra_ca: ExtraCaFlag,
     #[arg(
         long,
         help = "Always reach the API server through HTTPS_PROXY, even from a pod"
@@ -78,10 +76,7 @@ impl Args {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
         logs::init(self.log_format, self.log_level);
         let settings = self.config.load(&Environment::of_process())?;
-        let extra_roots = self.extra_ca.as_deref().map(certificate::read_certificates);
-        let extra_roots = extra_roots
-            .transpose()
-            .map_err(|why| anyhow!("--extra-ca: {why}"))?;
+        let extra_roots = self.extra_ca.read()?;
         let proxy = self.proxy_api_server.then(https_proxy).transpose()?;
         let mut kube = self.kube.load().await?;
         kube.proxy_url = proxy.or(kube.proxy_url);
@@ -107,7 +102,7 @@ impl Args {
                 }),
                 None => tls::Source::BuiltIn(self.tls_validity),
             },
-            extra_roots: extra_roots.unwrap_or_default(),
+            extra_roots,
             drain: self.drain,
         };
         service.run().await?;

@@ -7,14 +7,19 @@ use super::{
     report::{self, OutputFlag},
 };
 use crate::tools::{
-    findings::time_left,
+    findings::{Status, time_left},
     installation::Location,
-    status::{Overview, Row},
+    status::{Overview, Question, Row},
 };
+
+/// Of the Secrets with a problem, and of those without.
+const MAX_ROWS: usize = 30;
 
 /// List each namespace's registries, time to expiry, and any problem
 ///
-/// Shows every namespace that is opted in or still has the Secret, and Argo CD's Secrets.
+/// Shows every namespace that is opted in or still has the Secret, Argo CD's Secrets, those that
+/// are left over, and the pods that are failing to pull, by cause. Problems come first, and a long
+/// list is summed up; JSON has it whole. With -n, the `edit` role in that namespace is enough.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -39,11 +44,12 @@ pub struct Args {
 impl Args {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
         let client = self.kube.connect().await?;
-        let survey = Overview::of(
-            &client,
-            self.namespace.as_deref(),
-            self.installation.as_ref(),
-        );
+        let question = Question {
+            namespace: self.namespace.as_deref(),
+            installation: self.installation.as_ref(),
+            cluster: self.kube.target(),
+        };
+        let survey = Overview::of(&client, &question);
         let overview = report::while_showing("Reading the Secrets", Box::pin(survey)).await?;
         let mut rows = overview.secrets.iter();
         let ok = self.strict.accepts(&overview.findings)
@@ -53,20 +59,44 @@ impl Args {
 }
 
 fn text(overview: &Overview) -> String {
-    let body = match (&overview.secrets[..], &overview.findings[..]) {
-        ([], []) => {
-            "Nothing here is opted in. `pullkey doctor -n NAMESPACE` prints the label to set."
-                .into()
-        }
-        ([], _) => String::new(),
-        (rows, _) => table(rows),
+    if overview.secrets.is_empty() && overview.findings.is_empty() {
+        return "Nothing here is opted in. `pullkey doctor -n NAMESPACE` prints the label to set."
+            .into();
+    }
+    let (sound, mut shown): (Vec<_>, Vec<_>) = overview
+        .secrets
+        .iter()
+        .partition(|row| row.status == Status::Ok);
+    shown.sort_by_key(|row| row.status.rank());
+    let mut sums = Vec::new();
+    if let more @ 1.. = shown.len().saturating_sub(MAX_ROWS) {
+        shown.truncate(MAX_ROWS);
+        sums.push(format!(
+            "{more} more Secrets have a problem. `-o json` has them all."
+        ));
+    }
+    if sound.len() <= MAX_ROWS {
+        shown.extend(sound);
+    } else {
+        let first = sound.iter().filter_map(|row| row.expires_at).min();
+        let first = first.map(|at| format!(" The first of them expires in {}.", time_left(at)));
+        sums.push(format!(
+            "{} Secrets are ok.{}",
+            sound.len(),
+            first.unwrap_or_default()
+        ));
+    }
+    let table = if shown.is_empty() {
+        String::new()
+    } else {
+        table(&shown)
     };
-    format!("{body}\n\n{}", report::lines(&overview.findings))
-        .trim_start_matches('\n')
-        .into()
+    let mut parts = vec![report::lines(&overview.findings), table, sums.join("\n")];
+    parts.retain(|part| !part.is_empty());
+    parts.join("\n\n")
 }
 
-fn table(rows: &[Row]) -> String {
+fn table(rows: &[&Row]) -> String {
     let cells = |row: &Row| {
         let registries: Vec<_> = row.registries.iter().map(|host| &**host).collect();
         let registries = if registries.is_empty() {
@@ -88,32 +118,56 @@ fn table(rows: &[Row]) -> String {
     };
     report::table(
         ["NAMESPACE", "SECRET", "REGISTRIES", "EXPIRES IN", "STATUS"],
-        rows.iter().map(cells),
+        rows.iter().copied().map(cells),
     )
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{
-        released::assert_json_keys,
-        tools::findings::{Finding, Status},
-    };
+    use crate::{released::assert_json_keys, tools::findings::Finding};
+
+    fn row(index: usize, status: Status) -> Row {
+        Row {
+            namespace: format!("team-{index}"),
+            name: "acr-pull".into(),
+            installation: None,
+            registries: Vec::new(),
+            expires_at: None,
+            status,
+            problem: None,
+        }
+    }
+
+    #[test]
+    fn among_a_thousand_namespaces_the_problems_come_first_and_the_rest_are_summed_up() {
+        let status = |index| match index {
+            900 => Status::Failed,
+            100..140 => Status::Warning,
+            _ => Status::Ok,
+        };
+        let secrets = (0..1000).map(|index| row(index, status(index))).collect();
+        let text = text(&Overview {
+            secrets,
+            ..Overview::default()
+        });
+        let lines: Vec<_> = text.lines().collect();
+        assert!(lines[1].starts_with("team-900 "), "{text}");
+        assert_eq!(
+            lines[MAX_ROWS + 2..],
+            [
+                "11 more Secrets have a problem. `-o json` has them all.",
+                "959 Secrets are ok."
+            ]
+        );
+    }
 
     #[test]
     fn the_json_keeps_its_released_keys() {
-        let row = Row {
-            namespace: String::new(),
-            name: String::new(),
-            installation: "a/b".parse().unwrap(),
-            registries: Vec::new(),
-            expires_at: None,
-            status: Status::Ok,
-            problem: None,
-        };
         let overview = Overview {
             findings: vec![Finding::example()],
-            secrets: vec![row],
+            secrets: vec![row(0, Status::Ok)],
+            pods: Vec::new(),
         };
         assert_json_keys(
             "status",

@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, path::PathBuf};
 
 use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::Value;
+use serde_path_to_error::Segment;
 
 use super::{Error, SecretMetadata};
 
@@ -23,6 +24,7 @@ pub struct File {
     pub namespace_selector: Option<Selector>,
     pub inject_service_accounts: Option<bool>,
     pub adopt_existing: Option<bool>,
+    pub repair_pods: Option<bool>,
     pub secret_metadata: Option<SecretMetadata>,
     pub argocd: Option<ArgoCd>,
 }
@@ -168,6 +170,26 @@ pub fn parse(tree: Value) -> Result<File, Error> {
         };
         Error::new(key, without_value(&error.into_inner().to_string()))
     })
+}
+
+/// Takes out the keys that this version does not know, and returns their paths.
+pub fn drop_unknown(tree: &mut Value) -> Vec<String> {
+    let drop_one = || {
+        let error = serde_path_to_error::deserialize::<_, File>(&*tree).err()?;
+        error.inner().to_string().strip_prefix("unknown field")?;
+        let mut segments = error.path().iter();
+        let Segment::Map { key } = segments.next_back()? else {
+            return None;
+        };
+        let parent = segments.try_fold(&mut *tree, |value, segment| match segment {
+            Segment::Seq { index } => value.get_mut(index),
+            Segment::Map { key } => value.get_mut(key),
+            _ => None,
+        })?;
+        parent.as_object_mut()?.remove(key)?;
+        Some(error.path().to_string())
+    };
+    std::iter::from_fn(drop_one).collect()
 }
 
 /// Drops the text that serde quotes in "invalid type: string "…", expected …".

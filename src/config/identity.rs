@@ -130,6 +130,11 @@ impl Environment {
             workstation: false,
         }
     }
+
+    /// The identity of whoever runs the command.
+    pub fn own_identity(&self) -> Result<Identity, Error> {
+        implied(self).unwrap_or(Ok(Identity::AzureCli { tenant: None }))
+    }
 }
 
 /// The default identity when the file has none. A managed identity is never assumed.

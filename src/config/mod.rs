@@ -60,6 +60,7 @@ pub struct Settings {
     pub namespace_selector: Selector,
     pub inject_service_accounts: bool,
     pub adopt_existing: bool,
+    pub repair_pods: bool,
     pub secret_metadata: SecretMetadata,
     pub argocd: Option<ArgoCd>,
 }
@@ -95,6 +96,13 @@ impl Settings {
     /// Like [`Settings::load`], from the file's text.
     pub fn parse(yaml: &str, servers: &[String], env: &Environment) -> Result<Self, Error> {
         validate::settings(file::parse(file::tree(yaml)?)?, servers, env)
+    }
+
+    /// For a file that a later release may have written. Also returns the keys that were passed over.
+    pub fn parse_known(yaml: &str, env: &Environment) -> Result<(Self, Vec<String>), Error> {
+        let mut tree = file::tree(yaml)?;
+        let unknown = file::drop_unknown(&mut tree);
+        Ok((validate::settings(file::parse(tree)?, &[], env)?, unknown))
     }
 }
 

@@ -6,7 +6,7 @@ use super::{Environment, Error, Settings, file, validate};
 
 const SCHEMA: &str = include_str!("../../charts/pullkey/values.schema.json");
 /// The keys that the chart passes on.
-const CONFIGURATION: [&str; 10] = [
+const CONFIGURATION: [&str; 11] = [
     "registries",
     "identities",
     "cloud",
@@ -15,6 +15,7 @@ const CONFIGURATION: [&str; 10] = [
     "namespaceSelector",
     "injectServiceAccounts",
     "adoptExisting",
+    "repairPods",
     "secretMetadata",
     "argocd",
 ];
@@ -25,11 +26,37 @@ pub fn tree(text: &str) -> Result<Value, serde_saphyr::Error> {
     serde_saphyr::from_str_with_options(text, serde_saphyr::options! { with_snippet: false })
 }
 
+/// Whether `text` has a key that only values have.
+pub fn has_chart_keys(text: &str) -> bool {
+    let (tree, schema) = (tree(text).unwrap_or_default(), schema());
+    let keys = |value: &Value| {
+        value
+            .as_object()
+            .into_iter()
+            .flatten()
+            .map(|(key, _)| key.clone())
+            .collect::<Vec<_>>()
+    };
+    let mut of_identities = tree["identities"]
+        .as_object()
+        .into_iter()
+        .flatten()
+        .flat_map(|(_, identity)| keys(identity));
+    of_identities.any(|key| key.ends_with("Ref"))
+        || keys(&tree)
+            .iter()
+            .any(|key| schema["properties"].get(key).is_some() && !CONFIGURATION.contains(&&**key))
+}
+
+fn schema() -> Value {
+    serde_json::from_str(SCHEMA).unwrap_or_default()
+}
+
 /// A reference to a Secret becomes the path `NAME/KEY`, which nothing opens.
-pub fn settings(text: &str) -> Result<Settings, Error> {
+pub fn settings(text: &str, servers: &[String]) -> Result<Settings, Error> {
     let mut tree = tree(text).map_err(|error| Error::new("not valid YAML", error))?;
     if let Some(values) = tree.as_object_mut() {
-        let schema: Value = serde_json::from_str(SCHEMA).unwrap_or_default();
+        let schema = schema();
         // A key that the chart does not know stays, to be refused.
         values.retain(|key, value| {
             let is_unset = key == "cloud" && value.as_object().is_some_and(Map::is_empty);
@@ -48,7 +75,7 @@ pub fn settings(text: &str) -> Result<Settings, Error> {
             }
         }
     }
-    validate::settings(file::parse(tree)?, &[], &Environment::default())
+    validate::settings(file::parse(tree)?, servers, &Environment::default())
 }
 
 fn mount(name: &str, identity: &mut Map<String, Value>) -> Result<(), Error> {

@@ -1,17 +1,35 @@
-//! Every call that changes a Secret. Each carries the version that it was decided on, so that no
+//! Calls about Secrets. Each change carries the version that it was decided on, so that no
 //! writer can overwrite a newer Secret, or somebody else's.
 
 use k8s_openapi::api::core::v1::Secret;
 use kube::{
     Api, ResourceExt,
-    api::{Patch, PatchParams},
+    api::{ListParams, Patch, PatchParams},
 };
 
 use super::{api, store::Version};
-use crate::rules::{MANAGER, adoption};
+use crate::{
+    config::MANAGED_BY,
+    rules::{MANAGER, adoption, secret::DOCKER_CONFIG_TYPE},
+};
 
 /// An apply with this resource version creates an absent object, and conflicts with any that exists.
 pub const ABSENT: Version = 1;
+
+/// Selects what pullkey has written, whatever its name. pullkey's own account may not list so.
+pub fn ours() -> ListParams {
+    ListParams::default().labels(&format!("{MANAGED_BY}={MANAGER}"))
+}
+
+/// Those of [`ours`] that are pull Secrets.
+pub async fn pull_secrets(secrets: &Api<Secret>) -> api::Result<Vec<Secret>> {
+    api::list(
+        secrets,
+        ours().fields(&format!("type={DOCKER_CONFIG_TYPE}")),
+        Some,
+    )
+    .await
+}
 
 pub async fn apply(
     secrets: &Api<Secret>,

@@ -42,16 +42,24 @@ impl Refusal {
     }
 }
 
+/// The `hosts` of a foreign Secret, unless they show that it can never be adopted.
+pub fn check(
+    hosts: Option<&[String]>,
+    is_granted: impl Fn(&str) -> bool,
+) -> Result<&[String], Refusal> {
+    let hosts = hosts.ok_or(Refusal::NotUpdatable)?;
+    let dropped = hosts.iter().find(|host| !is_granted(host));
+    dropped.map_or(Ok(hosts), |host| Err(Refusal::WouldDrop(host.clone())))
+}
+
 /// Whether pullkey can replace every one of `hosts` right now, or why it never will.
 pub fn is_possible(hosts: Option<&[String]>, offers: &[Offer]) -> Result<bool, Refusal> {
-    hosts
-        .ok_or(Refusal::NotUpdatable)?
+    let offer = |host: &str| offers.iter().find(|offer| *offer.server == *host);
+    let hosts = check(hosts, |host| offer(host).is_some())?;
+    Ok(hosts
         .iter()
-        .try_fold(true, |ready, host| {
-            let offer = offers.iter().find(|offer| *offer.server == **host);
-            let offer = offer.ok_or_else(|| Refusal::WouldDrop(host.clone()))?;
-            Ok(ready && offer.credential.is_some())
-        })
+        .filter_map(|host| offer(host))
+        .all(|offer| offer.credential.is_some()))
 }
 
 /// A merge patch that cuts the ties by which the previous owner would delete or prune the Secret.

@@ -11,7 +11,7 @@ pub struct Event {
     pub note: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::EnumString)]
 pub enum Reason {
     ForeignSecret,
     AdoptionRefused,

@@ -2,7 +2,7 @@
 
 use super::account::{Account, Exclusion};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Exemption {
     /// So that pullkey can never keep the cluster or itself from starting. It covers accounts too.
     SystemNamespace,

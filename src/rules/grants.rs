@@ -95,7 +95,7 @@ impl OptIn {
         name: &str,
         labels: &BTreeMap<String, String>,
     ) -> (Self, Vec<Decision>) {
-        if labels.get(INJECT).is_some_and(|value| value == "disabled") {
+        if is_disabled(labels) {
             return (Self::Disabled, Vec::new());
         }
         if !settings.namespace_selector.matches(labels) {
@@ -132,6 +132,11 @@ impl OptIn {
             }
         }
     }
+}
+
+/// Whether a namespace has opted out, whatever the configuration says.
+pub fn is_disabled(labels: &BTreeMap<String, String>) -> bool {
+    labels.get(INJECT).is_some_and(|value| value == "disabled")
 }
 
 /// The grant for an image's host or, failing that, for the host without its capitals and port.

@@ -7,6 +7,8 @@ pub mod account;
 pub mod admission;
 pub mod adoption;
 pub mod argocd;
+pub mod caps;
+pub mod cause;
 pub mod credential;
 pub mod digest;
 mod docker_config;
@@ -17,9 +19,10 @@ pub mod image;
 pub mod packing;
 pub mod patch;
 pub mod plan;
+pub mod pod;
 pub mod policy;
 pub mod problem;
-mod records;
+pub mod records;
 pub mod registration;
 pub mod roster;
 pub mod scope;
@@ -27,6 +30,7 @@ pub mod secret;
 pub mod secret_state;
 pub mod status;
 pub mod survey;
+pub mod symptom;
 
 /// The field manager of everything that pullkey writes, and the value of its `managed-by` label.
 pub const MANAGER: &str = "pullkey";

@@ -4,7 +4,10 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::admissionregistration::v1::{MutatingWebhook, MutatingWebhookConfiguration};
+use k8s_openapi::{
+    api::admissionregistration::v1::{MutatingWebhook, MutatingWebhookConfiguration},
+    apimachinery::pkg::apis::meta::v1::LabelSelector,
+};
 use kube::core::{Selector, SelectorExt};
 
 use super::grants::missing_labels;
@@ -30,6 +33,12 @@ impl<'a> Registration<'a> {
     /// The entry for pods, if it covers a namespace with these `labels`.
     pub fn covers_pods(&self, labels: Option<&Labels>) -> Result<&'a MutatingWebhook, String> {
         self.covers(POD_WEBHOOK, "pods", labels)
+    }
+
+    /// The same, for a pod with labels of its own.
+    pub fn covers_pod(&self, namespace: &Labels, pod: &Labels) -> bool {
+        self.covers_pods(Some(namespace))
+            .is_ok_and(|webhook| selects(webhook.object_selector.as_ref(), pod))
     }
 
     /// For a replica that has just been reached through the `upkeep` entry: whether the others
@@ -83,10 +92,7 @@ impl<'a> Registration<'a> {
         };
         let mut rules = webhook.rules.iter().flatten();
         let target = webhook.client_config.service.as_ref();
-        let selects = |selector: &Option<_>, labels| {
-            Selector::try_from(selector.clone().unwrap_or_default())
-                .is_ok_and(|selector| selector.matches(labels))
-        };
+
         Err(
             if target.is_some_and(|to| (&*to.name, &*to.namespace) != self.service) {
                 "points at another Service".into()
@@ -94,15 +100,22 @@ impl<'a> Registration<'a> {
                 .any(|rule| has(&rule.resources, resource) && has(&rule.operations, "CREATE"))
             {
                 format!("has no rule for new {resource}")
-            } else if labels.is_some_and(|labels| !selects(&webhook.namespace_selector, labels)) {
+            } else if labels
+                .is_some_and(|labels| !selects(webhook.namespace_selector.as_ref(), labels))
+            {
                 "leaves out a namespace that the configuration selects".into()
-            } else if !selects(&webhook.object_selector, &Labels::new()) {
+            } else if !selects(webhook.object_selector.as_ref(), &Labels::new()) {
                 format!("covers only {resource} with certain labels")
             } else {
                 return Ok(webhook);
             },
         )
     }
+}
+
+fn selects(selector: Option<&LabelSelector>, labels: &Labels) -> bool {
+    Selector::try_from(selector.cloned().unwrap_or_default())
+        .is_ok_and(|selector| selector.matches(labels))
 }
 
 #[cfg(test)]

@@ -10,7 +10,7 @@ use super::{
     scope::{self, Growth},
     secret::Observed,
 };
-use crate::config::{Grant, Host};
+use crate::config::{Grant, Host, Rights};
 
 /// The Secret, after pullkey has done what it can in the time that it has.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -50,15 +50,12 @@ pub fn lacks<'a>(
     name: &str,
 ) -> Option<&'a Grant> {
     let grant = grants.iter().find(|grant| *grant.server == *host)?;
-    let is_covered = || {
-        observed.is_some_and(|found| {
-            found
-                .names(&grant.server)
-                .iter()
-                .any(|covered| covered == name)
-        })
-    };
-    (scope::is_under_prefix(&grant.rights, name) && !is_covered()).then_some(grant)
+    leaves_out(&grant.rights, observed, &grant.server, name).then_some(grant)
+}
+
+pub fn leaves_out(rights: &Rights, observed: Option<&Observed>, server: &Host, name: &str) -> bool {
+    let covers = |found: &Observed| found.names(server).iter().any(|covered| covered == name);
+    scope::is_under_prefix(rights, name) && !observed.is_some_and(covers)
 }
 
 /// Those of `images`, each a host and a repository, that the Secret [`lacks`].

@@ -41,7 +41,13 @@ pub struct Report {
 }
 
 impl Report {
-    pub async fn of(http: &Http, grant: &Grant, image: Option<&Image<'_>>) -> Self {
+    /// `stand_in` signs in if the grant's own credential is in a cluster.
+    pub async fn of(
+        http: &Http,
+        grant: &Grant,
+        image: Option<&Image<'_>>,
+        stand_in: Option<&Identity>,
+    ) -> Self {
         let mut report = Self {
             server: grant.server.clone(),
             identity: grant.identity_name.clone(),
@@ -52,7 +58,30 @@ impl Report {
             expires_at: None,
             findings: Vec::new(),
         };
-        if let Err(last) = report.walk(http, grant, image).await {
+        let is_other =
+            stand_in.is_some_and(|own| !grant.is_per_namespace() && !is_same(grant, own));
+        if is_other {
+            let tried = if grant.acr().is_some() {
+                ", so the lines below are about your own identity"
+            } else {
+                ""
+            };
+            report.findings.push(Status::NotChecked.on("identity", format!(
+"Its credential is in the cluster{tried}. `pullkey check` in pullkey's pod tries it."
+)));
+            if grant.acr().is_none() {
+                return report;
+            }
+        }
+        if let Err(mut last) = report.walk(http, grant, image, stand_in).await {
+            // That the user has no role says nothing about the cluster's identity.
+            let is_answer = last
+                .code
+                .as_ref()
+                .is_some_and(|code| code.starts_with("HTTP 4"));
+            if is_other && (last.link != "exchange" || is_answer) {
+                last.status = Status::NotChecked;
+            }
             report.findings.push(last);
         }
         report
@@ -64,6 +93,7 @@ impl Report {
         http: &Http,
         grant: &Grant,
         image: Option<&Image<'_>>,
+        stand_in: Option<&Identity>,
     ) -> Result<(), Finding> {
         let Acr { cloud, identity } = match &grant.source {
             Source::Acr(acr) => acr,
@@ -82,6 +112,7 @@ impl Report {
                 "Each namespace signs in with its own account. Use `pullkey doctor -n NAMESPACE`.";
             return Err(Status::NotChecked.on("identity", message));
         }
+        let identity = stand_in.unwrap_or(identity);
         let entra = acr::sign_in(http, cloud, identity)
             .await
             .map_err(failed("identity"))?;
@@ -176,6 +207,16 @@ impl Report {
             }
             assessment => assessment,
         }
+    }
+}
+
+fn is_same(grant: &Grant, own: &Identity) -> bool {
+    match (grant.acr().map(|acr| &acr.identity), own) {
+        (
+            Some(Identity::Application { principal: a, .. }),
+            Identity::Application { principal: b, .. },
+        ) => a.client_id == b.client_id,
+        _ => false,
     }
 }
 

@@ -13,7 +13,7 @@ use k8s_openapi::api::{
 use kube::{Api, Client, api::ListParams};
 use serde_with::SerializeDisplay;
 
-use super::findings::{Finding, Seen, Status, unseen};
+use super::findings::{Finding, Seen, Status, printable, unseen};
 use crate::{
     config::{CONFIG_KEY, Environment, Settings, syntax},
     k8s::api,
@@ -37,6 +37,8 @@ pub struct Installation {
     pub location: Location,
     /// Or why they are not known.
     pub settings: Result<Settings, Finding>,
+    /// That `settings` leaves out what a later release has added.
+    pub doubt: Option<Finding>,
 }
 
 /// The one at `location`, or else all of them.
@@ -51,6 +53,19 @@ pub async fn find(client: &Client, location: Option<&Location>) -> Seen<Vec<Inst
             .map(|at| Installation::read(client, at)),
     )
     .await)
+}
+
+/// Like [`find`]. Work in one `namespace` can go on without them, so then a refusal is no error.
+pub async fn find_for(
+    client: &Client,
+    location: Option<&Location>,
+    namespace: Option<&str>,
+) -> anyhow::Result<Seen<Vec<Installation>>> {
+    match find(client, location).await {
+Err(error) if namespace.is_none() || !error.is_denial() => Err(anyhow::Error::new(error).context(
+"cannot look for installations; name one with --installation, or your own namespace with -n")),
+found => Ok(found),
+}
 }
 
 pub fn none_found() -> Finding {
@@ -135,11 +150,33 @@ impl Installation {
             Ok(map) => settings_in(map, &location),
             Err(error) => Err(unseen(LINK, &error)),
         };
-        Self { location, settings }
+        let (settings, doubt) = match settings {
+            Ok((settings, unknown)) => (Ok(settings), doubt(&unknown, &location)),
+            Err(finding) => (Err(finding), None),
+        };
+        Self {
+            location,
+            settings,
+            doubt,
+        }
     }
 }
 
-fn settings_in(map: Option<ConfigMap>, location: &Location) -> Result<Settings, Finding> {
+fn doubt(unknown: &[String], location: &Location) -> Option<Finding> {
+    let keys = printable(&unknown.join(", "));
+    (!unknown.is_empty()).then(|| {
+        Status::Warning.on(LINK, format!(
+"ConfigMap {location} has keys that this version does not know, so its answers may be wrong: \
+             {keys:.300}. Use the version of pullkey that is installed."
+))
+    })
+}
+
+/// With the keys that were passed over.
+fn settings_in(
+    map: Option<ConfigMap>,
+    location: &Location,
+) -> Result<(Settings, Vec<String>), Finding> {
     let failed = |why: &str| Status::Failed.on(LINK, format!("ConfigMap {location} {why}"));
     let yaml = map.and_then(|map| map.data?.remove(CONFIG_KEY)).ok_or_else(|| {
         failed("is missing, or has no config.yaml. If pullkey belongs there, `helm upgrade` restores it.")
@@ -152,7 +189,7 @@ fn settings_in(map: Option<ConfigMap>, location: &Location) -> Result<Settings, 
         client_secret: any_id().map(Into::into),
         ..Environment::default()
     };
-    Settings::parse(&yaml, &[], &environment).map_err(|error| {
+    Settings::parse_known(&yaml, &environment).map_err(|error| {
         failed(&format!(
             "is not valid, or is for another version of pullkey: {error}"
         ))
@@ -160,6 +197,10 @@ fn settings_in(map: Option<ConfigMap>, location: &Location) -> Result<Settings, 
 }
 
 impl Location {
+    pub fn parts(&self) -> (&str, &str) {
+        (&self.namespace, &self.name)
+    }
+
     fn new(namespace: &str, name: &str) -> Option<Self> {
         (syntax::is_dns_label(namespace) && syntax::is_dns_label(name)).then(|| Self {
             namespace: namespace.into(),
@@ -184,6 +225,7 @@ impl Installation {
         Self {
             location: location.parse().unwrap(),
             settings: Ok(Settings::example(yaml)),
+            doubt: None,
         }
     }
 }

@@ -15,6 +15,11 @@ impl Target {
         self.start("kubectl", "context")
     }
 
+    /// How one of pullkey's own commands starts.
+    pub fn pullkey(&self, command: &str) -> String {
+        self.start(&format!("pullkey {command}"), "context")
+    }
+
     /// How a Helm command starts.
     pub fn helm(&self) -> String {
         self.start("helm", "kube-context")

@@ -220,7 +220,7 @@ async fn the_users_text_stays_text() -> Result<()> {
     let pod = &object(&objects, "Deployment")?["spec"]["template"];
     assert_eq!(pod["metadata"]["annotations"]["note"], text);
     assert_eq!(
-        pod["spec"]["containers"][0]["env"][3]["value"],
+        pod["spec"]["containers"][0]["env"][2]["value"],
         text.replace('$', "$$")
     );
     assert_eq!(

@@ -5,10 +5,12 @@ use std::{cell::Cell, time::Duration};
 use anyhow::Result;
 use k8s_openapi::api::core::v1::Secret;
 use kube::{ResourceExt, api::PostParams};
-use lab::{Lab, Namespace, Setup, clock_passes, docker_config, pod, references, until};
+use lab::{
+    Lab, Namespace, Setup, account, clock_passes, docker_config, pod, pullkey, references, until,
+};
 use serde_json::json;
 
-use crate::first_pod::assert_no_pull_failed;
+use crate::{doctor::location, first_pod::assert_no_pull_failed};
 
 #[tokio::test]
 async fn an_existing_secret_is_adopted_unless_something_would_be_lost() -> Result<()> {
@@ -28,10 +30,15 @@ async fn an_existing_secret_is_adopted_unless_something_would_be_lost() -> Resul
         secret.annotations()["example.test/note"],
         metadata["annotations"]["example.test/note"]
     );
-    let namespaces = [lab.namespace().await?, lab.namespace().await?];
+    let namespaces = [
+        lab.namespace().await?,
+        lab.namespace().await?,
+        lab.namespace().await?,
+    ];
     tokio::try_join!(
         no_pull_fails_during_the_cut_over(&setup, &namespaces[0]),
         a_host_that_would_be_dropped_stops_it(&setup, &namespaces[1]),
+        a_reference_that_was_there_before_stays(&setup, &namespaces[2]),
     )?;
     Ok(())
 }
@@ -118,6 +125,18 @@ async fn a_host_that_would_be_dropped_stops_it(setup: &Setup, namespace: &Namesp
 
     let event = namespace.event("AdoptionRefused").await?;
     assert!(event.contains("ghcr.io"), "{event}");
+    let status = [
+        "status",
+        "-n",
+        &namespace.name,
+        "--installation",
+        &location(setup),
+    ];
+    let status = pullkey(&status).failure().await?;
+    assert!(
+        status.contains("credential for ghcr.io") && !status.contains("adoptExisting"),
+        "{status}"
+    );
     namespace
         .secret_stays(&old, setup.controller_has_looked())
         .await?;
@@ -125,5 +144,47 @@ async fn a_host_that_would_be_dropped_stops_it(setup: &Setup, namespace: &Namesp
     let advice_followed = json!({"stringData": {".dockerconfigjson": ours.to_string()}});
     namespace.merge::<Secret>(&name, advice_followed).await?;
     assert_eq!(setup.renewal(namespace, &old).await?.uid(), old.uid());
+    Ok(())
+}
+
+async fn a_reference_that_was_there_before_stays(
+    setup: &Setup,
+    namespace: &Namespace,
+) -> Result<()> {
+    let name = &setup.pullkey.secret_name();
+    namespace
+        .create_pull_secret(name, &setup.registry.owner_config()?)
+        .await?;
+    for own in ["web", "leaving"] {
+        namespace.apply(&account(own, &[name])).await?;
+    }
+    setup.opt_in(namespace).await?;
+    namespace.account_lists("default", &[name]).await?;
+    namespace
+        .kubectl(&[
+            "label",
+            "serviceaccount",
+            "leaving",
+            "pullkey/inject=disabled",
+        ])
+        .run()
+        .await?;
+
+    namespace
+        .label(json!({"pullkey/inject": "disabled"}))
+        .await?;
+    namespace.account_lists("default", &[]).await?;
+    until(
+        "the credential is gone",
+        || namespace.pull_secret(name),
+        |secret| secret.hosts().is_empty(),
+    )
+    .await?;
+    for own in ["web", "leaving"] {
+        assert_eq!(
+            lab::pull_secrets(&namespace.account(own).await?),
+            [name.as_str()]
+        );
+    }
     Ok(())
 }

@@ -3,6 +3,7 @@
 
 mod files;
 mod identities;
+mod inputs;
 mod refusals;
 mod registries;
 

@@ -39,7 +39,10 @@ async fn a_namespace_with_no_pod_gets_a_secret_that_no_gitops_tool_would_prune()
     let ours = ("app.kubernetes.io/managed-by".into(), "pullkey".into());
     assert_eq!(object.labels(), &BTreeMap::from([ours]));
     let annotations: Vec<_> = object.annotations().keys().collect();
-    assert_eq!(annotations, ["pullkey/entries", "pullkey/expires-at"]);
+    assert_eq!(
+        annotations,
+        ["pullkey/access", "pullkey/entries", "pullkey/expires-at"]
+    );
     Ok(())
 }
 

@@ -1,5 +1,6 @@
 //! `pullkey doctor`: each link is broken in turn, and must be named.
 
+mod causes;
 mod installation;
 mod namespace;
 mod tenants;
@@ -25,6 +26,16 @@ pub async fn report(lab: &Lab, command: Command) -> Result<Value> {
         "{report}"
     );
     Ok(report)
+}
+
+/// Runs the fix that a message ends with.
+pub async fn follow(message: &str) -> Result<String> {
+    let (_, command) = message.split_once("Run: ").context("it has no command")?;
+    let directory = tempfile::tempdir()?;
+    Command::new("bash", &["-c", command])
+        .current_dir(&directory)
+        .run()
+        .await
 }
 
 /// The kubeconfig of a new user who has one of Kubernetes' own roles in this namespace alone.

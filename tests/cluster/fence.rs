@@ -2,6 +2,7 @@
 
 mod accounts;
 mod labeller;
+mod pods;
 mod rights;
 mod secrets;
 
@@ -128,11 +129,19 @@ async fn the_policies_pass_type_checking() -> Result<()> {
     pullkey.set(&json!({
         "registries": [{"server": HOST, "identity": "teams"}],
         "adoptExisting": true,
+    "repairPods": true,
         "argocd": {"namespace": pullkey.namespace.name, "registries": [{"server": HOST}]},
     }));
     crate::chart::install_without_replicas(&pullkey).await?;
 
-    for policy in ["secrets", "accounts", "registration", "tokens", "lease"] {
+    for policy in [
+        "secrets",
+        "accounts",
+        "registration",
+        "tokens",
+        "lease",
+        "pods",
+    ] {
         let name = format!("validatingadmissionpolicy/{}-{policy}", pullkey.name);
         let checked = eventually("the policy has been checked", || async {
             let policy = lab::kubectl(&["get", &name, "--output=json"])

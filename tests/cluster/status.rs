@@ -1,7 +1,7 @@
 //! `pullkey status`
 
 use anyhow::{Result, ensure};
-use lab::{Lab, Namespace, eventually, pullkey};
+use lab::{Lab, Namespace, eventually, idle_pod, pullkey};
 use serde_json::{Value, json};
 
 use crate::doctor::{location, report, tenant};
@@ -82,6 +82,17 @@ async fn each_namespace_has_its_registries_expiry_and_problem() -> Result<()> {
     assert_eq!(rows(&found, &sound), [row]);
 
     let editor = tenant(&sound, "edit").await?;
+    let own = report(
+        lab,
+        pullkey(&["status", "-n", &sound.name, "--kubeconfig"]).arg(editor.path()),
+    )
+    .await?;
+    let mut expected = row.clone();
+    expected["installation"] = Value::Null;
+    assert_eq!(
+        (&own["ok"], &own["secrets"]),
+        (&json!(true), &json!([expected]))
+    );
     let hidden = report(
         lab,
         status()
@@ -100,5 +111,59 @@ async fn each_namespace_has_its_registries_expiry_and_problem() -> Result<()> {
         (&down["ok"], &down["findings"][0]["link"]),
         (&json!(false), &json!("replicas"))
     );
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_namespace_hears_nothing_of_an_identity_that_it_does_not_use() -> Result<()> {
+    let lab = &Lab::join().await?;
+    let setup = &lab.prepare().await?;
+    let own = setup.tenant.registry();
+    let mut identities = setup.pullkey.values()["identities"].take();
+    identities["teams"] = json!({"type": "namespace", "tenantId": setup.tenant.id});
+    let registries =
+        json!([{"server": setup.registry.host}, {"server": own.host, "identity": "teams"}]);
+    setup
+        .pullkey
+        .install(json!({"registries": registries, "identities": identities}))
+        .await?;
+    let shop = setup.served_namespace().await?;
+
+    assert_eq!(
+        shop.create("pods", &idle_pod(&setup.image)).await?.warnings,
+        [""; 0]
+    );
+    for command in [&["status"][..], &["doctor", "--image", &setup.image]] {
+        let strict = || {
+            pullkey(command)
+                .args(&[
+                    "--strict",
+                    "-n",
+                    &shop.name,
+                    "--installation",
+                    &location(setup),
+                ])
+                .run()
+        };
+        eventually("there is no warning", strict).await?;
+    }
+    setup.controller_has_looked().await?;
+    let warnings = [
+        "get",
+        "events",
+        "--field-selector=type=Warning",
+        "--output=name",
+    ];
+    assert_eq!(shop.kubectl(&warnings).run().await?, "");
+
+    let reply = shop
+        .create("pods", &idle_pod(&format!("{}/api:1", own.host)))
+        .await?;
+    for said in [
+        reply.warnings.concat(),
+        shop.event("CredentialUnavailable").await?,
+    ] {
+        assert!(said.contains("must bring its own identity"), "{said}");
+    }
     Ok(())
 }

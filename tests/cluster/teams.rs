@@ -9,8 +9,7 @@ use kube::{ResourceExt, api::DeleteParams};
 use lab::{
     Lab, Namespace, PullSecret, Setup,
     azure::{Condition, Endpoint, Mode, Role},
-    crane, eventually, eventually_within, idle_pod, kubectl, pod, project, pull_secrets, pullkey,
-    unique, until,
+    crane, eventually, eventually_within, idle_pod, kubectl, pod, project, pullkey, unique, until,
 };
 use serde_json::{Value, json};
 
@@ -329,7 +328,13 @@ async fn a_deny_revokes_a_team_and_an_addition_reaches_one_namespace() -> Result
         .logged("registries[2] can never match")
         .await?;
     bank.secret_goes(&name).await?;
-    assert!(pull_secrets(&bank.try_pod(&pod(&extra)).await?.body).is_empty());
+    assert!(
+        bank.try_pod(&pod(&extra))
+            .await?
+            .warnings
+            .concat()
+            .contains("is not granted")
+    );
     secret_where(setup, &shop, "the addition is in", |now| {
         now.covers(host, "pay/client")
     })

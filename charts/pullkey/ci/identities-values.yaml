@@ -47,6 +47,7 @@ namespaceSelector:
     - {key: stage, operator: NotIn, values: [sandbox]}
     - {key: quarantined, operator: DoesNotExist}
 adoptExisting: true
+repairPods: true
 secretMetadata:
   labels: {velero.io/exclude-from-backup: "true"}
   annotations: {owner: platform}

@@ -82,6 +82,7 @@
 {{- define "pullkey.config" -}}
 {{- $config := pick .Values "registries" "renewEvery" "secretName" "injectServiceAccounts" "adoptExisting" "secretMetadata" -}}
 {{- $_ := set $config "namespaceSelector" (include "pullkey.namespaceSelector" . | fromJson) -}}
+{{- if .Values.repairPods }}{{ $_ := set $config "repairPods" true }}{{ end -}}
 {{- if .Values.cloud }}{{ $_ := set $config "cloud" .Values.cloud }}{{ end -}}
 {{- if .Values.argocd.registries }}{{ $_ := set $config "argocd" .Values.argocd }}{{ end -}}
 {{- $identities := dict -}}

@@ -44,6 +44,11 @@ rules:
     resourceNames: [acr-pull]
     verbs: [create]
   {{- end }}
+  {{- if .Values.repairPods }}
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch, delete]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -174,7 +174,7 @@ impl Cache {
     }
 
     pub async fn account(&self, namespace: &str, name: &str) -> api::Result<Option<Account>> {
-        match self.accounts.get(&account_key(namespace, name)) {
+        match self.known_account(namespace, name) {
             Some(account) if Exemption::of_account(&account).is_none() => Ok(Some(account)),
             _ => {
                 let accounts = Api::namespaced(self.context.client.clone(), namespace);
@@ -182,6 +182,11 @@ impl Cache {
                 Ok(live.map(|live| self.learn_account(&live)))
             }
         }
+    }
+
+    /// From memory alone.
+    pub fn known_account(&self, namespace: &str, name: &str) -> Option<Account> {
+        self.accounts.get(&account_key(namespace, name))
     }
 
     pub fn learn_account(&self, live: &ServiceAccount) -> Account {
@@ -229,7 +234,7 @@ impl Cache {
     pub fn target(&self, name: Arc<str>, namespace: &Namespace) -> Target {
         let grants = namespace.opt_in.grants();
         let binds = grants.iter().any(|grant| grant.is_per_namespace());
-        let account = binds.then(|| self.accounts.get(&account_key(&name, BINDING_ACCOUNT)));
+        let account = binds.then(|| self.known_account(&name, BINDING_ACCOUNT));
         let binding = account.flatten().and_then(|account| account.binding);
         let is_owed = |grant: &&Arc<Grant>| binding.is_some() || !grant.is_per_namespace();
         let unbound = grants.iter().filter(|grant| !is_owed(grant));

@@ -114,7 +114,10 @@ async fn comes_to(standing: &Receiver<Standing>, wanted: &[Standing]) {
 
 async fn lead(worker: &Arc<Worker>) -> Infallible {
     loop {
-        super::run(worker).await;
+        tokio::select! {
+            () = super::run(worker) => {}
+            () = super::repair::run(worker), if worker.context.settings.repair_pods => {}
+        }
         sleep(RETRY).await;
     }
 }

@@ -7,6 +7,7 @@
 pub mod lease;
 mod pacing;
 mod queue;
+mod repair;
 mod tasks;
 #[cfg(test)]
 mod tests;

@@ -14,6 +14,7 @@ use serde::Serialize;
 use self::sources::Policy;
 use super::{
     findings::{Finding, Status, grant},
+    installation,
     namespaces::Namespaces,
 };
 use crate::{
@@ -86,6 +87,12 @@ impl Question<'_> {
         let (decisions, settings) = (self.decide(self.policy), &self.policy.settings);
         let dead = policy::dead_entries(settings).into_iter();
         let mut findings: Vec<_> = dead.map(|why| Status::Warning.on(DEAD, why)).collect();
+        let policies = self
+            .against
+            .and_then(|old| old.0.as_ref())
+            .into_iter()
+            .chain([self.policy]);
+        findings.extend(policies.filter_map(|policy| policy.doubt.clone()));
         findings.extend(dropped(&decisions));
         findings.extend(grant::static_logins(settings));
         Report {
@@ -168,10 +175,13 @@ impl Question<'_> {
 }
 
 impl Report {
-    /// Whether nobody may do more than before, and every entry can have an effect.
+    /// Whether nobody may do more than before, every entry can have an effect, and every key is known.
     pub fn is_safe(&self) -> bool {
         !self.changes.iter().any(|one| one.change.may_allow_more())
-            && !self.findings.iter().any(|finding| finding.link == DEAD)
+            && !self
+                .findings
+                .iter()
+                .any(|finding| [DEAD, installation::LINK].contains(&finding.link))
     }
 }
 

@@ -15,6 +15,7 @@ use crate::{
     config::{Identity, Login, Settings, Source, syntax, text, values},
     k8s::api,
     tools::{
+        findings::Finding,
         installation::{self, Installation, Location},
         namespaces::Namespaces,
     },
@@ -27,13 +28,16 @@ pub struct Policy {
     pub settings: Settings,
     /// For each credential file of a running pullkey, its Secret as `NAME/KEY`.
     mounts: BTreeMap<PathBuf, PathBuf>,
+    /// That `settings` leaves out what a later release has added.
+    pub doubt: Option<Finding>,
 }
 
 impl Policy {
     pub fn of_values(text: &str) -> Result<Self> {
         Ok(Self {
-            settings: values::settings(text)?,
+            settings: values::settings(text, &[])?,
             mounts: BTreeMap::new(),
+            doubt: None,
         })
     }
 
@@ -52,7 +56,12 @@ impl Policy {
             "there are several installations; choose one with --installation: {}",
             names.join(", ")
         );
-        let Some(Installation { location, settings }) = found.pop() else {
+        let Some(Installation {
+            location,
+            settings,
+            doubt,
+        }) = found.pop()
+        else {
             return Ok(None);
         };
         let settings = settings.map_err(|finding| anyhow!(finding.message))?;
@@ -62,6 +71,7 @@ impl Policy {
             deployment.with_context(|| format!("cannot read Deployment {location}"))?;
         Ok(Some(Self {
             settings,
+            doubt,
             mounts: deployment.and_then(mounts).unwrap_or_default(),
         }))
     }

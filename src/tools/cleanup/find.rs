@@ -7,7 +7,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::{coordination::v1::Lease, core::v1::Secret};
 use kube::{Api, Client, ResourceExt};
 
-use super::{CONCURRENCY, Item, Kind, Request, accounts};
+use super::{CONCURRENCY, Item, Kind, Plan, Request, accounts};
 use crate::{
     config::{ARGOCD_SECRET_TYPE, Host},
     k8s::api,
@@ -16,20 +16,65 @@ use crate::{
         argocd::Form,
         secret::{DOCKER_CONFIG_TYPE, Layout, Template, is_ours},
     },
-    tools::installation::{self, Installation},
+    tools::{
+        installation::{self, Installation, Location},
+        leftovers,
+    },
 };
 
 impl Request {
-    /// Changes nothing. Fails while an installation may still manage the Secrets.
-    pub async fn plan(&self, client: &Client) -> anyhow::Result<Vec<Item>> {
+    /// Changes nothing. Fails if an installation may still manage the Secrets, unless it has
+    /// dropped some of Argo CD's.
+    pub async fn plan(&self, client: &Client) -> anyhow::Result<Plan> {
         let installed = installation::find(client, None)
             .await
             .context("cannot tell whether pullkey is still installed")?;
-        self.ensure_unmanaged(&installed)?;
+        let manager = self.manager(&installed)?;
+        // Everything else asks for Secrets by name, which is all that some callers may do.
+        let mut others = leftovers::find(client, None, &installed)
+            .await
+            .unwrap_or_default();
+        let mut hosts: BTreeSet<Host> = self.registries.iter().cloned().collect();
+        others.retain(|other| match &other.origin {
+            Some((writer, server)) if *writer == self.name => {
+                hosts.insert(server.clone());
+                false
+            }
+            _ => other.name != self.secret_name,
+        });
+        let mut items = match manager {
+            Some(_) => Vec::new(),
+            None => self.pull_secrets(client, &mut hosts).await?,
+        };
+        items.extend(self.argocd_secrets(client, &hosts, &installed).await?);
+        if let Some(location) = manager.filter(|_| items.is_empty()) {
+            let former = others.iter().find(|other| other.origin.is_none());
+            bail!(
+                "{location} still manages {}, and would put it back; uninstall it first, \
+                 or name a former Secret with --secret-name{}",
+                self.secret_name,
+                former
+                    .map(|former| format!(", such as {}", former.name))
+                    .unwrap_or_default()
+            );
+        }
+        let lease = |lease: Lease| {
+            self.is_left(&lease, &installed)
+                .then(|| Item::new(Kind::Lease, &lease))
+        };
+        let leases = api::list(&Api::all(client.clone()), api::named(&self.name), lease).await;
+        items.extend(leases.context("cannot list the Leases")?);
+        Ok(Plan { items, others })
+    }
 
+    /// Adds the registries that they mention to `hosts`.
+    async fn pull_secrets(
+        &self,
+        client: &Client,
+        hosts: &mut BTreeSet<Host>,
+    ) -> anyhow::Result<Vec<Item>> {
         let secrets = Api::<Secret>::all(client.clone());
         let template = Template::plain(&self.secret_name, Layout::DockerConfig);
-        let mut hosts: BTreeSet<Host> = self.registries.iter().cloned().collect();
         let pull_secret = |secret: Secret| {
             // The serving certificate's Secret is ours too.
             (is_ours(&secret.metadata) && secret.type_.as_deref() == Some(DOCKER_CONFIG_TYPE)).then(
@@ -64,35 +109,43 @@ impl Request {
             })
         });
         let items = with_accounts.buffered(CONCURRENCY).try_collect().await;
-        let mut items: Vec<Item> = items.context("cannot list the accounts")?;
+        items.context("cannot list the accounts")
+    }
 
-        let argocd_secret = |secret: Secret| {
-            let is_left =
+    async fn argocd_secrets(
+        &self,
+        client: &Client,
+        hosts: &BTreeSet<Host>,
+        installed: &[Installation],
+    ) -> anyhow::Result<Vec<Item>> {
+        let left = |secret: Secret| {
+            let item = Item::new(Kind::ArgoCdSecret, &secret);
+            let is_argocds =
                 is_ours(&secret.metadata) && secret.labels().contains_key(ARGOCD_SECRET_TYPE);
-            is_left.then(|| Item::new(Kind::ArgoCdSecret, &secret))
+            (is_argocds && !leftovers::is_kept_for_argocd(&item.namespace, &item.name, installed))
+                .then_some(item)
         };
-        for name in self.argocd_names(&hosts, &installed) {
-            let found = api::list(&secrets, api::named(&name), argocd_secret).await;
+        let (secrets, mut items) = (Api::all(client.clone()), Vec::new());
+        for name in hosts
+            .iter()
+            .flat_map(|host| Form::ALL.map(|form| form.secret_name(&self.name, host)))
+        {
+            let found = api::list(&secrets, api::named(&name), left).await;
             items.extend(found.context("cannot list Argo CD's Secrets")?);
         }
-        let lease = |lease: Lease| {
-            self.is_left(&lease, &installed)
-                .then(|| Item::new(Kind::Lease, &lease))
-        };
-        let leases = api::list(&Api::all(client.clone()), api::named(&self.name), lease).await;
-        items.extend(leases.context("cannot list the Leases")?);
         Ok(items)
     }
 
-    fn ensure_unmanaged(&self, installed: &[Installation]) -> anyhow::Result<()> {
-        let secret = &self.secret_name;
-        for Installation { location, settings } in installed {
+    /// The installation that still manages the pull Secrets of that name.
+    fn manager<'a>(&self, installed: &'a [Installation]) -> anyhow::Result<Option<&'a Location>> {
+        let (secret, mut manager) = (&self.secret_name, None);
+        for Installation {
+            location, settings, ..
+        } in installed
+        {
             match settings {
                 Ok(settings) if settings.secret_name != *secret => {}
-                Ok(_) => bail!(
-                    "{location} still manages {secret}, and would put it back; uninstall it first, \
-                     or name a former Secret with --secret-name"
-                ),
+                Ok(_) => manager = Some(location),
                 Err(finding) => bail!(
                     "cannot tell whether {location} still manages {secret}: {} If it is gone, \
                      delete its MutatingWebhookConfiguration and ClusterRoleBinding.",
@@ -100,27 +153,7 @@ impl Request {
                 ),
             }
         }
-        Ok(())
-    }
-
-    /// The names for these registries, less those that an installation still keeps.
-    fn argocd_names(&self, hosts: &BTreeSet<Host>, installed: &[Installation]) -> BTreeSet<String> {
-        let names_for =
-            |name: &str, host: &Host| Form::ALL.map(|form| form.secret_name(name, host));
-        let mut names: BTreeSet<_> = hosts
-            .iter()
-            .flat_map(|host| names_for(&self.name, host))
-            .collect();
-        for Installation { location, settings } in installed {
-            let kept = settings
-                .iter()
-                .flat_map(|settings| &settings.argocd)
-                .flat_map(|argocd| &argocd.registries);
-            for name in kept.flat_map(|grant| names_for(&location.name, &grant.server)) {
-                names.remove(&name);
-            }
-        }
-        names
+        Ok(manager)
     }
 
     /// The Lease has no label. It is ours if nobody, or one of the installation's pods, holds it.
@@ -163,24 +196,25 @@ mod tests {
 
     #[test]
     fn a_name_that_may_still_be_managed_is_refused() {
-        assert!(request("old").ensure_unmanaged(&live()).is_ok());
-        assert!(request("acr-pull").ensure_unmanaged(&live()).is_err());
+        assert!(request("old").manager(&live()).unwrap().is_none());
+        assert!(request("acr-pull").manager(&live()).unwrap().is_some());
         let mut hidden = live();
         hidden[0].settings = Err(Status::NotChecked.on("installation", "Forbidden."));
-        assert!(request("old").ensure_unmanaged(&hidden).is_err());
+        assert!(request("old").manager(&hidden).is_err());
     }
 
     #[test]
     fn what_an_installation_still_uses_is_not_left_over() {
-        let hosts = ["a.azurecr.io", "b.azurecr.io"]
-            .map(|host| host.parse().unwrap())
-            .into();
-        let names = request("old").argocd_names(&hosts, &live());
-        assert!(
-            names.iter().eq(["helm", "helm-root", "oci"]
-                .map(|form| format!("pullkey-b.azurecr.io-{form}"))
-                .iter())
-        );
+        for (namespace, name, kept) in [
+            ("argocd", "pullkey-a.azurecr.io-oci", true),
+            ("argocd", "pullkey-b.azurecr.io-oci", false),
+            ("former", "pullkey-a.azurecr.io-oci", false),
+        ] {
+            assert_eq!(
+                leftovers::is_kept_for_argocd(namespace, name, &live()),
+                kept
+            );
+        }
         for (namespace, holder, left) in [
             ("system", "pullkey-1", false),
             ("former", "pullkey-1", true),

@@ -11,7 +11,7 @@ use k8s_openapi::api::{coordination::v1::Lease, core::v1::Secret};
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::Serialize;
 
-use super::findings::printable;
+use super::{findings::printable, leftovers::Leftover};
 use crate::{
     config::Host,
     k8s::{
@@ -23,13 +23,19 @@ use crate::{
 
 const CONCURRENCY: usize = 8;
 
-/// What to look for. Secrets are only ever asked for by name.
+/// What to look for.
 pub struct Request {
     pub secret_name: String,
     /// The installation's, which its Lease and its Argo CD Secrets bear.
     pub name: String,
     /// Those of Argo CD's registries that no pull Secret mentions.
     pub registries: Vec<Host>,
+}
+
+pub struct Plan {
+    pub items: Vec<Item>,
+    /// What is left over under other names, and stays.
+    pub others: Vec<Leftover>,
 }
 
 /// One object to remove. The field names are part of the JSON output.

@@ -4,7 +4,7 @@ use k8s_openapi::{
     NamespaceResourceScope,
     api::{
         apps::v1::Deployment,
-        core::v1::{Pod, Secret, ServiceAccount},
+        core::v1::{Secret, ServiceAccount},
         discovery::v1::EndpointSlice,
     },
 };
@@ -13,7 +13,7 @@ use kube::{
     api::{ApiResource, DynamicObject, GroupVersionKind, ListParams},
 };
 
-use super::{flux, pods::Workload, server::Server};
+use super::{flux, server::Server};
 use crate::{
     config::{DEFAULT_SECRET_NAME, syntax},
     k8s::api,
@@ -87,20 +87,6 @@ impl Reader<'_> {
 
     pub async fn accounts(&self) -> Seen<Vec<ServiceAccount>> {
         api::list(&self.api(), ListParams::default(), Some).await
-    }
-
-    /// The one that is named, or else all that have not ended.
-    pub async fn pods(&self, name: Option<&str>) -> Seen<Vec<Workload>> {
-        let pods = self.api::<Pod>();
-        if let Some(name) = name {
-            return Ok(vec![Workload::of(api::call(pods.get(name)).await?)]);
-        }
-        let live = ListParams::default().fields("status.phase!=Succeeded,status.phase!=Failed");
-        api::list(&pods, live, |pod| {
-            let is_staying = pod.metadata.deletion_timestamp.is_none();
-            is_staying.then(|| Workload::of(pod))
-        })
-        .await
     }
 
     /// The Secret of that name. Without one: ours among those that a new pod gets, or the default.

@@ -3,12 +3,13 @@
 //! A tenant can write both the Secret and a pod's images. So a host is contacted only if the
 //! configuration grants it or, where that cannot be read, it is in one of Azure's clouds.
 
-use super::{Scope, is_azure};
+use super::Scope;
 use crate::{
     azure::{Http, registry::Repository},
     config::syntax::is_repository,
     rules::{
         credential::Credential,
+        grants::is_azure,
         image::{self, Image},
         scope::{PROBE, matches, samples},
     },
@@ -18,25 +19,27 @@ use crate::{
 pub const CREDENTIAL: &str = "credential";
 pub const IMAGE: &str = "image";
 
+/// Also returns the images whose manifests could be fetched.
 pub async fn try_all(
     http: &Http,
     scope: &Scope<'_>,
     images: &[String],
     credentials: &[Credential],
-) -> Vec<Finding> {
-    let (mut findings, mut usable) = (Vec::new(), Vec::new());
+) -> (Vec<Finding>, Vec<String>) {
+    let (mut findings, mut usable, mut fetched) = (Vec::new(), Vec::new(), Vec::new());
     for held in credentials
         .iter()
         .filter(|held| scope.serves(&held.entry.server))
     {
         let finding = sign_in(http, scope, held, images).await;
-        usable.push((held, finding.status != Status::NotChecked));
+        usable.push((held, matches!(finding.status, Status::Ok | Status::Failed)));
         findings.push(finding);
     }
     // A pod's other images are no concern of pullkey's.
     let matters = |text: &&String| {
         scope.question.image.is_some()
-            || image::registry(text).is_some_and(|host| scope.serves(host) || is_azure(host))
+            || image::registry(text)
+                .is_some_and(|host| scope.serves(host) || is_azure(host, scope.settings))
     };
     for text in images.iter().filter(matters) {
         let image = match judge(scope, text) {
@@ -50,7 +53,9 @@ pub async fn try_all(
             Some(&(held, answers)) => {
                 findings.push(Status::Ok.on(IMAGE, format!("The kubelet would use {} for {text}.", scope.secret)));
                 if answers {
-                    findings.extend(try_image(http, &held.entry.server, &image, held.password_for(image.repository)).await);
+                    let tried = try_image(http, &held.entry.server, &image, held.password_for(image.repository)).await;
+fetched.extend(tried.first().filter(|manifest| manifest.status == Status::Ok).map(|_| text.clone()));
+findings.extend(tried);
                 } else {
                     let why = match held.username {
 Some(_) => "A static password is not tried.".into(),
@@ -62,11 +67,9 @@ None => format!("Needs {} to let this machine sign in.", image.host),
             None if credentials.is_empty() => {}
             None => findings.push(Status::Failed.on(IMAGE, format!(
                 "Secret {} has no entry for {}. It is not granted, or pullkey has no token for it.",
-                scope.secret, image.host
-            ))),
-        }
+                scope.secret, image.host))), }
     }
-    findings
+    (findings, fetched)
 }
 
 async fn sign_in(http: &Http, scope: &Scope<'_>, held: &Credential, images: &[String]) -> Finding {
@@ -82,13 +85,8 @@ async fn sign_in(http: &Http, scope: &Scope<'_>, held: &Credential, images: &[St
         .first()
         .cloned()
         .filter(|name| is_repository(name))
-        .or_else(|| match scope.grant_for(server) {
-            Some(grant) => Some(
-                samples(&grant.rights)
-                    .into_iter()
-                    .next()
-                    .unwrap_or(PROBE.into()),
-            ),
+        .or_else(|| match scope.rights_for(server) {
+            Some(rights) => Some(samples(&rights).into_iter().next().unwrap_or(PROBE.into())),
             None => images
                 .iter()
                 .filter_map(|text| Image::parse(text))
@@ -99,16 +97,17 @@ async fn sign_in(http: &Http, scope: &Scope<'_>, held: &Credential, images: &[St
     match Repository::open(http, server, name, held.password_for(name)).await {
         Ok(_) => Status::Ok.on(CREDENTIAL, format!("{server} accepts it.")),
         Err(problem) => {
-            // This machine may be shut out where the nodes are not, and a scope may be unknown.
-            let is_verdict = repository.is_some()
-                && problem
-                    .code
-                    .as_ref()
-                    .is_some_and(|code| code.starts_with("HTTP 401"));
-            let status = if is_verdict {
-                Status::Failed
-            } else {
-                Status::NotChecked
+            let status = match problem.code.as_deref() {
+                // Only the lack of an answer may be this machine's fault alone.
+                None => Status::NotChecked,
+                // A firewall may admit the nodes, and a guessed scope may be the wrong one.
+                Some(code)
+                    if code.starts_with("HTTP 403")
+                        || (repository.is_none() && code.starts_with("HTTP 401")) =>
+                {
+                    Status::Warning
+                }
+                Some(_) => Status::Failed,
             };
             status.on_problem(CREDENTIAL, &problem)
         }
@@ -122,11 +121,7 @@ fn judge<'a>(scope: &Scope, text: &'a str) -> Result<Image<'a>, Finding> {
         failed("not a valid reference. Its repository must be in lower case.".into())
     })?;
     let host = image.host;
-    let grant = scope.grant_for(host);
-    let proper = grant.map_or_else(
-        || image::without_port(host).to_ascii_lowercase(),
-        |grant| grant.server.to_string(),
-    );
+    let proper = scope.spelling(host);
     if !scope.serves(host) {
         return Err(match scope.grants {
             Some(_) => failed(format!(
@@ -142,8 +137,7 @@ fn judge<'a>(scope: &Scope, text: &'a str) -> Result<Image<'a>, Finding> {
             "the kubelet matches capitals and ports exactly, and will not use the credential. Write the host as {proper}."
         )));
     }
-    match grant.map(|grant| &grant.rights) {
-        Some(rights) if !matches(rights, image.repository) => Err(failed(format!(
+    match scope.rights_for(host) { Some(rights) if !matches(&rights, image.repository) => Err(failed(format!(
             "this namespace's token covers only {}. Add {} to `repositories`.",
             rights.patterns().unwrap_or_default().join(", "), image.repository))),
         _ if scope.leaves_out(&image) => Err(Status::Warning.on(IMAGE, format!(
@@ -155,7 +149,7 @@ fn judge<'a>(scope: &Scope, text: &'a str) -> Result<Image<'a>, Finding> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::tools::doctor::with_scope;
+    use crate::{rules::cause::Facts, tools::doctor::with_scope};
 
     #[test]
     fn an_image_is_tried_only_if_the_credential_is_for_it() {
@@ -200,13 +194,11 @@ mod tests {
             ),
         ] {
             let judged = with_scope("[]", |scope| {
-                judge(
-                    &Scope {
-                        grants: scope.grants.filter(|_| known),
-                        ..scope
-                    },
-                    text,
-                )
+                let facts = Facts {
+                    grants: scope.grants.filter(|_| known),
+                    ..scope.facts
+                };
+                judge(&Scope { facts, ..scope }, text)
             });
             match fault {
                 Some((status, words)) => judged.unwrap_err().assert(status, words),

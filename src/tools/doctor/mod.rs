@@ -1,53 +1,52 @@
 //! From the installation to an image, as one namespace sees it, with the user's own rights.
 //!
-//! This file does the walk, and [`gather`] and [`probe`] read the cluster. The rest only judge.
+//! This file and [`inside`] do the walk, and [`gather`], [`subject`] and [`probe`] read the
+//! cluster. The rest only judge.
 
 mod flux;
 mod gather;
 mod images;
+mod inside;
 mod namespace;
 mod pods;
 mod probe;
 mod server;
+mod subject;
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
 
 use anyhow::{Context, bail};
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Namespace, Secret, ServiceAccount};
+use k8s_openapi::api::core::v1::{Namespace, ServiceAccount};
 use kube::{Api, Client, ResourceExt};
 use serde::Serialize;
 
-use self::{gather::Reader, namespace::Choice, pods::Workload};
+pub use self::subject::Subject;
+use self::{gather::Reader, namespace::Choice, subject::Focus};
 use super::{
-    findings::{
-        Finding, Seen, Status,
-        events::Warnings,
-        printable,
-        secret::{self, Expected},
-        unseen,
-    },
-    installation::{self, Location},
+    findings::{self, Finding, Seen, Status, identities, pods::Stuck, printable, rights, secret},
+    installation::{self, Installation, Location},
     shell::{self, Target},
+    stuck::Search,
 };
 use crate::{
     azure::Http,
-    config::{DEFAULT_SECRET_NAME, Grant, Settings, cloud},
+    config::DEFAULT_SECRET_NAME,
     k8s::api,
     rules::{
-        account::{Account, BINDING_ACCOUNT},
+        account::Account,
+        cause::Facts,
         exemption::Exemption,
         grants::{self, OptIn},
-        image::{self, Image},
-        secret::{Layout, Observed, Template},
-        secret_state,
+        roster::Failure,
     },
 };
 
 /// In order. A link that the walk does not reach is reported as not checked.
-const LINKS: [&str; 18] = [
+const LINKS: [&str; 20] = [
     installation::LINK,
     installation::REPLICAS,
+    rights::LINK,
     server::LEADER,
     server::SERVICE,
     server::REGISTRATION,
@@ -55,10 +54,11 @@ const LINKS: [&str; 18] = [
     server::OWN_IMAGE,
     namespace::OPT_IN,
     namespace::GRANT,
+    identities::LINK,
     secret::LINK,
     namespace::ACCOUNT,
     probe::LINK,
-    pods::LINK,
+    findings::pods::LINK,
     flux::LINK,
     images::CREDENTIAL,
     images::IMAGE,
@@ -70,7 +70,7 @@ const LINKS: [&str; 18] = [
 pub struct Question {
     pub namespace: String,
     pub image: Option<String>,
-    pub pod: Option<String>,
+    pub pod: Option<Subject>,
     pub installation: Option<Location>,
     pub secret_name: Option<String>,
     /// For printed commands.
@@ -78,38 +78,37 @@ pub struct Question {
 }
 
 /// The field names are part of the JSON output.
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Report {
     pub namespace: String,
     pub installation: Option<Location>,
     pub findings: Vec<Finding>,
+    pub pods: Vec<Stuck>,
 }
 
 /// What the links in a namespace are judged against.
+#[derive(derive_more::Deref)]
 struct Scope<'a> {
     question: &'a Question,
-    secret: &'a str,
-    /// `None` if the configuration or the namespace cannot be read.
-    grants: Option<&'a [Arc<Grant>]>,
-    /// That of the whole namespace.
-    exemption: Option<Exemption>,
     accounts: &'a Seen<Vec<ServiceAccount>>,
-    /// The Secret, if it exists and can be read.
-    observed: Option<&'a Observed>,
+    #[deref]
+    facts: Facts<'a>,
 }
+
+type Labels = BTreeMap<String, String>;
 
 impl Report {
     pub async fn of(client: &Client, http: &Http, question: &Question) -> anyhow::Result<Self> {
         let mut report = Self {
             namespace: question.namespace.clone(),
-            installation: None,
-            findings: Vec::new(),
+            ..Self::default()
         };
-        let excuse = report.walk(client, http, question).await?;
+        let excuse = Box::pin(report.walk(client, http, question)).await?;
         for link in LINKS {
             if !report.findings.iter().any(|finding| finding.link == link) {
                 let excuse = match (link, report.installation.is_some()) {
                     (link, false) if server::LINKS.contains(&link) => "Needs the installation.",
+                    (rights::LINK, true) => "Needs the configuration.",
                     _ => excuse,
                 };
                 report.findings.push(Status::NotChecked.on(link, excuse));
@@ -129,6 +128,15 @@ impl Report {
         Ok(report)
     }
 
+    /// Whether neither the Secret nor a new pod could be looked at, on which all else depends.
+    pub fn is_blind(&self) -> bool {
+        let mut decisive = self
+            .findings
+            .iter()
+            .filter(|finding| [secret::LINK, probe::LINK].contains(&finding.link));
+        decisive.all(|finding| finding.status == Status::NotChecked)
+    }
+
     /// Returns why any links were left out.
     async fn walk(
         &mut self,
@@ -141,164 +149,117 @@ impl Report {
             Err(error) if error.is_not_found() => bail!("namespace {name} does not exist"),
             found => found.map(|namespace| namespace.labels().clone()),
         };
+        let focus = match Focus::read(client, name, question.pod.as_ref()).await {
+            Err(error) if error.is_not_found() => return Err(error).context("--pod"),
+            focus => focus,
+        };
         let found = installation::find(client, question.installation.as_ref()).await;
-        let installed = match namespace::choose(found, question, labels.as_ref().ok())? {
-            Choice::This(installed) => Some(*installed),
-            Choice::Unknown(finding) => {
-                self.findings.push(finding);
-                None
+        let excuse = 'unserved: {
+            let installed = match namespace::choose(&found, question, labels.as_ref().ok())? {
+                Choice::This(installed) => Some(installed),
+                Choice::Unknown(finding) => {
+                    self.findings.push(finding);
+                    None
+                }
+                Choice::Nobody(findings) => {
+                    self.findings.extend(findings);
+                    break 'unserved "Needs an installation that selects this namespace.";
+                }
+            };
+            let settings = installed.and_then(|found| found.settings.as_ref().ok());
+            let explain = |(settings, labels)| OptIn::explained(settings, name, labels);
+            let (opt_in, decisions) = settings.zip(labels.as_ref().ok()).map(explain).unzip();
+            let facts = Facts {
+                settings,
+                is_out: false,
+                grants: opt_in.as_ref().map(OptIn::grants),
+                exemption: Exemption::of_namespace(
+                    name,
+                    installed.map_or("", |found| &found.location.namespace),
+                ),
+                bound: true,
+                secret: DEFAULT_SECRET_NAME,
+                sees_secret: false,
+                observed: None,
+                recorded: &BTreeMap::new(),
+                now: Timestamp::now(),
+            };
+            if let Some(installed) = installed {
+                let is_patched =
+                    facts.exemption.is_none() && matches!(opt_in, Some(OptIn::Selected(_)));
+                Box::pin(self.server(
+                    client,
+                    installed,
+                    labels.as_ref().ok().filter(|_| is_patched),
+                    &facts,
+                ))
+                .await;
             }
-            Choice::Nobody(findings) => {
-                self.findings.extend(findings);
-                return Ok("Needs an installation that selects this namespace.");
+            let finding = namespace::opt_in(question, labels.as_ref(), settings, facts.exemption);
+            let is_out = finding.status == Status::Failed;
+            self.findings.push(finding);
+            if is_out {
+                break 'unserved "Needs the opt-in.";
             }
+            self.findings.extend(namespace::grant(
+                facts.grants,
+                &decisions.unwrap_or_default(),
+            ));
+            if facts.grants.is_some_and(<[_]>::is_empty) {
+                break 'unserved "Needs a grant.";
+            }
+            let reader = Reader {
+                client,
+                namespace: name,
+            };
+            return Ok(self.inside(&reader, http, question, facts, focus).await);
         };
-        let settings = installed
-            .as_ref()
-            .and_then(|found| found.settings.as_ref().ok());
-        let (opt_in, decisions) = settings
-            .zip(labels.as_ref().ok())
-            .map(|(settings, labels)| OptIn::explained(settings, name, labels))
-            .unzip();
-        let own_namespace = installed
-            .as_ref()
-            .map_or("", |found| &found.location.namespace);
-        let exemption = Exemption::of_namespace(name, own_namespace);
-        if let Some(installed) = &installed {
-            self.installation = Some(installed.location.clone());
-            let is_selected = exemption.is_none() && matches!(opt_in, Some(OptIn::Selected(_)));
-            let server = gather::server(client, &installed.location).await;
-            let labels = labels.as_ref().ok().filter(|_| is_selected);
-            self.findings
-                .extend(server.judge(installed, labels, Timestamp::now()));
+        // The pods of a namespace that gets nothing still have their causes.
+        if let (Ok(Focus { pods, .. }), Ok(labels), false) =
+            (focus, labels, found.as_ref().is_ok_and(Vec::is_empty))
+        {
+            let search = Search {
+                client,
+                cluster: &question.cluster,
+                installations: found.as_deref().unwrap_or_default(),
+                namespaces: &[(name.clone(), labels)].into(),
+            };
+            let count = pods.len();
+            self.pods = search
+                .diagnose(name, pods)
+                .await
+                .into_iter()
+                .map(|one| one.stuck)
+                .collect();
+            self.findings.extend(pods::judge(&self.pods, &[], count));
         }
-
-        let finding = namespace::opt_in(question, labels.as_ref(), settings, exemption);
-        let is_out = finding.status == Status::Failed;
-        self.findings.push(finding);
-        if is_out {
-            return Ok("Needs the opt-in.");
-        }
-        let grants = opt_in.as_ref().map(OptIn::grants);
-        self.findings
-            .extend(namespace::grant(grants, &decisions.unwrap_or_default()));
-        if grants.is_some_and(<[_]>::is_empty) {
-            return Ok("Needs a grant.");
-        }
-        let reader = Reader {
-            client,
-            namespace: name,
-        };
-        self.inside(&reader, http, question, settings, grants, exemption)
-            .await
+        Ok(excuse)
     }
 
-    /// The links that a user with rights in this namespace alone can check.
-    async fn inside(
+    /// The links that belong to the installation. `labels` are those of a namespace whose pods it patches.
+    async fn server(
         &mut self,
-        reader: &Reader<'_>,
-        http: &Http,
-        question: &Question,
-        settings: Option<&Settings>,
-        grants: Option<&[Arc<Grant>]>,
-        exemption: Option<Exemption>,
-    ) -> anyhow::Result<&'static str> {
-        let (accounts, pods) =
-            tokio::join!(reader.accounts(), reader.pods(question.pod.as_deref()));
-        let pods = match pods {
-            Err(error) if error.is_not_found() => return Err(error).context("--pod"),
-            pods => pods,
-        };
-        let pod = question
-            .pod
-            .as_ref()
-            .and(pods.as_ref().ok())
-            .and_then(|pods| pods.first());
-        let account = pod.map_or("default", |pod| &pod.account);
-        let images = pod.map_or(question.image.as_slice(), |pod| &pod.images);
-
-        let mut scope = Scope {
-            question,
-            secret: DEFAULT_SECRET_NAME,
-            grants,
-            exemption,
-            accounts: &accounts,
-            observed: None,
-        };
-        let answer = probe::send(reader, &scope, account, images.first()).await;
-        let named = settings
-            .map(|settings| &settings.secret_name)
-            .or(question.secret_name.as_ref());
-        let secret = reader
-            .pull_secret(named, &probe::pull_secrets(&answer))
-            .await;
-        let found_name = secret
-            .as_ref()
-            .ok()
-            .and_then(Option::as_ref)
-            .map(Secret::name_any);
-        scope.secret = named
-            .or(found_name.as_ref())
-            .map_or(DEFAULT_SECRET_NAME, String::as_str);
-        let template = Template::plain(scope.secret, Layout::DockerConfig);
-
-        let observed = secret
-            .iter()
-            .flatten()
-            .next()
-            .map(|secret| template.observe(secret));
-        scope.observed = observed.as_ref();
-        let expected = Expected {
-            namespace: reader.namespace,
-            name: scope.secret,
-            grants,
-            bound: accounts.is_err()
-                || scope
-                    .account(BINDING_ACCOUNT)
-                    .is_some_and(|found| found.binding.is_some()),
-            // With no setting to go by, an entry is stale at three quarters of its life.
-            renew_every: settings.map_or(std::time::Duration::MAX, |settings| settings.renew_every),
-            now: Timestamp::now(),
-        };
-        let mut findings = match &secret {
-            Ok(_) => expected.judge(scope.observed, &Warnings::read(&reader.api()).await),
-            Err(error) => vec![unseen(secret::LINK, error)],
-        };
-        findings.push(namespace::account(&scope, account));
-        findings.push(probe::judge(
-            &answer,
-            scope.secret,
-            scope.exemption_of(account),
-        ));
-        findings.extend(pods::judge(&scope, pods.as_deref()));
-        findings.extend(flux::judge(&scope, reader.flux_objects().await.as_deref()));
-
-        let lists_default =
-            |pod: &Workload| pod.pull_secrets.iter().any(|name| name == scope.secret);
-        let is_guess =
-            named.is_none() && found_name.is_none() && !pods.iter().flatten().any(lists_default);
-        for finding in findings
-            .iter_mut()
-            .filter(|finding| is_guess && finding.status == Status::Failed)
-        {
-            finding.message += " (If the Secret has another name, pass --secret-name.)";
-        }
-        self.findings.extend(findings);
-
-        let credentials = secret
-            .ok()
-            .flatten()
-            .map(|secret| template.credentials(&secret));
-        let credentials = credentials.unwrap_or_default();
+        client: &Client,
+        installed: &Installation,
+        labels: Option<&Labels>,
+        facts: &Facts<'_>,
+    ) {
+        let server = gather::server(client, &installed.location).await;
+        self.installation = Some(installed.location.clone());
         self.findings
-            .extend(images::try_all(http, &scope, images, &credentials).await);
-        Ok(if credentials.is_empty() {
-            "Needs the Secret's credential."
-        } else if images.is_empty() && question.pod.is_none() {
-            "Pass --image or --pod."
-        } else {
-            "Needs an image that the credential is for."
-        })
+            .extend(server.judge(installed, labels, facts.now));
+        self.findings.extend(installed.doubt.clone());
+        let is_used = |failure: &Failure| {
+            let grant = facts.grant_for(&failure.server);
+            facts.grants.is_none()
+                || grant.is_some_and(|grant| grant.identity_name == failure.identity)
+        };
+        self.findings
+            .extend(identities::judge(&server.lease, is_used, facts.now));
+        if let Some(settings) = facts.settings {
+            self.findings
+                .push(rights::judge(client, installed.location.parts(), settings).await);
+        }
     }
 }
 
@@ -306,10 +267,6 @@ impl Question {
     /// A command for the user to run, in which every name stays one word.
     fn command(&self, args: &[&str]) -> String {
         format!("{} {}", self.cluster.kubectl(), shell::join(args))
-    }
-
-    fn command_inside(&self, args: &[&str]) -> String {
-        self.command(&[&["-n", &self.namespace], args].concat())
     }
 }
 
@@ -331,40 +288,19 @@ impl Scope<'_> {
             .or_else(|| Exemption::of_account(&self.account(account)?))
     }
 
-    /// The grant that was meant, even if `host` has capitals or a port.
-    fn grant_for(&self, host: &str) -> Option<&Arc<Grant>> {
-        grants::meant_for(self.grants?, host)
-    }
-
-    /// Whether the image is granted by a prefix, and our Secret does not cover it.
-    fn leaves_out(&self, image: &Image) -> bool {
-        let ours = self.observed.filter(|found| found.ours().is_some());
-        let grants = self.grants.unwrap_or_default();
-        ours.is_some() && secret_state::lacks(grants, ours, image.host, image.repository).is_some()
-    }
-
     /// Whether `host` is granted or, with no configuration to go by, is in one of Azure's clouds.
     fn serves(&self, host: &str) -> bool {
         match self.grants {
             Some(_) => self.grant_for(host).is_some(),
-            None => is_azure(host),
+            None => grants::is_azure(host, None),
         }
     }
 }
 
-fn is_azure(host: &str) -> bool {
-    cloud::KNOWN
-        .iter()
-        .any(|cloud| cloud.hosts(image::without_port(host)))
-}
-
-/// Namespace `shop`, granted all of `a.azurecr.io` and one repository and one prefix of `b.azurecr.io`.
+/// Namespace `shop`, with the facts of [`crate::rules::cause::tests::with_facts`].
 #[cfg(test)]
 fn with_scope<T>(accounts: &str, judge: impl FnOnce(Scope) -> T) -> T {
-    let settings = Settings::example(
-        "registries: [{server: a.azurecr.io}, {server: b.azurecr.io, repositories: [api, shop/*]}]",
-    );
-    let question = Question {
+    let question = &Question {
         namespace: "shop".into(),
         image: None,
         pod: None,
@@ -372,12 +308,12 @@ fn with_scope<T>(accounts: &str, judge: impl FnOnce(Scope) -> T) -> T {
         secret_name: None,
         cluster: Target::default(),
     };
-    judge(Scope {
-        question: &question,
-        secret: DEFAULT_SECRET_NAME,
-        grants: Some(&settings.grants),
-        exemption: None,
-        accounts: &Ok(super::findings::object(accounts)),
-        observed: None,
+    let accounts = &Ok(findings::object(accounts));
+    crate::rules::cause::tests::with_facts(|facts| {
+        judge(Scope {
+            question,
+            accounts,
+            facts,
+        })
     })
 }

@@ -29,8 +29,8 @@ pub const ACCOUNT: &str = "account";
 
 type Labels = BTreeMap<String, String>;
 
-pub enum Choice {
-    This(Box<Installation>),
+pub enum Choice<'a> {
+    This(&'a Installation),
     /// The walk goes on without the configuration.
     Unknown(Finding),
     /// The walk ends.
@@ -38,16 +38,16 @@ pub enum Choice {
 }
 
 /// Fails if several installations select the namespace.
-pub fn choose(
-    found: Seen<Vec<Installation>>,
+pub fn choose<'a>(
+    found: &'a Seen<Vec<Installation>>,
     question: &Question,
     labels: Option<&Labels>,
-) -> anyhow::Result<Choice> {
-    let mut found = match found {
-        Ok(found) => found,
-        Err(error) => return Ok(Choice::Unknown(unseen(installation::LINK, &error))),
+) -> anyhow::Result<Choice<'a>> {
+    let mut found: Vec<_> = match found {
+        Ok(found) => found.iter().collect(),
+        Err(error) => return Ok(Choice::Unknown(unseen(installation::LINK, error))),
     };
-    let names = |found: &[Installation]| {
+    let names = |found: &[&Installation]| {
         let names: Vec<_> = found
             .iter()
             .map(|found| found.location.to_string())
@@ -83,7 +83,7 @@ pub fn choose(
         )
     };
     Ok(match found.pop() {
-        Some(only) if found.is_empty() => Choice::This(only.into()),
+        Some(only) if found.is_empty() => Choice::This(only),
         Some(_) => Choice::Unknown(several()),
         None => Choice::Nobody(vec![
             several(),
@@ -241,8 +241,9 @@ mod tests {
             (vec![hidden("one"), hidden("two")], "unknown"),
             (vec![selecting("one", "a"), selecting("two", "a")], "error"),
         ] {
+            let found = Ok(found);
             let choice = with_scope("[]", |scope| {
-                choose(Ok(found), scope.question, Some(&object("a: x")))
+                choose(&found, scope.question, Some(&object("a: x")))
             });
             let chosen = match &choice {
                 Ok(Choice::This(installed)) => &installed.location.name,

@@ -1,18 +1,18 @@
-//! A pod created as a dry run, which must come back with the reference.
+//! Judges the dry-run pod, which must come back with the reference.
 
 use k8s_openapi::api::core::v1::Pod;
-use kube::{Resource, api::PostParams, core::Request};
-use serde_json::{Value, json};
 
-use super::{Scope, gather::Reader, pods::Workload};
+use super::{Scope, gather::Reader};
 use crate::{
-    k8s::api::{self, Reply},
-    rules::{exemption::Exemption, registration::POD_WEBHOOK},
-    tools::findings::{Finding, Status},
+    k8s::api::Reply,
+    rules::{exemption::Exemption, registration::POD_WEBHOOK, scope::samples},
+    tools::{
+        findings::{Finding, Status},
+        probe::{NAME, Probe, pull_secrets},
+    },
 };
 
 pub const LINK: &str = "admission";
-const NAME: &str = "pullkey-doctor";
 
 pub async fn send(
     reader: &Reader<'_>,
@@ -21,70 +21,38 @@ pub async fn send(
     image: Option<&String>,
 ) -> Reply<Pod> {
     // A policy on registries is likeliest to accept one that the namespace uses.
-    let granted = scope
-        .grants
-        .and_then(<[_]>::first)
-        .map(|grant| format!("{}/{NAME}:1", grant.server));
-    let image = image
-        .cloned()
-        .or(granted)
-        .unwrap_or_else(|| format!("{NAME}:1"));
-    let mut pod = manifest(account, &image);
+    let granted = scope.grants.and_then(<[_]>::first).map(|grant| {
+        let repository = samples(&grant.rights).into_iter().next();
+        format!(
+            "{}/{}:1",
+            grant.server,
+            repository.as_deref().unwrap_or(NAME)
+        )
+    });
     // A pod with a list of its own inherits nothing, so only the webhook can add the reference.
-    if !scope
+    let may_list = !scope
         .account(account)
-        .is_some_and(|account| account.limits_secrets)
-    {
-        pod["spec"]["imagePullSecrets"] = json!([{ "name": NAME }]);
-    }
-    // Without resources, a LimitRange supplies some that it accepts. With none, a quota may insist.
-    let answer = create(reader, &pod).await;
-    if !answer.object.as_ref().is_err_and(api::Error::is_denial) {
-        return answer;
-    }
-    let little = json!({ "cpu": "1m", "memory": "4Mi", "ephemeral-storage": "1Mi" });
-    pod["spec"]["containers"][0]["resources"] = json!({ "requests": little, "limits": little });
-    create(reader, &pod).await
-}
-
-/// Passes the `restricted` Pod Security level.
-fn manifest(account: &str, image: &str) -> Value {
-    json!({
-        "apiVersion": "v1",
-        "kind": "Pod",
-        "metadata": { "generateName": format!("{NAME}-") },
-        "spec": {
-            "serviceAccountName": account,
-            "automountServiceAccountToken": false,
-            "securityContext": { "runAsNonRoot": true, "seccompProfile": { "type": "RuntimeDefault" } },
-            "containers": [{
-                "name": NAME,
-                "image": image,
-                "securityContext": {
-                    "allowPrivilegeEscalation": false,
-                    "readOnlyRootFilesystem": true,
-                    "capabilities": { "drop": ["ALL"] },
-                },
-            }],
-        },
-    })
-}
-
-async fn create(reader: &Reader<'_>, pod: &Value) -> Reply<Pod> {
-    let params = PostParams {
-        dry_run: true,
-        ..PostParams::default()
+        .is_some_and(|account| account.limits_secrets);
+    let probe = Probe {
+        namespace: reader.namespace,
+        account,
+        image: &image
+            .cloned()
+            .or(granted)
+            .unwrap_or_else(|| format!("{NAME}:1")),
+        labels: None,
+        pull_secrets: &Vec::from_iter(may_list.then(|| NAME.into())),
     };
-    let pods = Request::new(Pod::url_path(&(), Some(reader.namespace)));
-    api::send(reader.client, pods.create(&params, pod.to_string().into())).await
+    probe.send(reader.client).await
 }
 
-pub fn pull_secrets(answer: &Reply<Pod>) -> Vec<String> {
-    let pod = answer.object.as_ref().cloned().unwrap_or_default();
-    Workload::of(pod).pull_secrets
-}
-
-pub fn judge(answer: &Reply<Pod>, secret: &str, exemption: Option<Exemption>) -> Finding {
+/// `is_owed` is whether the namespace is known to be granted something.
+pub fn judge(
+    answer: &Reply<Pod>,
+    secret: &str,
+    exemption: Option<Exemption>,
+    is_owed: bool,
+) -> Finding {
     let warnings = answer.warnings.join(" ");
     let without = |why| {
         (
@@ -117,6 +85,9 @@ pub fn judge(answer: &Reply<Pod>, secret: &str, exemption: Option<Exemption>) ->
         ),
         Ok(_) if !warnings.is_empty() => without(""),
         Ok(_) if exemption.is_some() => without(" Its account has opted out."),
+        Ok(_) if !is_owed => {
+            without(" With your rights, pullkey cannot tell whether it should have it.")
+        }
         Ok(_) => without(
             " If the links above hold, the API server cannot reach the webhook: check firewalls \
              and NetworkPolicies in front of its port.",
@@ -128,7 +99,7 @@ pub fn judge(answer: &Reply<Pod>, secret: &str, exemption: Option<Exemption>) ->
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::tools::findings::object;
+    use crate::{k8s::api, tools::findings::object};
 
     #[test]
     fn only_pullkeys_own_part_in_an_answer_is_held_against_it() {
@@ -178,13 +149,18 @@ mod tests {
         ] {
             let warnings =
                 Vec::from_iter(api::own_warning(format!("299 - \"{warning}\"").as_bytes()));
-            judge(&Reply { object, warnings }, "acr-pull", None).assert(status, words);
+            judge(&Reply { object, warnings }, "acr-pull", None, true).assert(status, words);
         }
         let unpatched = Reply {
             object: with(NAME),
             warnings: Vec::new(),
         };
-        judge(&unpatched, "acr-pull", Some(Exemption::AccountOptedOut))
-            .assert(Status::Failed, "opted out");
+        judge(
+            &unpatched,
+            "acr-pull",
+            Some(Exemption::AccountOptedOut),
+            true,
+        )
+        .assert(Status::Failed, "opted out");
     }
 }

@@ -14,7 +14,7 @@ use crate::{
     k8s::certificate::{self, Pair},
     rules::{account::Account, credential::later, registration::Registration},
     tools::{
-        findings::{Finding, Seen, Status, unseen},
+        findings::{Finding, Seen, Status, identities, rights, unseen},
         installation::{self, Installation, Location, REPLICAS, RESTORE},
     },
 };
@@ -24,8 +24,10 @@ pub const SERVICE: &str = "service";
 pub const REGISTRATION: &str = "registration";
 pub const CERTIFICATE: &str = "certificate";
 pub const OWN_IMAGE: &str = "own image";
-pub const LINKS: [&str; 6] = [
+pub const LINKS: [&str; 8] = [
     REPLICAS,
+    rights::LINK,
+    identities::LINK,
     LEADER,
     SERVICE,
     REGISTRATION,
@@ -58,7 +60,9 @@ impl Server {
         labels: Option<&BTreeMap<String, String>>,
         now: Timestamp,
     ) -> [Finding; 7] {
-        let Installation { location, settings } = installed;
+        let Installation {
+            location, settings, ..
+        } = installed;
         let secret = settings
             .as_ref()
             .ok()

@@ -2,7 +2,10 @@
 
 pub mod events;
 pub mod grant;
+pub mod identities;
 pub mod image;
+pub mod pods;
+pub mod rights;
 pub mod secret;
 
 use std::time::Duration;
@@ -43,6 +46,16 @@ pub enum Status {
 }
 
 impl Status {
+    /// The worst comes first.
+    pub fn rank(self) -> u8 {
+        match self {
+            Self::Failed => 0,
+            Self::NotChecked => 1,
+            Self::Warning => 2,
+            Self::Ok => 3,
+        }
+    }
+
     pub fn on(self, link: &'static str, message: impl Into<String>) -> Finding {
         Finding {
             link,

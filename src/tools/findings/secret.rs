@@ -4,12 +4,16 @@ use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
-use super::{Finding, Status, events::Warnings, time_between};
+use super::{
+    Finding, Status,
+    events::{Trouble, Warnings},
+    time_between,
+};
 use crate::{
     config::{Grant, Host},
     rules::{
-        account::{BINDING_ACCOUNT, how_to_bind},
-        adoption::Refusal,
+        account::how_to_bind,
+        adoption::{self, Refusal},
         secret::Observed,
         status::Health,
     },
@@ -25,6 +29,8 @@ pub struct Expected<'a> {
     pub grants: Option<&'a [Arc<Grant>]>,
     /// Whether the namespace has brought an identity of its own, or may have.
     pub bound: bool,
+    /// `adoptExisting`, if it is known.
+    pub adopts: Option<bool>,
     pub renew_every: Duration,
     pub now: Timestamp,
 }
@@ -32,7 +38,15 @@ pub struct Expected<'a> {
 impl Expected<'_> {
     /// A finding for each registry, or one for the whole Secret.
     pub fn judge(&self, observed: Option<&Observed>, warnings: &Warnings) -> Vec<Finding> {
-        let mut findings = self.compare(observed);
+        let explain = |(mut finding, trouble): (Finding, Option<Trouble>)| {
+            let event = trouble
+                .and_then(|trouble| warnings.about(self.namespace, self.name, trouble, self.now));
+            finding
+                .message
+                .extend(event.iter().flat_map(|event| [" ", event]));
+            finding
+        };
+        let mut findings: Vec<_> = self.compare(observed).into_iter().map(explain).collect();
         // The kubelet may read a field other than the one that the entries were checked by.
         if observed
             .and_then(Observed::ours)
@@ -44,19 +58,16 @@ impl Expected<'_> {
             );
             findings.push(Status::Warning.on(LINK, message));
         }
-        let is_trouble = |finding: &&mut Finding| finding.status != Status::Ok;
-        if let Some(finding) = findings.iter_mut().find(is_trouble)
-            && let Some(event) = warnings.about(self.namespace, [self.name, BINDING_ACCOUNT])
-            && !event.contains(&finding.message)
-        {
-            finding.message = format!("{} {event}", finding.message);
-        }
         findings
     }
 
-    fn compare(&self, observed: Option<&Observed>) -> Vec<Finding> {
+    /// Each with what an event could add.
+    fn compare<'s>(
+        &'s self,
+        observed: Option<&'s Observed>,
+    ) -> Vec<(Finding, Option<Trouble<'s>>)> {
         let (name, renew_every, now) = (self.name, self.renew_every, self.now);
-        let failed = |message| vec![Status::Failed.on(LINK, message)];
+        let failed = |message, trouble| vec![(Status::Failed.on(LINK, message), trouble)];
         // Without the configuration, the entries that there are stand for those that there should be.
         let health: Vec<_> = if let Some(grants) = self.grants {
             let health = Health::of_each(grants, self.bound, observed, renew_every, now);
@@ -77,13 +88,27 @@ impl Expected<'_> {
         let is_owed =
             self.grants.is_none() || health.iter().any(|(_, health)| *health != Health::Unbound);
         match observed {
-            Some(Observed::Foreign(_)) => failed(Refusal::NotAsked.explain(name)),
-            None if is_owed => failed(format!(
-                "Secret {name} does not exist. pullkey's log says why."
-            )),
-            _ if is_owed && health.is_empty() => failed(format!(
-                "Secret {name} holds no credential as pullkey wrote it."
-            )),
+            Some(Observed::Foreign(hosts)) => match self.refusal(hosts.as_deref()) {
+                Some(refusal) => failed(refusal.explain(name), None),
+                None => failed(
+                    format!("Secret {name} is not pullkey's, and has not been adopted."),
+                    Some(Trouble::Foreign),
+                ),
+            },
+            None if self.grants.is_none() => failed(
+                format!(
+                    "Secret {name} does not exist, and pullkey cannot tell with your rights whether it should."
+                ),
+                Some(Trouble::Whole),
+            ),
+            None if is_owed => failed(
+                format!("Secret {name} does not exist. pullkey's log says why."),
+                Some(Trouble::Whole),
+            ),
+            _ if is_owed && health.is_empty() => failed(
+                format!("Secret {name} holds no credential as pullkey wrote it."),
+                Some(Trouble::Whole),
+            ),
             _ => health
                 .into_iter()
                 .map(|(server, health)| self.describe(server, health))
@@ -91,7 +116,22 @@ impl Expected<'_> {
         }
     }
 
-    fn describe(&self, server: &Host, health: Health) -> Finding {
+    /// Why a foreign Secret with these `hosts` stays so, if the configuration shows it.
+    fn refusal(&self, hosts: Option<&[String]>) -> Option<Refusal> {
+        if !self.adopts? {
+            return Some(Refusal::NotAsked);
+        }
+        let owed = self
+            .grants?
+            .iter()
+            .filter(|grant| self.bound || !grant.is_per_namespace());
+        adoption::check(hosts, |host| {
+            owed.clone().any(|grant| *grant.server == *host)
+        })
+        .err()
+    }
+
+    fn describe<'s>(&self, server: &'s Host, health: Health) -> (Finding, Option<Trouble<'s>>) {
         let (name, now) = (self.name, self.now);
         let token = format!("The token for {server} in {name}");
         let (status, message) = match health {
@@ -126,7 +166,15 @@ impl Expected<'_> {
             // It may never use that registry. A pod that does has its own finding.
             Health::Unbound => (Status::Ok, how_to_bind(server)),
         };
-        status.on(LINK, message)
+        let since = match health {
+            Health::Stale(life) | Health::Expired(life) => Some(life.issued_at),
+            Health::Absent => Some(Timestamp::MIN),
+            Health::Fresh(_) | Health::Unbound => None,
+        };
+        (
+            status.on(LINK, message),
+            since.map(|since| Trouble::Entry(server, since)),
+        )
     }
 }
 
@@ -203,6 +251,7 @@ mod tests {
                 name: "acr-pull",
                 grants,
                 bound,
+                adopts: Some(false),
                 renew_every: settings.renew_every,
                 now: minute(at),
             };

@@ -1,6 +1,6 @@
 //! Reads what a plan depends on, from Azure and the cluster. Nothing here changes anything.
 
-use std::path::Path;
+use std::{path::Path, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -8,14 +8,16 @@ use serde_json::Value;
 
 use super::{
     Federation, RegistryName, Request, Route,
-    arm::{Arm, Cluster, IDENTITIES, Ids, REGISTRIES, Registry, ResourceId, Subscription},
+    arm::{
+        ActiveCloud, Arm, Cluster, IDENTITIES, Ids, REGISTRIES, Registry, ResourceId, Subscription,
+    },
     issuer, names,
     plan::{Found, Observed},
     render::commands,
 };
 use crate::{
     azure::{Http, acr, claims::Claims},
-    config::{Cloud, Identity, Proof, Rights, credentials::CredentialsFile, syntax},
+    config::{Cloud, Host, Identity, Proof, Rights, credentials::CredentialsFile, syntax},
     k8s::api,
     rules::problem::{Kind, Problem},
 };
@@ -242,6 +244,15 @@ fn chosen(all: &[Subscription], wanted: Option<&str>) -> Result<Vec<Subscription
             .unwrap_or_default()
     );
     Ok(chosen)
+}
+
+/// Looks it up as the user of `az login`, since a login server may have a hash after the name.
+pub async fn login_server(http: &Http, name: &RegistryName) -> Result<Host> {
+    let cloud = ActiveCloud::of_cli().await?;
+    let arm = Arm::new(http, &cloud, None, Duration::ZERO, &|_| {});
+    Ok(find_registry(&arm, &arm.subscriptions().await?, name)
+        .await?
+        .login_server)
 }
 
 async fn find_registry(

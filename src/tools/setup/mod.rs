@@ -20,7 +20,7 @@ use std::{path::PathBuf, str::FromStr};
 use self::arm::{REGISTRIES, ResourceId};
 pub use self::{
     apply::{Applied, apply},
-    discover::{Discovery, Kubernetes},
+    discover::{Discovery, Kubernetes, login_server},
     plan::Plan,
     values::{ImageName, ValuesFile},
 };

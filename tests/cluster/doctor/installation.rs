@@ -1,8 +1,8 @@
 //! The links that belong to the installation.
 
 use anyhow::Result;
-use lab::{Lab, pullkey};
-use serde_json::{Value, json};
+use lab::{Lab, eventually, pullkey};
+use serde_json::json;
 
 use super::{Doctor, links, location, report};
 
@@ -47,16 +47,7 @@ async fn each_broken_link_of_the_installation_is_named() -> Result<()> {
     doctor.blames(&[], "own image", "cannot start").await?;
 
     let registration = &format!("mutatingwebhookconfiguration/{name}");
-    let set = async |mut webhook: Value| {
-        webhook["name"] = "pods.admission.pullkey".into();
-        own(&[
-            "patch",
-            registration,
-            "--patch",
-            &json!({"webhooks": [webhook]}).to_string(),
-        ])
-        .await
-    };
+    let set = |webhook| setup.pullkey.patch_pod_webhook(webhook);
     let another_ca = k8s_openapi::ByteString(lab.ca()?.into());
     set(json!({"clientConfig": {"caBundle": another_ca}})).await?;
     doctor.blames(&[], "certificate", "does not vouch").await?;
@@ -79,5 +70,101 @@ async fn each_broken_link_of_the_installation_is_named() -> Result<()> {
     ];
     let report = report(lab, pullkey(&nowhere)).await?;
     assert_eq!(links(&report, "failed").first(), Some(&"installation"));
+    Ok(())
+}
+
+#[tokio::test]
+async fn missing_rights_are_named_and_no_old_event_is_blamed() -> Result<()> {
+    let lab = &Lab::join().await?;
+    let setup = &lab.setup(json!({})).await?;
+    let (name, secret) = (&setup.pullkey.name, &setup.pullkey.secret_name());
+    let namespace = &lab.namespace().await?;
+    let doctor = Doctor {
+        lab,
+        setup,
+        namespace,
+    };
+    let delete_secret = || namespace.kubectl(&["delete", "secret", secret]).run();
+    namespace.create_foreign_secret(secret).await?;
+    setup.opt_in(namespace).await?;
+    namespace.event("ForeignSecret").await?;
+    delete_secret().await?;
+    doctor.finds_every_link_sound().await?;
+
+    namespace
+        .kubectl(&["delete", "clusterrolebinding", name])
+        .run()
+        .await?;
+    let missing = doctor
+        .blames(
+            &[],
+            "rights",
+            &format!("patch, delete secrets named {secret}"),
+        )
+        .await?;
+    assert!(
+        missing.contains("watch namespaces") && !missing.contains("leases"),
+        "{missing}"
+    );
+    let status = [
+        "status",
+        "-n",
+        &namespace.name,
+        "--installation",
+        &location(setup),
+    ];
+    assert_eq!(
+        links(&report(lab, pullkey(&status)).await?, "failed"),
+        ["rights"]
+    );
+    delete_secret().await?;
+    let message = doctor.blames(&[], "secret", "does not exist").await?;
+    assert!(!message.contains("ForeignSecret"), "{message}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn keys_of_a_later_release_are_a_warning() -> Result<()> {
+    let lab = &Lab::join().await?;
+    let setup = &lab.setup(json!({})).await?;
+    let namespace = &setup.served_namespace().await?;
+    let (home, name) = (&setup.pullkey.namespace, &setup.pullkey.name);
+    let map = home
+        .kubectl(&["get", "configmap", name, "--output=json"])
+        .json()
+        .await?;
+    let mut config = lab::objects(map["data"]["config.yaml"].as_str().unwrap())?.remove(0);
+    config["later"] = true.into();
+    config["registries"][0]["newer"] = json!({"a": 1});
+    let patch = json!({"data": {"config.yaml": config.to_string()}}).to_string();
+    home.kubectl(&["patch", "configmap", name, "--patch", &patch])
+        .run()
+        .await?;
+
+    for command in ["doctor", "status", "access"] {
+        let run = || {
+            pullkey(&[
+                command,
+                "-n",
+                &namespace.name,
+                "--installation",
+                &location(setup),
+            ])
+        };
+        let text = eventually("the command succeeds", || run().run()).await?;
+        crate::check::assert_says(
+            &text,
+            &[
+                "does not know",
+                "later, registries[0].newer",
+                &setup.registry.host,
+            ],
+        );
+        assert_eq!(
+            run().arg("--strict").output().await?.code,
+            Some(1),
+            "{command}"
+        );
+    }
     Ok(())
 }

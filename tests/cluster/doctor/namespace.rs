@@ -1,38 +1,15 @@
 //! The links from a namespace's opt-in to its images.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use lab::{
-    Command, Lab, Namespace,
+    Lab,
     azure::{Endpoint, Fault, LOOK_ALIKE_SUFFIX, Mode},
-    eventually, pod, unique, until,
+    eventually, pod, unique,
 };
 use serde_json::json;
 
-use super::Doctor;
-use crate::examples::define_flux_kinds;
-
-/// Runs the fix that a message ends with.
-async fn follow(message: &str) -> Result<String> {
-    let (_, command) = message.split_once("Run: ").context("it has no command")?;
-    Command::new("bash", &["-o", "pipefail", "-c", command])
-        .run()
-        .await
-}
-
-/// Returns once its pod has been admitted.
-async fn deploy(namespace: &Namespace, image: &str) -> Result<()> {
-    let spec = pod(image)["spec"].take();
-    let labels = json!({"app": "early"});
-    namespace.apply(&json!({
-            "apiVersion": "apps/v1",
-            "kind": "Deployment",
-            "metadata": {"name": "early"},
-            "spec": {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": spec}},
-        })).await?;
-    let pods = || namespace.kubectl(&["get", "pods", "--output=name"]).run();
-    until("it has a pod", pods, |names| !names.is_empty()).await?;
-    Ok(())
-}
+use super::{Doctor, follow, report, tenant};
+use crate::{check::assert_says, examples::define_flux_kinds};
 
 #[tokio::test]
 async fn each_broken_link_in_a_namespace_is_named() -> Result<()> {
@@ -52,16 +29,29 @@ async fn each_broken_link_in_a_namespace_is_named() -> Result<()> {
         namespace,
     };
 
-    deploy(namespace, &setup.image).await?;
+    namespace
+        .stuck(
+            &namespace
+                .deploy("Deployment", "early", &pod(&setup.image))
+                .await?,
+        )
+        .await?;
     follow(&doctor.blames(&[], "opt-in", "do not match").await?).await?;
-    let fix = doctor.blames(&[], "pods", "was admitted without").await?;
+    let fix = doctor.blames(&[], "pods", "admitted without").await?;
     doctor.says(&[], "admission", "ok", secret).await?;
     follow(&fix).await?;
     doctor.finds_every_link_sound().await?;
     let late = namespace.create_pod(&pod(&setup.image)).await?;
     let named = ["--pod", late.metadata.name.as_deref().unwrap()];
     doctor.says(&named, "manifest", "ok", "sha256:").await?;
+    doctor
+        .says(&["--pod", "deploy/early"], "manifest", "ok", "sha256:")
+        .await?;
+    doctor
+        .says(&["--pod", "deploy/early"], "pods", "ok", "of 1")
+        .await?;
 
+    an_ungranted_repository_is_not_blamed_on_the_role(&doctor).await?;
     let elsewhere = format!("{}{LOOK_ALIKE_SUFFIX}", unique("other"));
     for (image, link, words) in [
         (
@@ -91,20 +81,7 @@ async fn each_broken_link_in_a_namespace_is_named() -> Result<()> {
     }
     assert_eq!(lab.azure.calls_to(&elsewhere).len(), 0);
 
-    define_flux_kinds().await?;
-    let mut source = json!({
-        "apiVersion": "source.toolkit.fluxcd.io/v1",
-        "kind": "OCIRepository",
-        "metadata": {"name": "manifests"},
-        "spec": {"url": format!("oci://{host}/shop/api"), "interval": "5m"},
-    });
-    eventually("Flux's kinds are served", || namespace.apply(&source)).await?;
-    doctor
-        .blames(&[], "flux", "OCIRepository manifests")
-        .await?;
-    source["spec"]["serviceAccountName"] = "default".into();
-    namespace.apply(&source).await?;
-    doctor.finds_every_link_sound().await?;
+    a_flux_object_needs_a_credential(&doctor).await?;
 
     let opt_out = [
         "label",
@@ -141,6 +118,43 @@ async fn each_broken_link_in_a_namespace_is_named() -> Result<()> {
     };
     doctor.blames(&[], "secret", "is not pullkey's").await?;
     doctor.blames(&[], "admission", "pullkey: ").await?;
+    Ok(())
+}
+
+async fn an_ungranted_repository_is_not_blamed_on_the_role(doctor: &Doctor<'_>) -> Result<()> {
+    let (lab, namespace, host) = (doctor.lab, doctor.namespace, &doctor.setup.registry.host);
+    let ungranted = format!("{host}/shop/web:1");
+    let warnings = namespace.try_pod(&pod(&ungranted)).await?.warnings.concat();
+    assert_says(&warnings, &["shop/web is not granted", "`repositories`"]);
+    let editor = tenant(namespace, "edit").await?;
+    let as_tenant =
+        lab::pullkey(&["doctor", "--image", &ungranted, "--kubeconfig"]).arg(editor.path());
+    let seen = report(lab, as_tenant).await?.to_string();
+    assert!(
+        seen.contains("Add shop/web to `repositories`") && !seen.contains("AcrPull"),
+        "{seen}"
+    );
+
+    Ok(())
+}
+
+async fn a_flux_object_needs_a_credential(doctor: &Doctor<'_>) -> Result<()> {
+    let (namespace, host) = (doctor.namespace, &doctor.setup.registry.host);
+    define_flux_kinds().await?;
+    let mut source = json!({
+        "apiVersion": "source.toolkit.fluxcd.io/v1",
+        "kind": "OCIRepository",
+        "metadata": {"name": "manifests"},
+        "spec": {"url": format!("oci://{host}/shop/api"), "interval": "5m"},
+    });
+    eventually("Flux's kinds are served", || namespace.apply(&source)).await?;
+    doctor
+        .blames(&[], "flux", "OCIRepository manifests")
+        .await?;
+    source["spec"]["serviceAccountName"] = "default".into();
+    namespace.apply(&source).await?;
+    doctor.finds_every_link_sound().await?;
+
     Ok(())
 }
 
@@ -182,7 +196,8 @@ async fn the_dry_run_passes_strict_namespaces_and_other_refusals_are_not_blamed(
 }
 
 #[tokio::test]
-async fn a_firewall_that_refuses_this_machine_breaks_no_link() -> Result<()> {
+async fn a_registry_that_fails_breaks_a_link_but_a_firewall_that_refuses_this_machine_does_not()
+-> Result<()> {
     let lab = &Lab::join().await?;
     let setup = &lab.setup(json!({})).await?;
     let namespace = &setup.namespace().await?;
@@ -197,13 +212,17 @@ async fn a_firewall_that_refuses_this_machine_breaks_no_link() -> Result<()> {
         .registry
         .fail_at(&[Endpoint::Login, Endpoint::Content], &Fault::Firewall);
     let image = ["--image", &setup.image];
-    for (link, words) in [
-        ("credential", "firewall"),
-        ("manifest", "this machine"),
-        ("tags", "this machine"),
-    ] {
+    for (link, words) in [("manifest", "this machine"), ("tags", "this machine")] {
         doctor.says(&image, link, "notChecked", words).await?;
     }
+    doctor
+        .says(&image, "credential", "warning", "firewall")
+        .await?;
     doctor.command(&image).run().await?;
+
+    setup
+        .registry
+        .fail_at(&[Endpoint::Login], &Fault::Unavailable);
+    doctor.blames(&image, "credential", "HTTP 503").await?;
     Ok(())
 }

@@ -52,7 +52,14 @@ async fn a_tenant_gets_a_useful_walk_and_cannot_steer_anybody_elses() -> Result<
         false
     );
 
-    let seen = report(lab, walk(&tenant(namespace, "view").await?)).await?;
+    let viewer = tenant(namespace, "view").await?;
+    let text = walk(&viewer).run().await?;
+    crate::check::assert_says(
+        text.lines().last().unwrap(),
+        &["Nothing is known", "`edit` role"],
+    );
+    assert!(!walk(&editor).run().await?.contains("Nothing is known"));
+    let seen = report(lab, walk(&viewer)).await?;
     for link in ["secret", "admission", "credential", "manifest"] {
         assert!(links(&seen, "notChecked").contains(&link), "{seen:#}");
     }

@@ -11,6 +11,11 @@ async fn a_question_that_cannot_be_asked_exits_with_2() -> Result<()> {
     for (args, words) in [
         (&["-n", "no-such-namespace"][..], "does not exist"),
         (&["-n", &namespace.name, "--pod", "absent"], "not found"),
+        (
+            &["-n", &namespace.name, "--pod", "deploy/absent"],
+            "not found",
+        ),
+        (&["--pod", "service/api"], "deploy/NAME"),
         (&["-n", "a/b"], "lower-case"),
         (&["--image", "api:1"], "with its registry"),
         (&["--installation", "pullkey"], "pullkey-system/pullkey"),

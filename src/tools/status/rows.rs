@@ -1,52 +1,50 @@
-//! Every Secret that an installation owes, and its state.
+//! A row for each Secret, with its state.
 
 use std::{
     collections::{HashMap, HashSet},
     slice,
+    time::Duration,
 };
 
-use anyhow::Context;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Secret, ServiceAccount};
 use kube::{Client, ResourceExt};
 use serde::Serialize;
 
-use super::{
-    findings::{
-        Finding, Seen, Status,
-        events::Warnings,
-        grant, printable,
-        secret::{self, Expected},
-        unseen,
-    },
-    installation::{self, Installation, Location},
-    namespaces::{self, Namespaces},
-};
 use crate::{
-    config::{Host, Settings},
-    k8s::api::{self, within},
+    config::{DEFAULT_SECRET_NAME, Host, Settings},
+    k8s::{
+        api::{self, within},
+        secrets,
+    },
     rules::{
         account::{Account, BINDING_ACCOUNT},
         argocd::Form,
         grants::{Decision, OptIn},
         secret::{Layout, Observed, Template},
     },
+    tools::{
+        findings::{
+            Finding, Seen, Status,
+            events::Warnings,
+            grant, printable,
+            secret::{self, Expected},
+            unseen,
+        },
+        installation::Location,
+        namespaces::Namespaces,
+    },
 };
 
-/// The field names here and in [`Row`] are part of the JSON output.
-#[derive(Default, Serialize)]
-pub struct Overview {
-    /// What is wrong with an installation itself.
-    pub findings: Vec<Finding>,
-    pub secrets: Vec<Row>,
-}
+/// The field names are part of the JSON output.
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Row {
     pub namespace: String,
     pub name: String,
-    pub installation: Location,
+    /// `None` if the caller may not see it.
+    pub installation: Option<Location>,
     pub registries: Vec<Host>,
     /// Of the earliest entry.
     pub expires_at: Option<Timestamp>,
@@ -55,68 +53,69 @@ pub struct Row {
 }
 
 /// What is read once for all installations.
-struct Survey<'a> {
+pub struct Survey<'a> {
     client: &'a Client,
     only: Option<&'a str>,
-    namespaces: Namespaces,
+    namespaces: &'a Namespaces,
     /// The namespaces that have brought an identity, if accounts can be read.
     bound: Option<HashSet<String>>,
     warnings: Warnings,
 }
 
-impl Overview {
-    pub async fn of(
-        client: &Client,
-        only: Option<&str>,
-        location: Option<&Location>,
-    ) -> anyhow::Result<Self> {
-        let installations = installation::find(client, location).await.context(
-            "cannot look for installations; name one with --installation, or use \
-             `pullkey doctor -n NAMESPACE`, which needs fewer rights",
-        )?;
-        let survey = Survey::read(client, only).await?;
-        let mut overview = Self::default();
-        if installations.is_empty() {
-            overview.findings.push(installation::none_found());
-        }
-        for Installation { location, settings } in installations {
-            match settings {
-                Ok(settings) => {
-                    let replicas = installation::replicas_at(client, &location).await;
-                    overview
-                        .findings
-                        .extend((replicas.status != Status::Ok).then_some(replicas));
-                    overview.findings.extend(grant::static_logins(&settings));
-                    overview
-                        .secrets
-                        .extend(survey.pull_secrets(&location, &settings).await);
-                    overview
-                        .secrets
-                        .extend(survey.argocd_secrets(&location, &settings).await);
-                }
-                Err(finding) => overview.findings.push(finding),
-            }
-        }
-        overview
-            .secrets
-            .sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
-        Ok(overview)
-    }
-}
-
 impl<'a> Survey<'a> {
-    async fn read(client: &'a Client, only: Option<&'a str>) -> anyhow::Result<Self> {
-        let namespaces = namespaces::read(client, only).await?;
+    pub async fn read(
+        client: &'a Client,
+        only: Option<&'a str>,
+        namespaces: &'a Namespaces,
+    ) -> Self {
         let binds =
             |account: ServiceAccount| Account::of(&account, "").binding.and(account.namespace());
         let bound = api::list(&within(client, only), api::named(BINDING_ACCOUNT), binds).await;
-        Ok(Self {
+        Self {
             client,
             only,
             namespaces,
             bound: bound.ok().map(HashSet::from_iter),
             warnings: Warnings::read(&within(client, only)).await,
-        })
+        }
+    }
+
+    /// For a caller who may not read the configuration.
+    pub async fn own_secrets(&self, namespace: &str) -> Vec<Row> {
+        let row = |name: &str, observed: Result<Option<&Observed>, &api::Error>| {
+            let expected = Expected {
+                namespace,
+                name,
+                grants: None,
+                bound: true,
+                adopts: None,
+                renew_every: Duration::MAX,
+                now: Timestamp::now(),
+            };
+            Row::of(
+                None,
+                &expected,
+                observed.ok().flatten(),
+                &self.judge(&expected, observed),
+            )
+        };
+        let observe = |secret: &Secret| {
+            Template::plain(&secret.name_any(), Layout::DockerConfig).observe(secret)
+        };
+        match secrets::pull_secrets(&within(self.client, Some(namespace))).await {
+            Ok(ours) if !ours.is_empty() => ours
+                .iter()
+                .map(|secret| row(&secret.name_any(), Ok(Some(&observe(secret)))))
+                .collect(),
+            // There may be none, or somebody else's, or a right to this name alone.
+            _ => {
+                let usual =
+                    api::call(within(self.client, Some(namespace)).get_opt(DEFAULT_SECRET_NAME))
+                        .await;
+                let usual = usual.map(|found| found.as_ref().map(observe));
+                vec![row(DEFAULT_SECRET_NAME, usual.as_ref().map(Option::as_ref))]
+            }
+        }
     }
 
     async fn observe(
@@ -130,7 +129,7 @@ impl<'a> Survey<'a> {
         Ok(found.into_iter().collect())
     }
 
-    async fn pull_secrets(&self, location: &Location, settings: &Settings) -> Vec<Row> {
+    pub async fn pull_secrets(&self, location: &Location, settings: &Settings) -> Vec<Row> {
         let template = Template::plain(&settings.secret_name, Layout::DockerConfig);
         let secrets = self.observe(self.only, &template).await;
         let now = Timestamp::now();
@@ -145,6 +144,7 @@ impl<'a> Survey<'a> {
                     .bound
                     .as_ref()
                     .is_none_or(|bound| bound.contains(namespace)),
+                adopts: Some(settings.adopt_existing),
                 renew_every: settings.renew_every,
                 now,
             };
@@ -157,7 +157,7 @@ impl<'a> Survey<'a> {
                 .concat(),
             };
             Some(Row::of(
-                location,
+                Some(location),
                 &expected,
                 observed.ok().flatten(),
                 &findings,
@@ -166,7 +166,7 @@ impl<'a> Survey<'a> {
         self.namespaces.iter().filter_map(row).collect()
     }
 
-    async fn argocd_secrets(&self, location: &Location, settings: &Settings) -> Vec<Row> {
+    pub async fn argocd_secrets(&self, location: &Location, settings: &Settings) -> Vec<Row> {
         let argocd = settings.argocd.as_ref();
         let Some(argocd) =
             argocd.filter(|argocd| self.only.is_none_or(|only| only == argocd.namespace))
@@ -187,12 +187,13 @@ impl<'a> Survey<'a> {
                     name: &name,
                     grants: Some(slice::from_ref(grant)),
                     bound: false,
+                    adopts: Some(settings.adopt_existing),
                     renew_every: settings.renew_every,
                     now: Timestamp::now(),
                 };
                 let findings = self.judge(&expected, observed);
                 rows.push(Row::of(
-                    location,
+                    Some(location),
                     &expected,
                     observed.ok().flatten(),
                     &findings,
@@ -238,7 +239,7 @@ fn ungranted(
 
 impl Row {
     fn of(
-        location: &Location,
+        location: Option<&Location>,
         expected: &Expected,
         observed: Option<&Observed>,
         findings: &[Finding],
@@ -252,15 +253,19 @@ impl Row {
             .filter(|finding| finding.status != Status::Ok)
             .map(|finding| printable(&finding.message))
             .collect();
-        let worst = [Status::Failed, Status::NotChecked, Status::Warning]
-            .into_iter()
-            .find(|&status| findings.iter().any(|finding| finding.status == status));
-        let grants = expected.grants.unwrap_or_default();
+        let worst = findings
+            .iter()
+            .map(|finding| finding.status)
+            .min_by_key(|status| status.rank());
+        let registries = match expected.grants {
+            Some(grants) => grants.iter().map(|grant| grant.server.clone()).collect(),
+            None => entries.clone().map(|entry| entry.server.clone()).collect(),
+        };
         Self {
             namespace: expected.namespace.into(),
             name: expected.name.into(),
-            installation: location.clone(),
-            registries: grants.iter().map(|grant| grant.server.clone()).collect(),
+            installation: location.cloned(),
+            registries,
             expires_at: entries.map(|entry| entry.lifetime.expires_at).min(),
             status: worst.unwrap_or(Status::Ok),
             problem: (!problems.is_empty()).then(|| problems.join(" ")),

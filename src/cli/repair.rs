@@ -1,0 +1,113 @@
+//! `pullkey repair`
+
+use std::process::ExitCode;
+
+use serde::Serialize;
+
+use super::{
+    flags::{KubeFlags, dns_label},
+    report::{self, OutputFlag},
+};
+use crate::tools::{
+    installation::Location,
+    repair::{self, Item, Outcome, Request},
+};
+
+/// Replace pods that can never pull
+///
+/// A pod that was admitted without the reference stays stuck, since its list cannot change. This
+/// deletes such a pod with your own rights, if it has never started a container, belongs to a
+/// ReplicaSet, StatefulSet or DaemonSet, and a dry run shows that a new one would get the
+/// reference. Every other pod that is failing to pull is listed with its cause and its fix, and
+/// makes the exit code 1.
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  pullkey repair -n shop
+  pullkey repair -A --dry-run
+  pullkey repair -A --yes -o json")]
+pub struct Args {
+    /// The namespace to repair [default: the context's]
+    #[arg(short, long, value_parser = dns_label)]
+    namespace: Option<String>,
+    /// Repair every namespace
+    #[arg(short = 'A', long, conflicts_with = "namespace")]
+    all_namespaces: bool,
+    /// The installation's Deployment [default: the one that selects each namespace]
+    #[arg(long, value_name = "NAMESPACE/NAME")]
+    installation: Option<Location>,
+    /// Print what would be deleted, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Do not ask first
+    #[arg(short, long)]
+    yes: bool,
+    #[command(flatten)]
+    kube: KubeFlags,
+    #[command(flatten)]
+    output: OutputFlag,
+}
+
+#[derive(Serialize)]
+struct Summary {
+    pods: Vec<Item>,
+}
+
+impl Args {
+    pub async fn run(self) -> anyhow::Result<ExitCode> {
+        let client = self.kube.connect().await?;
+        let namespace = self
+            .namespace
+            .as_deref()
+            .unwrap_or(client.default_namespace());
+        let request = Request {
+            namespace: (!self.all_namespaces).then_some(namespace),
+            installation: self.installation.as_ref(),
+            cluster: self.kube.target(),
+        };
+        let mut pods = report::while_showing("Looking", Box::pin(request.plan(&client))).await?;
+        if !self.dry_run && pods.iter().any(|item| item.outcome == Outcome::Planned) {
+            if !self.yes {
+                eprintln!("{}\n", lines(&pods));
+                if !report::confirm("Delete them?")? {
+                    return Ok(ExitCode::FAILURE);
+                }
+            }
+            report::while_showing("Deleting", repair::carry_out(&client, &mut pods)).await;
+        }
+        let ok = !pods
+            .iter()
+            .any(|item| matches!(item.outcome, Outcome::Left | Outcome::Failed));
+        self.output.conclude(ok, Summary { pods }, |summary| {
+            match (&summary.pods[..], request.namespace) {
+                ([], Some(name)) => format!("No pod in {name} is failing to pull."),
+                ([], None) => "No pod that pullkey serves is failing to pull.".into(),
+                (pods, _) => lines(pods),
+            }
+        })
+    }
+}
+
+fn lines(items: &[Item]) -> String {
+    let line = |Item {
+                    stuck,
+                    outcome,
+                    problem,
+                    ..
+                }: &Item| {
+        let pod = format!("pod {}/{}", stuck.namespace, stuck.name);
+        let why = [problem.as_deref().unwrap_or_default(), &stuck.message].join(" ");
+        match outcome {
+            Outcome::Planned => format!("would delete {pod}, which can never pull {}", stuck.image),
+            Outcome::Deleted => format!("deleted {pod}; its owner makes a new one"),
+            Outcome::Changed => format!("skipped {pod}, which has changed or gone meanwhile"),
+            Outcome::Left => format!(
+                "left {pod}, which cannot pull {}. {}",
+                stuck.image,
+                why.trim_start()
+            ),
+            Outcome::Failed => format!("FAILED to delete {pod}: {why}"),
+        }
+    };
+    items.iter().map(line).collect::<Vec<_>>().join("\n")
+}

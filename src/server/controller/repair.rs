@@ -1,0 +1,198 @@
+//! `repairPods`: deletes pods that were admitted without the reference, so that their owners make new ones.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use k8s_openapi::api::{
+    admissionregistration::v1::MutatingWebhookConfiguration,
+    core::v1::{Namespace, Pod},
+};
+use kube::{Api, ResourceExt, runtime::watcher::Config};
+use tokio::time::sleep;
+use tracing::debug;
+
+use super::Worker;
+use crate::{
+    k8s::{api, pods, store::Store, watch::mirror},
+    rules::{
+        caps::{Caps, MAX_RELAPSES, Turn},
+        cause::{Cause, Facts},
+        event::Reason,
+        pod::Workload,
+        registration::Registration,
+    },
+    server::{cache::Subject, self_test},
+};
+
+/// A pod can also become worth replacing through its namespace, its account or the Secret.
+const ROUND: Duration = Duration::from_secs(2);
+
+/// Never returns.
+pub async fn run(worker: &Worker) {
+    let (context, pending) = (&worker.context, Store::new(|_| {}));
+    let summarise = |live: &Pod| {
+        let pod = Workload::of(live);
+        let is_suspect = !pod.failures.is_empty() && !pod.lists(&context.settings.secret_name);
+        (
+            format!("{}/{}", pod.namespace, pod.name),
+            is_suspect.then(|| Arc::new(pod)),
+        )
+    };
+    let config = Config::default().fields("status.phase=Pending");
+    let rounds = async {
+        let mut repair = Repair {
+            worker,
+            caps: Caps::default(),
+        };
+        loop {
+            sleep(ROUND).await;
+            let suspects = pending.keys("", Option::is_some);
+            repair
+                .round(
+                    suspects
+                        .iter()
+                        .filter_map(|key| pending.get(key)?)
+                        .collect(),
+                )
+                .await;
+        }
+    };
+    tokio::select! {
+        () = mirror(Api::all(context.client.clone()), config, &pending, summarise) => {}
+        () = rounds => {}
+    }
+}
+
+struct Repair<'a> {
+    worker: &'a Worker,
+    caps: Caps,
+}
+
+impl Repair<'_> {
+    async fn round(&mut self, mut stuck: Vec<Arc<Workload>>) {
+        stuck.retain(|pod| self.cause(pod) == Some(Cause::NoReference));
+        for pod in stuck.extract_if(.., |pod| !pod.is_replaceable()) {
+            self.report(
+                Reason::PodStuck,
+                &pod,
+                "pullkey replaces only a pod that has never run and is sure to come back",
+            );
+        }
+        // So that pods which stay cannot use up the turns of the others.
+        fastrand::shuffle(&mut stuck);
+        let mut proven = None;
+        for pod in stuck {
+            let now = Timestamp::now();
+            match self.caps.take_turn(&pod, now) {
+                Turn::Now => {}
+                Turn::Later => continue,
+                Turn::Capped => {
+                    let why = format!(
+                        "{MAX_RELAPSES} replacements were stuck too, so pullkey leaves this owner alone for up to an \
+                         hour. First find what keeps the reference from its pods, such as another webhook"
+                    );
+                    self.report(Reason::RepairCapped, &pod, &why);
+                    continue;
+                }
+            }
+            let registration = match &proven {
+                Some(registration) => registration,
+                None => match self_test::attempt(&self.worker.context).await {
+                    Ok(registration) => proven.insert(registration),
+                    Err(why) => {
+                        return debug!("no pod is replaced while the self-test fails: {why}");
+                    }
+                },
+            };
+            let result = self.replace(&pod, registration, now).await;
+            self.worker.context.metrics.pod_repair(result);
+        }
+    }
+
+    fn cause(&self, pod: &Workload) -> Option<Cause> {
+        let Worker { context, cache, .. } = self.worker;
+        let target = cache.target_of(&Subject::Namespace(pod.namespace.as_str().into()))?;
+        let (observed, account) = (
+            target.secrets.store.get(&pod.namespace),
+            cache.known_account(&pod.namespace, &pod.account)?,
+        );
+        let facts = Facts {
+            settings: Some(&context.settings),
+            is_out: false,
+            grants: Some(&target.grants),
+            exemption: context.exemption_of(&pod.namespace),
+            bound: target.binding.is_some(),
+            secret: &context.settings.secret_name,
+            sees_secret: true,
+            observed: observed.as_ref(),
+            recorded: &BTreeMap::new(),
+            now: Timestamp::now(),
+        };
+        Some(facts.diagnose(pod, Some(&account))?.0)
+    }
+
+    /// Returns the result, for the metric.
+    async fn replace(
+        &mut self,
+        pod: &Workload,
+        registration: &MutatingWebhookConfiguration,
+        now: Timestamp,
+    ) -> &'static str {
+        let context = &self.worker.context;
+        match self.delete_if_covered(pod, registration).await {
+            Ok(true) => {
+                self.caps.record_replaced(pod, now);
+                let note = format!(
+                    "This pod was admitted without {} and could never pull, so pullkey deleted it. Its owner makes a new one.",
+                    context.settings.secret_name
+                );
+                context
+                    .events
+                    .tell(Reason::PodReplaced.on(&pod.namespace, &pod.name, (), note));
+                "replaced"
+            }
+            Ok(false) => {
+                self.report(Reason::PodStuck, pod, "The webhook's registration would leave out a new one too. First restore it with `helm upgrade`");
+                "not_covered"
+            }
+            Err(error) if error.is_conflict() || error.is_not_found() => "conflict",
+            Err(error) => {
+                self.report(
+                    Reason::PodStuck,
+                    pod,
+                    &format!("It could not be deleted: {:.300}", error.to_string()),
+                );
+                "error"
+            }
+        }
+    }
+
+    async fn delete_if_covered(
+        &self,
+        pod: &Workload,
+        registration: &MutatingWebhookConfiguration,
+    ) -> api::Result<bool> {
+        let (client, own) = (&self.worker.context.client, &self.worker.context.replica);
+        let namespace =
+            api::call(Api::<Namespace>::all(client.clone()).get(&pod.namespace)).await?;
+        let registration = Registration {
+            object: Some(registration),
+            service: (&own.name, &own.namespace),
+        };
+        let is_covered = registration.covers_pod(namespace.labels(), &pod.labels);
+        if is_covered {
+            pods::delete(client, pod).await?;
+        }
+        Ok(is_covered)
+    }
+
+    fn report(&self, reason: Reason, pod: &Workload, why: &str) {
+        let context = &self.worker.context;
+        let (secret, remedy) = (&context.settings.secret_name, pod.remedy("kubectl"));
+        let note =
+            format!("This pod was admitted without {secret}, and can never pull. {why}. {remedy}");
+        context
+            .events
+            .raise(reason.on(&pod.namespace, &pod.name, &pod.uid, note));
+    }
+}

@@ -1,0 +1,156 @@
+//! Whether pullkey's own account may do what its configuration asks of it.
+
+use futures::future::try_join_all;
+use k8s_openapi::api::authorization::v1::{
+    ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec,
+};
+use kube::{Api, Client, api::PostParams};
+
+use super::{Finding, Status, unseen};
+use crate::{
+    config::Settings,
+    k8s::api,
+    rules::{account::BINDING_ACCOUNT, argocd::Form},
+};
+
+pub const LINK: &str = "rights";
+const ON_SECRETS: &[&str] = &["get", "list", "watch", "create", "patch", "delete"];
+
+struct Need<'a> {
+    verbs: &'static [&'static str],
+    /// As `kubectl auth can-i` writes it: `RESOURCE[.GROUP][/SUBRESOURCE]`.
+    resource: &'static str,
+    name: Option<String>,
+    namespace: Option<&'a str>,
+}
+
+/// `own` is the namespace and the name of the installation.
+pub async fn judge(client: &Client, own: (&str, &str), settings: &Settings) -> Finding {
+    let needs = needs(own, settings);
+    let missing = try_join_all(needs.iter().map(|need| need.missing(client, own))).await;
+    let missing: Vec<_> = match missing {
+        Ok(missing) => missing.into_iter().flatten().collect(),
+        Err(error) => return unseen(LINK, &error),
+    };
+    let account = format!("ServiceAccount {}/{}", own.0, own.1);
+    if missing.is_empty() {
+        Status::Ok.on(LINK, format!("{account} has the rights that it needs."))
+    } else {
+        let missing = missing.join("; ");
+        Status::Failed.on(
+            LINK,
+            format!(
+                "{account} may not {missing}. `helm upgrade` restores its roles and their bindings."
+            ),
+        )
+    }
+}
+
+fn needs<'a>((namespace, name): (&'a str, &str), settings: &'a Settings) -> Vec<Need<'a>> {
+    let need = |verbs, resource, name: Option<&str>, namespace| Need {
+        verbs,
+        resource,
+        name: name.map(Into::into),
+        namespace,
+    };
+    let mut needs = vec![
+        need(&["get", "list", "watch"], "namespaces", None, None),
+        need(
+            &["get", "list", "watch", "patch"],
+            "serviceaccounts",
+            None,
+            None,
+        ),
+        need(ON_SECRETS, "secrets", Some(&settings.secret_name), None),
+        need(
+            &["get", "watch", "patch"],
+            "mutatingwebhookconfigurations.admissionregistration.k8s.io",
+            Some(name),
+            None,
+        ),
+        need(&["create"], "events.events.k8s.io", None, None),
+        need(
+            &["get", "patch"],
+            "leases.coordination.k8s.io",
+            Some(name),
+            Some(namespace),
+        ),
+    ];
+    if settings.logins.iter().any(|login| login.is_per_namespace()) {
+        needs.push(need(
+            &["create"],
+            "serviceaccounts/token",
+            Some(BINDING_ACCOUNT),
+            None,
+        ));
+    }
+    if settings.repair_pods {
+        needs.push(need(&["list", "watch", "delete"], "pods", None, None));
+    }
+    if let Some(argocd) = &settings.argocd {
+        // One role covers them all.
+        let secret = argocd
+            .registries
+            .first()
+            .map(|grant| Form::Oci.secret_name(name, &grant.server));
+        needs.push(need(
+            ON_SECRETS,
+            "secrets",
+            secret.as_deref(),
+            Some(&argocd.namespace),
+        ));
+    }
+    needs
+}
+
+impl Need<'_> {
+    /// Such as `list, watch namespaces`.
+    async fn missing(&self, client: &Client, own: (&str, &str)) -> api::Result<Option<String>> {
+        let answers =
+            try_join_all(self.verbs.iter().map(|verb| self.is_met(client, own, verb))).await?;
+        let refused = self.verbs.iter().zip(answers).filter(|(_, is_met)| !is_met);
+        let verbs: Vec<_> = refused.map(|(verb, _)| *verb).collect();
+        let resource = self.resource.split('.').next().unwrap_or_default();
+        let name = self
+            .name
+            .as_ref()
+            .map(|name| format!(" named {name}"))
+            .unwrap_or_default();
+        Ok((!verbs.is_empty()).then(|| format!("{} {resource}{name}", verbs.join(", "))))
+    }
+
+    async fn is_met(
+        &self,
+        client: &Client,
+        (namespace, name): (&str, &str),
+        verb: &str,
+    ) -> api::Result<bool> {
+        let (resource, subresource) = self.resource.split_once('/').unwrap_or((self.resource, ""));
+        let (resource, group) = resource.split_once('.').unwrap_or((resource, ""));
+        let groups = [
+            "authenticated",
+            "serviceaccounts",
+            &format!("serviceaccounts:{namespace}"),
+        ];
+        let review = SubjectAccessReview {
+            spec: SubjectAccessReviewSpec {
+                user: Some(format!("system:serviceaccount:{namespace}:{name}")),
+                groups: Some(groups.map(|group| format!("system:{group}")).into()),
+                resource_attributes: Some(ResourceAttributes {
+                    verb: Some(verb.into()),
+                    group: Some(group.into()),
+                    resource: Some(resource.into()),
+                    subresource: Some(subresource.into()),
+                    name: self.name.clone(),
+                    namespace: self.namespace.map(Into::into),
+                    ..ResourceAttributes::default()
+                }),
+                ..SubjectAccessReviewSpec::default()
+            },
+            ..SubjectAccessReview::default()
+        };
+        let answer =
+            api::call(Api::all(client.clone()).create(&PostParams::default(), &review)).await?;
+        Ok(answer.status.is_some_and(|status| status.allowed))
+    }
+}

@@ -1,0 +1,118 @@
+//! Secrets of pullkey's that no installation keeps any more, such as those of a former `secretName`.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::Secret;
+use kube::{Client, ResourceExt};
+
+use super::{
+    findings::{Finding, Seen, Status},
+    installation::Installation,
+    shell::{self, Target},
+};
+use crate::{
+    config::{ARGOCD_SECRET_TYPE, Host},
+    k8s::{api, secrets},
+    rules::{adoption, argocd::Form, records::EXPIRES_AT, secret::DOCKER_CONFIG_TYPE},
+};
+
+pub const LINK: &str = "leftover";
+
+pub struct Leftover {
+    pub namespace: String,
+    pub name: String,
+    /// For one of Argo CD's: the name of the installation that wrote it, and its registry.
+    pub origin: Option<(String, Host)>,
+}
+
+/// `installed` has to be every installation in the cluster.
+pub async fn find(
+    client: &Client,
+    only: Option<&str>,
+    installed: &[Installation],
+) -> Seen<Vec<Leftover>> {
+    api::list(&api::within(client, only), secrets::ours(), |secret| {
+        Leftover::of(&secret, installed)
+    })
+    .await
+}
+
+/// Whether an installation keeps this Secret of Argo CD's, or may.
+pub fn is_kept_for_argocd(namespace: &str, name: &str, installed: &[Installation]) -> bool {
+    installed.iter().any(|one| {
+        let Ok(settings) = &one.settings else {
+            return true;
+        };
+        let grants = settings
+            .argocd
+            .iter()
+            .filter(|argocd| argocd.namespace == namespace)
+            .flat_map(|argocd| &argocd.registries);
+        grants
+            .flat_map(|grant| {
+                Form::ALL.map(|form| form.secret_name(&one.location.name, &grant.server))
+            })
+            .any(|kept| kept == name)
+    })
+}
+
+impl Leftover {
+    fn of(secret: &Secret, installed: &[Installation]) -> Option<Self> {
+        let (namespace, name) = (secret.namespace()?, secret.name_any());
+        if secret.labels().contains_key(ARGOCD_SECRET_TYPE) {
+            let url = str::from_utf8(&secret.data.as_ref()?.get("url")?.0).ok()?;
+            let server: Host = url.parse().ok()?;
+            let writer = Form::ALL
+                .iter()
+                .find_map(|form| name.strip_suffix(&form.secret_name("", &server)))?;
+            let origin = Some((writer.into(), server));
+            return (!is_kept_for_argocd(&namespace, &name, installed)).then_some(Self {
+                namespace,
+                name,
+                origin,
+            });
+        }
+        let notes = secret.annotations();
+        // Clean-up leaves an adopted Secret empty, for the accounts that listed it before.
+        let is_done = !notes.contains_key(EXPIRES_AT) && !adoption::listed_by(notes).is_empty();
+        let is_kept = installed.iter().any(|one| {
+            one.settings
+                .as_ref()
+                .map_or(true, |settings| settings.secret_name == name)
+        });
+        let is_left = secret.type_.as_deref() == Some(DOCKER_CONFIG_TYPE) && !is_kept && !is_done;
+        is_left.then_some(Self {
+            namespace,
+            name,
+            origin: None,
+        })
+    }
+}
+
+/// A finding for each command that would remove some.
+pub fn findings(leftovers: &[Leftover], cluster: &Target) -> Vec<Finding> {
+    let mut by_flags = BTreeMap::<_, Vec<_>>::new();
+    for one in leftovers {
+        let flags = match &one.origin {
+            Some((writer, server)) => {
+                format!("{} --registry={server}", shell::flag("name", writer))
+            }
+            None => shell::flag("secret-name", &one.name),
+        };
+        by_flags.entry(flags).or_default().push(one);
+    }
+    let finding = |(flags, alike): (String, Vec<&Leftover>)| {
+        let Leftover {
+            namespace, name, ..
+        } = alike[0];
+        let others = match alike.len() - 1 {
+            0 => String::new(),
+            more => format!(", like {more} more,"),
+        };
+        let cleanup = cluster.pullkey("cleanup");
+        Status::Warning.on(LINK, format!(
+            "Secret {namespace}/{name}{others} is pullkey's, but no installation renews it. Run: {cleanup} {flags}"
+        ))
+    };
+    by_flags.into_iter().map(finding).collect()
+}

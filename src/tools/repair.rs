@@ -1,0 +1,185 @@
+//! Replaces pods that can never pull, with the user's own rights.
+
+use std::collections::HashMap;
+
+use anyhow::{Context, ensure};
+use futures::{StreamExt, stream};
+use k8s_openapi::api::core::v1::Pod;
+use kube::{Api, Client};
+use serde::Serialize;
+
+use super::{
+    findings::{pods::Stuck, printable},
+    installation::{self, Location},
+    namespaces,
+    probe::{self, Probe},
+    shell::Target,
+    stuck::{Found, Search},
+};
+use crate::{
+    k8s::{api, pods},
+    rules::{cause::Cause, pod::Workload},
+};
+
+const CONCURRENCY: usize = 4;
+const ATTEMPTS: usize = 3;
+
+pub struct Request<'a> {
+    /// `None` means all of them.
+    pub namespace: Option<&'a str>,
+    pub installation: Option<&'a Location>,
+    pub cluster: Target,
+}
+
+/// The field names are part of the JSON output.
+#[derive(Serialize)]
+pub struct Item {
+    #[serde(flatten)]
+    pub stuck: Stuck,
+    pub outcome: Outcome,
+    /// Why it is not deleted, if a new pod is all that it needs.
+    pub problem: Option<String>,
+    #[serde(skip)]
+    pod: Workload,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Outcome {
+    Planned,
+    Deleted,
+    /// It has started, or gone, since it was looked at.
+    Changed,
+    /// It is still stuck, and not pullkey's to replace.
+    Left,
+    Failed,
+}
+
+impl Request<'_> {
+    /// Every pod that is failing to pull. Changes nothing.
+    pub async fn plan(&self, client: &Client) -> anyhow::Result<Vec<Item>> {
+        let installations =
+            installation::find_for(client, self.installation, self.namespace).await?;
+        ensure!(
+            !installations.as_ref().is_ok_and(Vec::is_empty),
+            installation::none_found().message
+        );
+        let search = Search {
+            client,
+            cluster: &self.cluster,
+            installations: installations.as_deref().unwrap_or_default(),
+            namespaces: &namespaces::read(client, self.namespace).await?,
+        };
+        let found = search
+            .find(self.namespace)
+            .await
+            .context("cannot list the pods")?;
+        let (mut items, mut rehearsed) = (Vec::new(), HashMap::new());
+        for one in found
+            .into_iter()
+            .filter(|one| one.is_our_concern || self.namespace.is_some())
+        {
+            let (outcome, problem) =
+                if !matches!(one.stuck.cause, Cause::NoReference | Cause::NotCovered) {
+                    (Outcome::Left, None)
+                } else if !one.pod.is_replaceable() {
+                    (
+                        Outcome::Left,
+                        Some(
+                            "Only a pod that has never run and is sure to come back is deleted."
+                                .into(),
+                        ),
+                    )
+                } else {
+                    // One owner's pods are alike.
+                    let owner = (one.pod.namespace.clone(), one.pod.owner.clone());
+                    let doubt = match rehearsed.remove(&owner) {
+                        Some(doubt) => doubt,
+                        None => rehearse(client, &one).await.err(),
+                    };
+                    rehearsed.insert(owner, doubt.clone());
+                    (
+                        doubt.as_ref().map_or(Outcome::Planned, |_| Outcome::Left),
+                        doubt,
+                    )
+                };
+            items.push(Item {
+                stuck: one.stuck,
+                outcome,
+                problem,
+                pod: one.pod,
+            });
+        }
+        Ok(items)
+    }
+}
+
+/// Whether a new pod like this one would get the reference. One that has it needs the webhook too.
+async fn rehearse(
+    client: &Client,
+    Found {
+        stuck, pod, secret, ..
+    }: &Found,
+) -> Result<(), String> {
+    let own = [probe::NAME.into()];
+    let probe = Probe {
+        namespace: &pod.namespace,
+        account: &pod.account,
+        image: &stuck.image,
+        labels: Some(&pod.labels),
+        pull_secrets: if pod.lists(secret) {
+            &own
+        } else {
+            &pod.pull_secrets
+        },
+    };
+    let answer = probe.send(client).await;
+    match &answer.object {
+        Ok(_) if probe::pull_secrets(&answer).contains(secret) => Ok(()),
+        Ok(_) => Err(format!(
+            "A new pod would not get {secret} now: mend that first. `pullkey doctor` says why."
+        )),
+        Err(error) => Err(printable(&format!(
+            "A dry-run pod was refused, so a new one is not sure to get {secret}: {error}."
+        ))),
+    }
+}
+
+/// One failure does not stop the rest.
+pub async fn carry_out(client: &Client, items: &mut [Item]) {
+    let planned = items
+        .iter_mut()
+        .filter(|item| item.outcome == Outcome::Planned);
+    let replace = async |item: &mut Item| {
+        (item.outcome, item.problem) = match delete(client, item.pod.clone()).await {
+            Ok(outcome) => (outcome, None),
+            Err(error) if error.is_not_found() => (Outcome::Changed, None),
+            Err(error) => (Outcome::Failed, Some(printable(&format!("{error}.")))),
+        };
+    };
+    stream::iter(planned)
+        .map(replace)
+        .buffer_unordered(CONCURRENCY)
+        .collect::<()>()
+        .await;
+}
+
+/// Each retry of the kubelet changes a stuck pod, and the user may have taken a while to agree.
+async fn delete(client: &Client, mut pod: Workload) -> api::Result<Outcome> {
+    for _ in 0..ATTEMPTS {
+        match pods::delete(client, &pod).await {
+            Err(error) if error.is_conflict() => {}
+            result => return result.map(|()| Outcome::Deleted),
+        }
+        let pods = Api::<Pod>::namespaced(client.clone(), &pod.namespace);
+        let live = Workload::of(&api::call(pods.get(&pod.name)).await?);
+        if (&live.uid, &live.images) != (&pod.uid, &pod.images)
+            || !live.is_replaceable()
+            || live.failures.is_empty()
+        {
+            return Ok(Outcome::Changed);
+        }
+        pod = live;
+    }
+    Err(api::Error::conflict())
+}
