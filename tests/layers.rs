@@ -300,7 +300,7 @@ fn each_kind_of_fault_is_found() {
             "azure imports k8s, which is not below it",
         ),
         (
-            "tools/status.rs",
+            "tools/check.rs",
             "use crate::{rules, server::Service};",
             "tools imports server, which is not below it",
         ),

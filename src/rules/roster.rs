@@ -64,6 +64,10 @@ impl Failure {
         }
     }
 
+    pub fn is_of(&self, login: &Login) -> bool {
+        (&self.server, &self.identity) == (&login.server, &login.identity_name)
+    }
+
     pub fn sentence(&self) -> String {
         format!(
             "Identity {} does not work for {}. {}",

@@ -63,7 +63,10 @@ impl Report {
             .or(question.secret_name.as_ref());
         let stored = reader.pull_secret(named, &pull_secrets(&answer)).await;
         let live = stored.as_ref().ok().and_then(Option::as_ref);
-        let name = named.cloned().or(live.map(Secret::name_any));
+        let name = named
+            .cloned()
+            .or(live.map(Secret::name_any))
+            .or(probe::late_secret(&answer));
         let template = Template::plain(
             name.as_deref().unwrap_or(facts.secret),
             Layout::DockerConfig,

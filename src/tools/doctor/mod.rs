@@ -250,9 +250,9 @@ impl Report {
             .extend(server.judge(installed, labels, facts.now));
         self.findings.extend(installed.doubt.clone());
         let is_used = |failure: &Failure| {
-            let grant = facts.grant_for(&failure.server);
-            facts.grants.is_none()
-                || grant.is_some_and(|grant| grant.identity_name == failure.identity)
+            facts
+                .grants
+                .is_none_or(|grants| grants.iter().any(|grant| failure.is_of(grant)))
         };
         self.findings
             .extend(identities::judge(&server.lease, is_used, facts.now));

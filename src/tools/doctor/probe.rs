@@ -46,6 +46,12 @@ pub async fn send(
     probe.send(reader.client).await
 }
 
+/// The name of a Secret that is not there yet: only pullkey both adds one, and warns.
+pub fn late_secret(answer: &Reply<Pod>) -> Option<String> {
+    let [own, added] = pull_secrets(answer).try_into().ok()?;
+    (own == NAME && !answer.warnings.is_empty()).then_some(added)
+}
+
 /// `is_owed` is whether the namespace is known to be granted something.
 pub fn judge(
     answer: &Reply<Pod>,

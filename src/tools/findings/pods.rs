@@ -70,7 +70,7 @@ impl Stuck {
 fn advice(cause: Cause, host: &str, pod: &Workload, facts: &Facts, cluster: &Target) -> String {
     let (secret, namespace, kubectl) = (facts.secret, &pod.namespace, cluster.kubectl());
     let remedy = pod.remedy(&kubectl);
-    let doctor = format!("{} -n {namespace}", cluster.pullkey("doctor"));
+
     // A pod that has the reference heals by itself.
     let then = |words: &str| {
         if pod.lists(secret) {
@@ -152,7 +152,7 @@ fn advice(cause: Cause, host: &str, pod: &Workload, facts: &Facts, cluster: &Tar
             pod.name
         ),
         Cause::CannotTell => format!(
-            "pullkey cannot tell why with your rights. Somebody who may read its configuration and this namespace's Secrets can: {doctor}"
+            "pullkey cannot tell why with your rights. Somebody who may read its configuration and this namespace's Secrets can: pullkey doctor -n {namespace}"
         ),
     }
 }

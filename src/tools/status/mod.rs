@@ -22,7 +22,11 @@ use super::{
     shell::Target,
     stuck::Search,
 };
-use crate::{config::Settings, k8s::api, rules::grants::OptIn};
+use crate::{
+    config::Settings,
+    k8s::api,
+    rules::{grants::OptIn, roster::Failure},
+};
 
 pub struct Question<'a> {
     /// `None` means all of them.
@@ -72,9 +76,15 @@ impl Overview {
             overview.findings.extend(doubt.clone());
             match settings {
                 Ok(settings) => {
-                    overview
-                        .findings
-                        .extend(of_installation(client, location, settings).await);
+                    overview.findings.extend(
+                        of_installation(
+                            client,
+                            location,
+                            settings,
+                            only.zip(namespaces.values().next()),
+                        )
+                        .await,
+                    );
                     overview
                         .secrets
                         .extend(survey.pull_secrets(location, settings).await);
@@ -153,11 +163,27 @@ impl Overview {
     }
 }
 
+/// With `only` a namespace and its labels, other teams' identities are left out.
 async fn of_installation(
     client: &Client,
     location: &Location,
     settings: &Settings,
+    only: Option<(&str, &BTreeMap<String, String>)>,
 ) -> Vec<Finding> {
+    let is_used = |failure: &Failure| {
+        only.is_none_or(|(name, labels)| {
+            let of_argocd = settings
+                .argocd
+                .iter()
+                .filter(|argocd| argocd.namespace == name);
+            let opt_in = OptIn::of(settings, name, labels);
+            let mut grants = opt_in
+                .grants()
+                .iter()
+                .chain(of_argocd.flat_map(|argocd| &argocd.registries));
+            grants.any(|grant| failure.is_of(grant))
+        })
+    };
     let leases = Api::namespaced(client.clone(), &location.namespace);
     let (replicas, rights, lease) = tokio::join!(
         installation::replicas_at(client, location),
@@ -166,7 +192,7 @@ async fn of_installation(
     );
     let mut findings = [
         vec![rights],
-        identities::judge(&lease, |_| true, Timestamp::now()),
+        identities::judge(&lease, is_used, Timestamp::now()),
     ]
     .concat();
     // Few may check these, and whatever they break shows in the Secrets in the end.

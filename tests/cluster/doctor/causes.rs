@@ -185,9 +185,12 @@ impl World {
                 seen["ok"] == false && (said == cause || (may_pass && said == "cannotTell")),
                 "{cause} {role}: {seen:#}"
             );
-            for (blame, rightly) in [("firewall", "firewall"), ("AcrPull", "noRole")] {
+            for (blame, rightly) in [
+                ("firewall", &["firewall"][..]),
+                ("AcrPull", &["noRole", "noToken"]),
+            ] {
                 assert!(
-                    cause == rightly || !seen.to_string().contains(blame),
+                    rightly.contains(&cause) || !seen.to_string().contains(blame),
                     "{cause} {role}: {seen:#}"
                 );
             }
