@@ -225,7 +225,7 @@ async fn without_the_catalog_pods_pull_and_the_doctor_names_one_whose_name_was_l
     setup.secret(&shop).await?;
     assert_says(
         &doctor().await?,
-        &[&format!("Pod {name} needs"), "granted but not covered"],
+        &[&format!("Pod {name} may fail"), "granted but not covered"],
     );
     Ok(())
 }
