@@ -33,29 +33,33 @@ jobs:
     strategy:
       matrix:
         include:
-          - {platform: linux-amd64, runner: ubuntu-24.04, target: x86_64-unknown-linux-gnu}
-          - {platform: linux-arm64, runner: ubuntu-24.04-arm, target: aarch64-unknown-linux-gnu}
-          - {platform: darwin-amd64, runner: macos-15-intel, target: x86_64-apple-darwin}
-          - {platform: darwin-arm64, runner: macos-15, target: aarch64-apple-darwin}
+          - {runner: ubuntu-24.04, target: x86_64-unknown-linux-gnu}
+          - {runner: ubuntu-24.04-arm, target: aarch64-unknown-linux-gnu}
+          - {runner: macos-15-intel, target: x86_64-apple-darwin}
+          - {runner: macos-15, target: aarch64-apple-darwin}
+          - {runner: windows-2025, target: x86_64-pc-windows-msvc}
     steps:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
-      - run: rustup toolchain install stable --profile minimal
+      - uses: ./.github/actions/rust
       - name: Build
+        shell: bash
         env:
-          PLATFORM: ${{ matrix.platform }}
+          PROGRAM: pullkey${{ runner.os == 'Windows' && '.exe' || '' }}
+          # Windows has no assembler for aws-lc otherwise.
+          AWS_LC_SYS_PREBUILT_NASM: "1"
           TARGET: ${{ matrix.target }}
-          # Static on Linux, so that the image needs no base.
-          RUSTFLAGS: ${{ startsWith(matrix.platform, 'linux') && '-C target-feature=+crt-static' || '' }}
+          # Static but on macOS: the image then needs no base, and Windows no C runtime.
+          RUSTFLAGS: ${{ runner.os != 'macOS' && '-C target-feature=+crt-static' || '' }}
         run: |
           cargo build --release --locked --bin pullkey --target "$TARGET"
-          cp "target/$TARGET/release/pullkey" .
-          ./pullkey --version
-          tar -czf "pullkey-${GITHUB_REF_NAME#v}-$PLATFORM.tar.gz" pullkey LICENSE
+          cp "target/$TARGET/release/$PROGRAM" .
+          "./$PROGRAM" --version
+          tar -czf "pullkey-${GITHUB_REF_NAME#v}-$TARGET.tar.gz" "$PROGRAM" LICENSE
       - uses: actions/upload-artifact@v4
         with:
-          name: ${{ matrix.platform }}
+          name: binary-${{ matrix.target }}
           path: pullkey-*.tar.gz
           if-no-files-found: error
 
@@ -80,7 +84,7 @@ jobs:
           password: ${{ github.token }}
       - uses: actions/download-artifact@v4
         with:
-          pattern: "{linux,darwin}-*"
+          pattern: binary-*
           path: dist
           merge-multiple: true
       - name: Name things
@@ -100,15 +104,17 @@ jobs:
           upload-release-assets: false
       - name: Publish the image
         run: |
-          for architecture in amd64 arm64; do
-            mkdir -p "context/$architecture"
-            tar -xzf "dist/pullkey-$VERSION-linux-$architecture.tar.gz" -C "context/$architecture" pullkey
+          for pair in amd64:x86_64 arm64:aarch64; do
+            architecture=${pair%:*}
+            mkdir -p "$architecture/out/bin"
+            tar -xzf "dist/pullkey-$VERSION-${pair#*:}-unknown-linux-gnu.tar.gz" -C "$architecture/out/bin" pullkey
+            awk 1 /usr/share/ca-certificates/mozilla/*.crt >"$architecture/out/ca-certificates.crt"
+            docker buildx build . --build-context "build=$architecture" --platform "linux/$architecture" \
+              --label "org.opencontainers.image.source=$GITHUB_SERVER_URL/$GITHUB_REPOSITORY" \
+              --label "org.opencontainers.image.version=$VERSION" --tag "$IMAGE:$VERSION-$architecture" --push
           done
-          awk 1 /usr/share/ca-certificates/mozilla/*.crt >context/ca-certificates.crt
-          docker buildx build context --file Containerfile --platform linux/amd64,linux/arm64 --tag "$IMAGE:$VERSION" \
-            --label "org.opencontainers.image.source=$GITHUB_SERVER_URL/$GITHUB_REPOSITORY" \
-            --label "org.opencontainers.image.version=$VERSION" --metadata-file image.json --push
-          digest=$(jq -r '."containerimage.digest"' image.json)
+          docker buildx imagetools create --tag "$IMAGE:$VERSION" "$IMAGE:$VERSION-amd64" "$IMAGE:$VERSION-arm64"
+          digest=$(docker buildx imagetools inspect "$IMAGE:$VERSION" --format '{{json .Manifest}}' | jq -r .digest)
           cosign sign --yes "$IMAGE@$digest"
           cosign attest --yes --type spdxjson --predicate dist/pullkey.spdx.json "$IMAGE@$digest"
       - name: Publish the chart, with that image as its default

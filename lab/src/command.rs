@@ -40,6 +40,7 @@ pub struct Command {
     inner: tokio::process::Command,
     stdin: Vec<u8>,
     docker_config: Option<String>,
+    deadline: Duration,
 }
 
 #[derive(Debug)]
@@ -69,6 +70,7 @@ impl Command {
             inner,
             stdin: Vec::new(),
             docker_config: None,
+            deadline: DEADLINE,
         }
     }
 
@@ -97,6 +99,12 @@ impl Command {
         self
     }
 
+    /// For one that compiles pullkey.
+    pub fn patiently(mut self) -> Self {
+        self.deadline = Duration::from_hours(1);
+        self
+    }
+
     /// Gives crane, flux or Helm these registry credentials and no others.
     pub fn docker_config(mut self, config: &Value) -> Self {
         self.docker_config = Some(config.to_string());
@@ -119,7 +127,7 @@ impl Command {
         // A program may end without reading its input.
         let feed = async move { stdin.write_all(&self.stdin).await.ok() };
         let finish = async { tokio::join!(feed, child.wait_with_output()).1 };
-        let output = tokio::time::timeout(DEADLINE, finish)
+        let output = tokio::time::timeout(self.deadline, finish)
             .await
             .with_context(|| format!("`{line}` never ended"))??;
         Ok(Output {

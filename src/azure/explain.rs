@@ -81,13 +81,14 @@ fn entra_sentence(code: u64, principal: &Principal, assertion: &Claims) -> Strin
             "The assertion of client {client} has expired or is not yet valid. Check the clock, \
              and that the token file is being rotated."
         ),
-        700_027 => format!(
-            "Entra could not verify the signature of client {client}. Register the certificate \
-             on the application, and check that the key is its own."
+        700_027 | 7_000_274 => format!(
+            "Entra could not verify the signature of client {client}. With a certificate, register it \
+             on the application, and check that the key is its own. With a cluster's token, have \
+             the issuer publish its current keys."
         ),
-        90_061 => format!(
-            "Entra could not fetch the discovery document of issuer {}. Make it reachable from \
-             the internet, or use a service principal.",
+        90_061 | 50_166 | 501_661 => format!(
+            "Entra could not fetch the discovery document of issuer {}. Make it and its jwks_uri \
+             reachable from the internet, or use a service principal.",
             assertion.text("iss").unwrap_or("(unknown)")
         ),
         _ => format!(
@@ -270,7 +271,8 @@ mod tests {
         let mut sentences = BTreeSet::new();
         for code in [
             7_000_215, 7_000_222, 7_000_218, 7_000_112, 700_016, 90_002, 900_382, 70_011, 70_021,
-            700_211, 700_212, 700_213, 70_025, 700_024, 700_027, 90_061,
+            700_211, 700_212, 700_213, 70_025, 700_024, 700_027, 90_061, 50_166, 501_661,
+            7_000_274,
         ] {
             let body = json!({
                 "error_codes": [code],

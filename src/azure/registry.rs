@@ -1,6 +1,6 @@
 //! Uses a docker password as the kubelet and Flux would, to show that it works.
 
-use reqwest::header::ACCEPT;
+use reqwest::{Method, header::ACCEPT};
 use secrecy::{ExposeSecret, SecretString};
 
 use super::{
@@ -36,14 +36,21 @@ impl<'a> Repository<'a> {
         name: &'a str,
         password: &SecretString,
     ) -> Result<Self, Problem> {
+        Self::open_as(http, server, name, (USERNAME, password), PULL_ACTIONS).await
+    }
+
+    pub async fn open_as(
+        http: &'a Http,
+        server: &'a Host,
+        name: &'a str,
+        (username, password): (&str, &SecretString),
+        actions: &str,
+    ) -> Result<Self, Problem> {
         let request = http
             .client
             .get(format!("https://{server}/oauth2/token"))
-            .query(&[
-                ("service", &**server),
-                ("scope", &scope(name, PULL_ACTIONS)),
-            ])
-            .basic_auth(USERNAME, Some(password.expose_secret()));
+            .query(&[("service", &**server), ("scope", &scope(name, actions))])
+            .basic_auth(username, Some(password.expose_secret()));
         let bearer = acr::token_in(&http.send(request).await?, "access_token", Call::Token)?.secret;
         Ok(Self {
             http,
@@ -75,16 +82,38 @@ impl<'a> Repository<'a> {
         Ok(tags.filter_map(|tag| Some(tag.as_str()?.into())).collect())
     }
 
+    /// Deletes a manifest, and with it every tag that it has.
+    pub async fn delete(&self, digest: &str) -> Result<(), Problem> {
+        self.send(
+            Method::DELETE,
+            &format!("manifests/{digest}"),
+            "delete from",
+            "has lost it already",
+        )
+        .await
+        .map(drop)
+    }
+
     async fn get(&self, path: &str, verb: &str, missing: &str) -> Result<Reply, Problem> {
+        self.send(Method::GET, path, verb, missing).await
+    }
+
+    async fn send(
+        &self,
+        method: Method,
+        path: &str,
+        verb: &str,
+        missing: &str,
+    ) -> Result<Reply, Problem> {
         let (http, server, name) = (self.http, self.server, self.name);
         let request = http
             .client
-            .get(format!("https://{server}/v2/{name}/{path}"))
+            .request(method, format!("https://{server}/v2/{name}/{path}"))
             .header(ACCEPT, MANIFEST_TYPES)
             .bearer_auth(self.bearer.expose_secret());
         let reply = http.send(request).await?;
         let sentence = match reply.status.as_u16() {
-            200 => return Ok(reply),
+            200 | 202 => return Ok(reply),
             401 | 403 => Some(format!(
                 "The credential cannot {verb} {name} on {server}: that repository is not in \
                  `repositories`, or the identity has no role for it. {GRANT_A_ROLE}."

@@ -124,11 +124,7 @@ impl Args {
     /// A review shows what changes, which would be lost among a thousand rows that do not.
     fn text(&self, answer: &Report) -> String {
         let body = match (&self.against, &answer.changes[..], &answer.namespaces[..]) {
-            (Some(_), [], _) => "Nobody's access changes.".into(),
-            (Some(_), changes, _) => report::table(
-                ["NAMESPACE", "REGISTRY", "CHANGE", "FROM", "TO"],
-                changes.iter().map(change_row),
-            ),
+            (Some(_), all, _) => changes(all),
             (None, _, []) if self.image.is_some() => "No namespace may pull it.".into(),
             (None, _, []) => "Nothing here is opted in.".into(),
             (None, _, holders) => report::table(
@@ -138,6 +134,16 @@ impl Args {
         };
         format!("{body}\n\n{}", report::lines(&answer.findings))
     }
+}
+
+pub fn changes(changes: &[Difference]) -> String {
+    if changes.is_empty() {
+        return "Nobody's access changes.".into();
+    }
+    report::table(
+        ["NAMESPACE", "REGISTRY", "CHANGE", "FROM", "TO"],
+        changes.iter().map(change_row),
+    )
 }
 
 fn parse_image(text: &str) -> anyhow::Result<Image<'_>> {

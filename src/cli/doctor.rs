@@ -13,7 +13,7 @@ use crate::{
     rules::image,
     tools::{
         doctor::{Question, Report, Subject},
-        findings::Status,
+        findings::{Finding, Status},
         installation::Location,
     },
 };
@@ -81,26 +81,7 @@ fn with_registry(text: &str) -> Result<String, &'static str> {
 }
 
 fn text(report: &Report) -> String {
-    let with = |status| {
-        report
-            .findings
-            .iter()
-            .filter(move |finding| finding.status == status)
-    };
-    let summary = match (
-        with(Status::Failed).next(),
-        with(Status::NotChecked).count(),
-    ) {
-        (Some(first), _) => format!("Start with the first broken link: {}.", first.link),
-        (None, count) if report.is_blind() => format!(
-            "Nothing is known about whether a new pod can pull: {count} links could not be checked. The `edit` role \
-             in this namespace would show the Secret and admission, and a cluster administrator sees the rest."
-        ),
-        (None, 0) => "No link is broken.".into(),
-        (None, count) => {
-            format!("No link was seen to be broken, but {count} could not be checked.")
-        }
-    };
+    let summary = verdict(&report.findings, report.is_blind());
     let title = style(&report.namespace).bold();
     format!(
         "Namespace {title}\n{}\n\n{summary}",
@@ -108,10 +89,33 @@ fn text(report: &Report) -> String {
     )
 }
 
+/// The last line. `is_blind` is whether the links that matter most could not be checked.
+pub fn verdict(findings: &[Finding], is_blind: bool) -> String {
+    let with = |status| {
+        findings
+            .iter()
+            .filter(move |finding| finding.status == status)
+    };
+    match (
+        with(Status::Failed).next(),
+        with(Status::NotChecked).count(),
+    ) {
+        (Some(first), _) => format!("Start with the first broken link: {}.", first.link),
+        (None, count) if is_blind => format!(
+            "Nothing is known about whether a new pod can pull: {count} links could not be checked. The `edit` role \
+             in this namespace would show the Secret and admission, and a cluster administrator sees the rest."
+        ),
+        (None, 0) => "No link is broken.".into(),
+        (None, count) => {
+            format!("No link was seen to be broken, but {count} could not be checked.")
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{released::assert_json_keys, tools::findings::Finding};
+    use crate::released::assert_json_keys;
 
     #[test]
     fn the_json_keeps_its_released_keys() {

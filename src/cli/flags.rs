@@ -163,3 +163,8 @@ pub fn object_name(text: &str) -> Result<String, &'static str> {
     let rule = "use up to 253 lower-case letters, digits, `-` and `.`";
     checked(text, syntax::is_object_name(text), rule)
 }
+
+pub fn release_name(text: &str) -> Result<String, &'static str> {
+    let rule = "use up to 53 lower-case letters, digits and `-`";
+    checked(text, text.len() <= 53 && syntax::is_dns_label(text), rule)
+}

@@ -6,6 +6,7 @@ mod cleanup;
 mod completions;
 mod doctor;
 mod flags;
+mod install;
 #[cfg(test)]
 mod reference;
 mod repair;
@@ -31,6 +32,7 @@ enum Command {
     Serve(Box<serve::Args>),
     Check(check::Args),
     Setup(Box<setup::Args>),
+    Install(install::Args),
     Doctor(doctor::Args),
     Status(status::Args),
     Repair(repair::Args),
@@ -67,7 +69,8 @@ impl Command {
         match self {
             Self::Serve(args) => Box::pin(args.run()).await,
             Self::Check(args) => args.run().await,
-            Self::Setup(args) => args.run().await,
+            Self::Setup(args) => Box::pin(args.run()).await,
+            Self::Install(args) => Box::pin(args.run()).await,
             Self::Doctor(args) => Box::pin(args.run()).await,
             Self::Status(args) => Box::pin(args.run()).await,
             Self::Repair(args) => Box::pin(args.run()).await,

@@ -13,7 +13,7 @@ use clap::ValueEnum;
 use comfy_table::{Table, presets};
 use console::{StyledObject, style};
 use dialoguer::Confirm;
-use indicatif::{ProgressBar, ProgressFinish};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 
 use crate::tools::findings::{Finding, Status};
@@ -109,7 +109,11 @@ pub fn spinner() -> ProgressBar {
     if !console::colors_enabled_stderr() {
         return ProgressBar::hidden();
     }
-    let spinner = ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear);
+    let style = ProgressStyle::with_template("{spinner} {wide_msg}")
+        .unwrap_or_else(|_| ProgressStyle::default_spinner());
+    let spinner = ProgressBar::new_spinner()
+        .with_style(style)
+        .with_finish(ProgressFinish::AndClear);
     spinner.enable_steady_tick(Duration::from_millis(100));
     spinner
 }
@@ -131,4 +135,24 @@ pub fn confirm(question: &str) -> anyhow::Result<bool> {
         eprintln!("Nothing was changed.");
     }
     Ok(agreed)
+}
+
+/// A spinner on a terminal, and plain lines in a log.
+#[derive(Default)]
+pub struct Progress(parking_lot::Mutex<Option<ProgressBar>>);
+
+impl Progress {
+    pub fn show(&self, message: &str) {
+        let mut shown = self.0.lock();
+        let spinner = shown.get_or_insert_with(spinner);
+        if spinner.is_hidden() {
+            eprintln!("{message}");
+        } else {
+            spinner.set_message(message.to_owned());
+        }
+    }
+
+    pub fn clear(&self) {
+        self.0.lock().take();
+    }
 }

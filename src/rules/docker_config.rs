@@ -60,12 +60,7 @@ pub fn write(credentials: &[Credential]) -> String {
     for held in credentials {
         let (server, password) = (&held.entry.server, held.password.expose_secret());
         let username = held.username.as_deref().unwrap_or(USERNAME);
-        // Readers differ in which of the three fields they take.
-        let auth = BASE64_STANDARD.encode(format!("{username}:{password}"));
-        auths.insert(
-            key(server, ""),
-            json!({ "auth": auth, "password": password, "username": username }),
-        );
+        auths.insert(key(server, ""), entry(username, password));
         // Those that know path keys do without `auth`, which would more than double their size.
         for (path, password) in &held.paths {
             auths.insert(
@@ -75,6 +70,17 @@ pub fn write(credentials: &[Credential]) -> String {
         }
     }
     json!({ "auths": auths }).to_string()
+}
+
+/// One with a single login.
+pub fn of_login(server: &Host, username: &str, password: &str) -> String {
+    json!({ "auths": { key(server, ""): entry(username, password) } }).to_string()
+}
+
+/// Readers differ in which of the three fields they take.
+fn entry(username: &str, password: &str) -> Value {
+    let auth = BASE64_STANDARD.encode(format!("{username}:{password}"));
+    json!({ "auth": auth, "password": password, "username": username })
 }
 
 fn key(server: &Host, path: &str) -> String {

@@ -11,7 +11,7 @@ pub mod caps;
 pub mod cause;
 pub mod credential;
 pub mod digest;
-mod docker_config;
+pub mod docker_config;
 pub mod event;
 pub mod exemption;
 pub mod grants;

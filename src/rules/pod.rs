@@ -134,7 +134,7 @@ impl Workload {
             Owner::Set { .. } => format!("Run: {kubectl} delete pod/{name}"),
             Owner::Job(job) => {
                 let suspend =
-                    |to| format!(r#"{kubectl} patch job/{job} -p '{{"spec":{{"suspend":{to}}}}}'"#);
+                    |to| format!("{kubectl} patch job/{job} -p 'spec: {{suspend: {to}}}'");
                 format!(
                     "Suspending its Job stops all the Job's pods, and counts no failure. \
                      Run: {} && {kubectl} wait --for=delete --timeout=5m pod/{name} && {}",

@@ -51,6 +51,14 @@ impl Kind {
     }
 }
 
+impl Problem {
+    pub fn has_status(&self, status: u16) -> bool {
+        self.code
+            .as_ref()
+            .is_some_and(|code| code.starts_with(&format!("HTTP {status}")))
+    }
+}
+
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.message)?;

@@ -19,7 +19,7 @@ use super::{
 use crate::config::{ARGOCD_SECRET_TYPE, Host, MANAGED_BY, SecretMetadata};
 
 pub const DOCKER_CONFIG_TYPE: &str = "kubernetes.io/dockerconfigjson";
-const DOCKER_CONFIG_KEY: &str = ".dockerconfigjson";
+pub const DOCKER_CONFIG_KEY: &str = ".dockerconfigjson";
 
 /// What the Secrets of one name look like.
 #[derive(Clone, Debug)]
@@ -211,7 +211,7 @@ fn data<'a>(secret: &'a Secret, key: &str) -> Option<&'a [u8]> {
     Some(&secret.data.as_ref()?.get(key)?.0)
 }
 
-fn auths(secret: &Secret) -> Option<Auths> {
+pub fn auths(secret: &Secret) -> Option<Auths> {
     Auths::parse(data(secret, DOCKER_CONFIG_KEY)?)
 }
 

@@ -11,6 +11,7 @@ mod http;
 pub mod listen;
 mod presence;
 mod self_test;
+mod signals;
 mod supervisor;
 pub mod telemetry;
 pub mod tls;
@@ -24,7 +25,6 @@ use futures::future::{join_all, pending};
 use kube::Client;
 use rustls::pki_types::CertificateDer;
 use tokio::{
-    signal::unix::{SignalKind, signal},
     sync::watch,
     time::{sleep, timeout},
 };
@@ -72,8 +72,7 @@ pub struct Service {
 impl Service {
     /// Serves until SIGTERM or SIGINT. Only start-up can fail.
     pub async fn run(self) -> anyhow::Result<()> {
-        let mut terminate = signal(SignalKind::terminate())?;
-        let mut interrupt = signal(SignalKind::interrupt())?;
+        let (mut terminate, mut interrupt) = signals::listen()?;
         let (client, lease_client) = clients(self.kube, &self.extra_roots)?;
         let (events, queued) = Events::new();
         let publishing = events::publish(client.clone(), self.replica.pod.clone(), queued);

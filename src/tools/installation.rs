@@ -144,7 +144,7 @@ pub fn replicas(deployment: &Seen<Option<Deployment>>, location: &Location) -> F
 }
 
 impl Installation {
-    async fn read(client: &Client, location: Location) -> Self {
+    pub async fn read(client: &Client, location: Location) -> Self {
         let maps = Api::<ConfigMap>::namespaced(client.clone(), &location.namespace);
         let settings = match api::call(maps.get_opt(&location.name)).await {
             Ok(map) => settings_in(map, &location),

@@ -1,9 +1,50 @@
 //! Commands that are printed for the user to run. Whatever a name holds, it stays text.
 
-use std::path::PathBuf;
+use std::{env, path::PathBuf};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shell {
+    Posix,
+    PowerShell,
+}
+
+impl Shell {
+    pub fn of_user() -> Self {
+        match env::var("PULLKEY_SHELL").as_deref() {
+            Ok("powershell" | "pwsh") => Self::PowerShell,
+            // Git Bash sets this.
+            Err(_) if cfg!(windows) && env::var_os("MSYSTEM").is_none() => Self::PowerShell,
+            _ => Self::Posix,
+        }
+    }
+
+    /// One word to this shell.
+    pub fn quote(self, word: &str) -> String {
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./:=".contains(c);
+        match self {
+            // zsh expands a leading `=`.
+            _ if !word.is_empty() && !word.starts_with('=') && word.chars().all(is_plain) => {
+                word.into()
+            }
+            Self::Posix => format!("'{}'", word.replace('\'', r"'\''")),
+            // It takes curly quotes for straight ones.
+            Self::PowerShell => {
+                let doubled = "'‘’‚‛".chars().fold(word.to_owned(), |word, mark| {
+                    word.replace(mark, &format!("{mark}{mark}"))
+                });
+                format!("'{doubled}'")
+            }
+        }
+    }
+
+    /// `--NAME=VALUE`, in which no value can pass for another flag.
+    pub fn flag(self, name: &str, value: &str) -> String {
+        format!("--{name}={}", self.quote(value))
+    }
+}
 
 /// The cluster that a printed command should reach.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Target {
     pub kubeconfig: Option<PathBuf>,
     pub context: Option<String>,
@@ -25,27 +66,37 @@ impl Target {
         self.start("helm", "kube-context")
     }
 
+    /// The same flags, for a program that pullkey runs itself.
+    pub fn args(&self, context_flag: &str) -> Vec<String> {
+        self.flags(context_flag)
+            .map(|(name, value)| format!("--{name}={value}"))
+            .collect()
+    }
+
     fn start(&self, program: &str, context_flag: &str) -> String {
-        let mut words = vec![program.to_owned()];
-        if let Some(path) = &self.kubeconfig {
-            words.push(flag("kubeconfig", &path.display().to_string()));
-        }
-        if let Some(context) = &self.context {
-            words.push(flag(context_flag, context));
-        }
-        words.join(" ")
+        let flags = self
+            .flags(context_flag)
+            .map(|(name, value)| flag(name, &value));
+        [program.to_owned()]
+            .into_iter()
+            .chain(flags)
+            .collect::<Vec<_>>()
+            .join(" ")
+    }
+
+    fn flags<'a>(&self, context_flag: &'a str) -> impl Iterator<Item = (&'a str, String)> {
+        let file = self
+            .kubeconfig
+            .as_ref()
+            .map(|path| ("kubeconfig", path.display().to_string()));
+        file.into_iter()
+            .chain(self.context.clone().map(|context| (context_flag, context)))
     }
 }
 
-/// One word to a POSIX shell.
+/// For the user's shell, like the two below.
 pub fn quote(word: &str) -> String {
-    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./:=".contains(c);
-    // zsh expands a leading `=`.
-    if !word.is_empty() && !word.starts_with('=') && word.chars().all(is_plain) {
-        word.into()
-    } else {
-        format!("'{}'", word.replace('\'', r"'\''"))
-    }
+    Shell::of_user().quote(word)
 }
 
 pub fn join(words: &[impl AsRef<str>]) -> String {
@@ -53,9 +104,8 @@ pub fn join(words: &[impl AsRef<str>]) -> String {
     quoted.join(" ")
 }
 
-/// `--NAME=VALUE`, in which no value can pass for another flag.
 pub fn flag(name: &str, value: &str) -> String {
-    format!("--{name}={}", quote(value))
+    Shell::of_user().flag(name, value)
 }
 
 #[cfg(test)]
@@ -67,9 +117,15 @@ mod tests {
         for word in [
             "{a,b}", "~", "a!b", "*", "a?", "[ab]", "$a", "`a`", "a b", "#", "=a", "",
         ] {
+            assert_eq!(Shell::PowerShell.quote(word), quote(word));
             assert_eq!(quote(word), format!("'{word}'"));
         }
         assert_eq!(join(&["a/b=c", "it's"]), r"a/b=c 'it'\''s'");
+    }
+
+    #[test]
+    fn powershell_has_each_kind_of_quote_doubled() {
+        assert_eq!(Shell::PowerShell.flag("a", "it's ’"), "--a='it''s ’’'");
     }
 
     #[test]

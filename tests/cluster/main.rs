@@ -25,6 +25,7 @@ mod fence;
 mod first_pod;
 mod flux;
 mod identities;
+mod install;
 mod lab;
 mod leaks;
 mod namespace_identity;

@@ -1,7 +1,11 @@
 //! `pullkey setup`: from a subscription with only a registry in it, to a running pod.
 
+mod arm;
+mod clients;
 mod emit;
 mod guards;
+mod install;
+mod remove;
 
 use std::{fs, path::PathBuf, time::Duration};
 
@@ -44,6 +48,25 @@ impl User {
         };
         user.write_values(&user.pullkey.values())?;
         Ok(user)
+    }
+
+    /// With the real `az`, which signs in as an application that may do anything.
+    async fn with_real_az(lab: &Lab, mode: Mode) -> Result<Self> {
+        let user = Self::owner(lab, mode).await?;
+        let owner = user.tenant.application();
+        user.tenant.authorise(&owner, ArmRole::Owner);
+        user.registry.grant(
+            &owner,
+            if mode == Mode::Abac {
+                Role::RepositoryContributor
+            } else {
+                Role::Owner
+            },
+        );
+        Ok(Self {
+            az: user.tenant.real_az_login(&owner).await?,
+            ..user
+        })
     }
 
     fn path(&self, name: &str) -> PathBuf {

@@ -1,5 +1,7 @@
 //! ACR's token service: `/oauth2/exchange` and `/oauth2/token`.
 
+use std::time::Instant;
+
 use anyhow::{Context, Result};
 use axum::{
     http::{Method, StatusCode},
@@ -8,7 +10,7 @@ use axum::{
 use serde_json::{Value, json};
 
 use super::{
-    Azure, Claims, Directory, Endpoint, Mode, NoRole, RegistryRecord, RoleAssignment,
+    Azure, Claims, Directory, Endpoint, Mode, NamedToken, NoRole, RegistryRecord, RoleAssignment,
     http::{Request, json_reply, not_found},
     now,
     roles::{CATALOG, EVERY_ACTION},
@@ -197,7 +199,7 @@ fn refresh_token(registry: &RegistryRecord, request: &Request) -> Result<AcrToke
         .ok_or(Refusal::BadCredential)
 }
 
-/// A docker login: a token as the password, or a service principal's id and secret.
+/// A docker login: a token as the password, a registry's own token, or a service principal's id and secret.
 fn login(
     directory: &Directory,
     registry: &RegistryRecord,
@@ -220,11 +222,43 @@ fn login(
             .cloned()
             .ok_or(Refusal::BadCredential);
     }
+    if let Some(token) = registry.named_tokens.get(&user) {
+        return by_scope_map(registry, token, &password);
+    }
     let principal = directory
         .client(&registry.tenant, &user)
         .filter(|principal| !principal.disabled && principal.secrets.contains(&password))
         .ok_or(Refusal::BadCredential)?;
     admit(registry, &principal.object_id, &principal.client_id)
+}
+
+fn by_scope_map(
+    registry: &RegistryRecord,
+    token: &NamedToken,
+    password: &str,
+) -> Result<AcrToken, Refusal> {
+    let mut passwords = token.passwords.values();
+    let found = passwords.find(|one| one.value == password && one.effective_at <= Instant::now());
+    found
+        .filter(|one| one.expires_at.as_second() > now())
+        .ok_or(Refusal::BadCredential)?;
+    let scope = |action: &String| {
+        let name = action
+            .strip_prefix("repositories/")?
+            .strip_suffix("/content/read")?;
+        Scope::parse(&format!("repository:{name}:pull"))
+    };
+    let actions = registry
+        .scope_maps
+        .get(&token.scope_map)
+        .into_iter()
+        .flatten();
+    Ok(AcrToken {
+        principal: guid(),
+        client_id: guid(),
+        expires: now() + seconds(registry.switches.access_lifetime),
+        rights: Rights::Scopes(actions.filter_map(scope).collect()),
+    })
 }
 
 /// An access token for as much of the request's scopes as `held` allows.
@@ -287,6 +321,20 @@ fn allows(registry: &RegistryRecord, held: &AcrToken, wanted: &Scope, action: &s
         Rights::Everything => true,
         Rights::Scopes(scopes) => scopes.iter().any(|scope| scope.allows(wanted, action)),
     }
+}
+
+/// One that may do anything for a day.
+pub(super) fn issue_almighty(azure: &Azure, host: &str) -> Result<String> {
+    issue(
+        azure,
+        host,
+        AcrToken {
+            principal: guid(),
+            client_id: guid(),
+            expires: now() + 86_400,
+            rights: Rights::Everything,
+        },
+    )
 }
 
 /// Signs the token, and has the registry honour it.

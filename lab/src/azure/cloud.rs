@@ -4,6 +4,8 @@
 pub const FEDERATION_AUDIENCE: &str = "api://AzureADTokenExchange";
 /// Follows a public registry's host to make one that is not Azure's, yet resolves and is trusted.
 pub const LOOK_ALIKE_SUFFIX: &str = ".look-alike.test";
+/// Where builds are uploaded, and their logs are read.
+pub(super) const BLOB_HOST: &str = "builds.blob.core.windows.net";
 /// The region of every regional login server.
 pub const REGION: &str = "westeurope";
 /// A registry that does not exist, so DNS does not know it.
@@ -74,7 +76,9 @@ impl Cloud {
     }
 
     pub(super) fn knows_audience(self, audience: &str) -> bool {
-        self.is_registry_audience(audience) || self.is_management_audience(audience)
+        // Terraform asks for one to learn who it is.
+        let is_graph = self == Self::Public && audience == "https://graph.microsoft.com";
+        self.is_registry_audience(audience) || self.is_management_audience(audience) || is_graph
     }
 
     pub(super) fn with_login_host(host: &str) -> Option<Self> {

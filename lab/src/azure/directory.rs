@@ -1,13 +1,13 @@
 //! What exists in the stand-in's Azure. Plain data: the services read it, and tests and ARM change it.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     time::Instant,
 };
 
 use super::{
     Cloud, Mode, REGION, RegistrySwitches, RoleAssignment, TenantSwitches, acr::AcrToken,
-    arm::Subscription, jwt::PublicKey, now,
+    arm::Subscription, blobs::Blob, jwt::PublicKey, now,
 };
 use crate::names::guid;
 
@@ -24,6 +24,8 @@ pub struct Directory {
     /// What only ARM knows, by tenant id.
     pub(super) subscriptions: HashMap<String, Subscription>,
     pub(super) entra_tokens: HashMap<String, EntraToken>,
+    /// By path.
+    pub(super) blobs: HashMap<String, Blob>,
 }
 
 impl Directory {
@@ -158,8 +160,28 @@ pub struct RegistryRecord {
     pub switches: RegistrySwitches,
     pub assignments: Vec<RoleAssignment>,
     pub catalog: BTreeSet<String>,
+    /// The repository and the digest of each that was pushed.
+    pub manifests: BTreeSet<(String, String)>,
+    /// The actions of each.
+    pub scope_maps: BTreeMap<String, Vec<String>>,
+    pub named_tokens: BTreeMap<String, NamedToken>,
     /// Every token that the registry still honours.
     pub(super) tokens: HashMap<String, AcrToken>,
+}
+
+/// A registry's own token, whose name is the user name.
+#[derive(Clone, Debug)]
+pub struct NamedToken {
+    pub scope_map: String,
+    /// By `password1` or `password2`.
+    pub passwords: BTreeMap<String, Password>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Password {
+    pub value: String,
+    pub effective_at: Instant,
+    pub expires_at: jiff::Timestamp,
 }
 
 impl RegistryRecord {

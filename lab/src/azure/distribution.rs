@@ -18,7 +18,7 @@ use tokio::{
 };
 
 use super::{
-    Azure,
+    Azure, RegistryRecord,
     acr::{AUTHENTICATION_REQUIRED, ISSUER, Rights, Scope},
     claims_of,
     http::{Request, json_reply},
@@ -39,19 +39,38 @@ pub(super) async fn answer(azure: &Azure, host: &str, request: &Request) -> Resu
         .clone();
     let backend = cell.get_or_try_init(|| Backend::start(azure, host)).await?;
     let response = backend.forward(request, &token).await?;
-    if let (StatusCode::CREATED, Some(scope), true) = (
-        response.status(),
-        &needed,
-        request.path().contains("/manifests/"),
-    ) && let Some(registry) = azure.directory().registries.get_mut(host)
+    if let (Some(scope), Some((_, reference))) =
+        (&needed, request.path().rsplit_once("/manifests/"))
+        && let Some(registry) = azure.directory().registries.get_mut(host)
     {
-        registry.catalog.insert(scope.name.clone());
+        keep_count(registry, &scope.name, reference, &response);
     }
     Ok(if response.status() == StatusCode::UNAUTHORIZED {
         challenge(request, needed.as_ref())
     } else {
         response
     })
+}
+
+/// A repository is in the catalog for as long as it has a manifest.
+fn keep_count(registry: &mut RegistryRecord, name: &str, reference: &str, response: &Response) {
+    let pushed = response
+        .headers()
+        .get("docker-content-digest")
+        .and_then(|digest| digest.to_str().ok());
+    if let (StatusCode::CREATED, Some(digest)) = (response.status(), pushed) {
+        registry.manifests.insert((name.into(), digest.into()));
+        registry.catalog.insert(name.into());
+    } else if response.status() == StatusCode::ACCEPTED {
+        registry.manifests.remove(&(name.into(), reference.into()));
+        if !registry
+            .manifests
+            .iter()
+            .any(|(repository, _)| repository == name)
+        {
+            registry.catalog.remove(name);
+        }
+    }
 }
 
 fn needed_scope(request: &Request) -> Option<Scope> {

@@ -33,7 +33,7 @@ pub(super) fn tenant_in(request: &Request) -> Option<&str> {
 
 pub(super) fn answer(azure: &Azure, cloud: Cloud, request: &Request) -> Result<Response> {
     let Some(tenant) = tenant_in(request) else {
-        return Ok(not_found());
+        return Ok(discovery(cloud, request));
     };
     let mut directory = azure.directory();
     let switches = directory
@@ -50,6 +50,25 @@ pub(super) fn answer(azure: &Azure, cloud: Cloud, request: &Request) -> Result<R
     let token = issue(azure, &principal, audience, now(), now() + lifetime)?;
     let body = json!({"token_type": "Bearer", "expires_in": lifetime, "ext_expires_in": lifetime, "access_token": token});
     Ok(json_reply(StatusCode::OK, &body))
+}
+
+/// The Azure CLI reads this before it signs in.
+fn discovery(cloud: Cloud, request: &Request) -> Response {
+    let Some(tenant) = request
+        .path()
+        .strip_suffix("/v2.0/.well-known/openid-configuration")
+    else {
+        return not_found();
+    };
+    let base = cloud.authority() + tenant;
+    json_reply(
+        StatusCode::OK,
+        &json!({
+        "issuer": format!("{base}/v2.0"),
+        "authorization_endpoint": format!("{base}/oauth2/v2.0/authorize"),
+        "token_endpoint": format!("{base}/oauth2/v2.0/token"),
+        }),
+    )
 }
 
 /// An access token for the principal with this object id.

@@ -1,7 +1,7 @@
 //! How a test sets Azure up, breaks it, and sees what it was asked.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     time::Duration,
 };
 
@@ -11,12 +11,7 @@ use serde_json::{Value, json};
 use super::{
     Azure, Call, Cloud, Condition, Endpoint, Fault, FederatedCredential, Mode, PrincipalKind,
     PrincipalRecord, REGION, RegistryRecord, RegistrySwitches, Role, RoleAssignment, TenantRecord,
-    TenantSwitches,
-    acr::{self, AcrToken, Rights},
-    directory::Certificate,
-    entra,
-    jwt::Signer,
-    now,
+    TenantSwitches, acr, directory::Certificate, entra, jwt::Signer, now,
 };
 use crate::names::{guid, random, unique};
 
@@ -121,6 +116,9 @@ impl Tenant {
             switches: RegistrySwitches::default(),
             assignments: Vec::new(),
             catalog: BTreeSet::new(),
+            manifests: BTreeSet::new(),
+            scope_maps: BTreeMap::new(),
+            named_tokens: BTreeMap::new(),
             tokens: HashMap::new(),
         };
         self.azure
@@ -383,13 +381,7 @@ impl Registry {
 
     /// A password for [`super::TOKEN_USER`] that may do anything for a day, to fill the registry with.
     pub fn owner_password(&self) -> Result<String> {
-        let token = AcrToken {
-            principal: guid(),
-            client_id: guid(),
-            expires: now() + 86_400,
-            rights: Rights::Everything,
-        };
-        acr::issue(&self.azure, &self.host, token)
+        acr::issue_almighty(&self.azure, &self.host)
     }
 
     fn change(&self, change: impl FnOnce(&mut RegistryRecord)) {

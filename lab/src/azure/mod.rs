@@ -5,6 +5,7 @@
 
 mod acr;
 mod arm;
+mod blobs;
 mod catalog;
 mod cli;
 mod cloud;
@@ -34,12 +35,12 @@ use tokio::runtime::Handle;
 
 pub use self::{
     acr::TOKEN_USER,
-    arm::{ArmRole, ArmSwitches},
+    arm::{ArmRole, ArmSwitches, Build, OtherSubscription},
     cli::AzureCli,
     cloud::{Cloud, FEDERATION_AUDIENCE, LOOK_ALIKE_SUFFIX, REGION, UNRESOLVABLE_REGISTRY},
     directory::{
-        Directory, EntraToken, FederatedCredential, PrincipalKind, PrincipalRecord, RegistryRecord,
-        TenantRecord,
+        Directory, EntraToken, FederatedCredential, NamedToken, Password, PrincipalKind,
+        PrincipalRecord, RegistryRecord, TenantRecord,
     },
     faults::Fault,
     handles::{Principal, Registry, Tenant},

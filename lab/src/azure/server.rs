@@ -17,7 +17,10 @@ use tokio::{
 };
 use tokio_rustls::TlsAcceptor;
 
-use super::{Azure, Cloud, Endpoint, acr, catalog, distribution, entra, http::Request, issuer};
+use super::{
+    Azure, Cloud, Endpoint, acr, blobs, catalog, cloud::BLOB_HOST, distribution, entra,
+    http::Request, issuer,
+};
 use crate::names::guid;
 
 impl Azure {
@@ -68,6 +71,9 @@ impl Azure {
         let mut clouds = Cloud::ALL.into_iter();
         if let Some(cloud) = clouds.find(|cloud| cloud.management_host() == request.host) {
             return self.manage(cloud, &request).await;
+        }
+        if request.host == BLOB_HOST {
+            return blobs::answer(self, &request);
         }
         let registry = self
             .directory()

@@ -4,12 +4,12 @@ use k8s_openapi::{
     NamespaceResourceScope,
     api::{
         apps::v1::Deployment,
-        core::v1::{Secret, ServiceAccount},
+        core::v1::{Pod, Secret, ServiceAccount},
         discovery::v1::EndpointSlice,
     },
 };
 use kube::{
-    Api, Client, Resource,
+    Api, Client, Resource, ResourceExt,
     api::{ApiResource, DynamicObject, GroupVersionKind, ListParams},
 };
 
@@ -18,7 +18,10 @@ use crate::{
     config::{DEFAULT_SECRET_NAME, syntax},
     k8s::api,
     rules::secret::is_ours,
-    tools::{findings::Seen, installation::Location},
+    tools::{
+        findings::{Seen, printable},
+        installation::Location,
+    },
 };
 
 /// Reads within one namespace.
@@ -70,6 +73,42 @@ pub async fn server(client: &Client, Location { namespace, name }: &Location) ->
         registration,
         has_endpoints: endpoints.map(|ready| !ready.is_empty()),
     }
+}
+
+/// What keeps the newest of an installation's pods from being ready, as a line.
+pub async fn why_not_ready(
+    client: &Client,
+    Location { namespace, name }: &Location,
+) -> Option<String> {
+    let pods = Api::<Pod>::namespaced(client.clone(), namespace);
+    let own =
+        |pod: Pod| (pod.spec.as_ref()?.service_account_name.as_ref() == Some(name)).then_some(pod);
+    let pod = api::list(&pods, ListParams::default(), own)
+        .await
+        .ok()?
+        .into_iter()
+        .max_by_key(Pod::creation_timestamp)?;
+    let status = pod.status.as_ref()?;
+    let container = status.container_statuses.iter().flatten().next();
+    let crash = container.and_then(|one| {
+        one.last_state
+            .as_ref()?
+            .terminated
+            .as_ref()?
+            .message
+            .as_ref()
+    });
+    let wait = container.and_then(|one| one.state.as_ref()?.waiting.as_ref()?.message.as_ref());
+    let condition = status
+        .conditions
+        .iter()
+        .flatten()
+        .find_map(|one| one.message.as_ref());
+    Some(format!(
+        "Pod {}: {:.600}\n",
+        pod.name_any(),
+        printable(crash.or(wait).or(condition)?)
+    ))
 }
 
 impl Reader<'_> {

@@ -97,13 +97,13 @@ async fn sign_in(http: &Http, scope: &Scope<'_>, held: &Credential, images: &[St
     match Repository::open(http, server, name, held.password_for(name)).await {
         Ok(_) => Status::Ok.on(CREDENTIAL, format!("{server} accepts it.")),
         Err(problem) => {
-            let status = match problem.code.as_deref() {
+            let status = match problem.code {
                 // Only the lack of an answer may be this machine's fault alone.
                 None => Status::NotChecked,
                 // A firewall may admit the nodes, and a guessed scope may be the wrong one.
-                Some(code)
-                    if code.starts_with("HTTP 403")
-                        || (repository.is_none() && code.starts_with("HTTP 401")) =>
+                Some(_)
+                    if problem.has_status(403)
+                        || (repository.is_none() && problem.has_status(401)) =>
                 {
                     Status::Warning
                 }

@@ -13,7 +13,7 @@ mod probe;
 mod server;
 mod subject;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use anyhow::{Context, bail};
 use jiff::Timestamp;
@@ -21,17 +21,20 @@ use k8s_openapi::api::core::v1::{Namespace, ServiceAccount};
 use kube::{Api, Client, ResourceExt};
 use serde::Serialize;
 
-pub use self::subject::Subject;
 use self::{gather::Reader, namespace::Choice, subject::Focus};
+pub use self::{gather::why_not_ready, subject::Subject};
 use super::{
-    findings::{self, Finding, Seen, Status, identities, pods::Stuck, printable, rights, secret},
+    findings::{
+        self, Finding, Seen, Status, identities, image_token, pods::Stuck, printable, rights,
+        secret,
+    },
     installation::{self, Installation, Location},
     shell::{self, Target},
     stuck::Search,
 };
 use crate::{
     azure::Http,
-    config::DEFAULT_SECRET_NAME,
+    config::{DEFAULT_SECRET_NAME, Grant},
     k8s::api,
     rules::{
         account::Account,
@@ -51,7 +54,7 @@ const LINKS: [&str; 20] = [
     server::SERVICE,
     server::REGISTRATION,
     server::CERTIFICATE,
-    server::OWN_IMAGE,
+    image_token::LINK,
     namespace::OPT_IN,
     namespace::GRANT,
     identities::LINK,
@@ -114,6 +117,25 @@ impl Report {
                 report.findings.push(Status::NotChecked.on(link, excuse));
             }
         }
+        report.tidy();
+        Ok(report)
+    }
+
+    /// The links that need no namespace.
+    pub async fn of_installation(client: &Client, location: &Location) -> Vec<Finding> {
+        let mut report = Self::default();
+        Box::pin(report.server(
+            client,
+            &Installation::read(client, location.clone()).await,
+            None,
+            None,
+        ))
+        .await;
+        report.tidy();
+        report.findings
+    }
+
+    fn tidy(&mut self) {
         // Each image's manifest and tags stay below it.
         let place = |link| {
             LINKS
@@ -121,11 +143,10 @@ impl Report {
                 .position(|&known| known == link)
                 .map(|at| at.min(LINKS.len() - 3))
         };
-        report.findings.sort_by_key(|finding| place(finding.link));
-        for finding in &mut report.findings {
+        self.findings.sort_by_key(|finding| place(finding.link));
+        for finding in &mut self.findings {
             finding.message = printable(&finding.message);
         }
-        Ok(report)
     }
 
     /// Whether neither the Secret nor a new pod could be looked at, on which all else depends.
@@ -191,7 +212,7 @@ impl Report {
                     client,
                     installed,
                     labels.as_ref().ok().filter(|_| is_patched),
-                    &facts,
+                    facts.grants,
                 ))
                 .await;
             }
@@ -242,21 +263,21 @@ impl Report {
         client: &Client,
         installed: &Installation,
         labels: Option<&Labels>,
-        facts: &Facts<'_>,
+        grants: Option<&[Arc<Grant>]>,
     ) {
+        let now = Timestamp::now();
         let server = gather::server(client, &installed.location).await;
         self.installation = Some(installed.location.clone());
-        self.findings
-            .extend(server.judge(installed, labels, facts.now));
+        self.findings.extend(server.judge(installed, labels, now));
         self.findings.extend(installed.doubt.clone());
         let is_used = |failure: &Failure| {
-            facts
-                .grants
-                .is_none_or(|grants| grants.iter().any(|grant| failure.is_of(grant)))
+            grants.is_none_or(|grants| grants.iter().any(|grant| failure.is_of(grant)))
         };
         self.findings
-            .extend(identities::judge(&server.lease, is_used, facts.now));
-        if let Some(settings) = facts.settings {
+            .extend(identities::judge(&server.lease, is_used, now));
+        self.findings
+            .extend(image_token::judge(client, installed.location.parts(), now).await);
+        if let Ok(settings) = &installed.settings {
             self.findings
                 .push(rights::judge(client, installed.location.parts(), settings).await);
         }

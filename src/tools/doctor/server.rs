@@ -14,7 +14,7 @@ use crate::{
     k8s::certificate::{self, Pair},
     rules::{account::Account, credential::later, registration::Registration},
     tools::{
-        findings::{Finding, Seen, Status, identities, rights, unseen},
+        findings::{Finding, Seen, Status, identities, image_token, rights, unseen},
         installation::{self, Installation, Location, REPLICAS, RESTORE},
     },
 };
@@ -23,7 +23,7 @@ pub const LEADER: &str = "leader";
 pub const SERVICE: &str = "service";
 pub const REGISTRATION: &str = "registration";
 pub const CERTIFICATE: &str = "certificate";
-pub const OWN_IMAGE: &str = "own image";
+const OWN_IMAGE: &str = image_token::LINK;
 pub const LINKS: [&str; 8] = [
     REPLICAS,
     rights::LINK,

@@ -4,6 +4,7 @@ pub mod events;
 pub mod grant;
 pub mod identities;
 pub mod image;
+pub mod image_token;
 pub mod pods;
 pub mod rights;
 pub mod secret;

@@ -19,12 +19,18 @@ pub struct Applied {
 }
 
 /// Fills in the ids of an identity that it creates. `progress` hears of each step as it begins.
-pub async fn apply(arm: &Arm<'_>, plan: &mut Plan, progress: &dyn Fn(&str)) -> Result<Applied> {
+/// `installed` are the values of a running release, from which a new file starts.
+pub async fn apply(
+    arm: &Arm<'_>,
+    plan: &mut Plan,
+    installed: Option<String>,
+    progress: &dyn Fn(&str),
+) -> Result<Applied> {
     if let Identity::Federated(identity) = &mut plan.identity {
         let id = &identity.resource_id;
         if identity.ids.is_none() {
             progress("Creating the identity");
-            identity.ids = Some(arm.create_identity(id, &plan.registry.location).await?);
+            identity.ids = Some(arm.create_identity(id, &identity.location).await?);
         }
         if identity.credential_action != Action::Keep {
             progress("Federating it with the cluster");
@@ -55,7 +61,7 @@ pub async fn apply(arm: &Arm<'_>, plan: &mut Plan, progress: &dyn Fn(&str)) -> R
     }
 
     // Read afresh: Azure can take minutes, and the file may have been edited meanwhile.
-    let file = ValuesFile::read(&plan.values.file)?;
+    let file = ValuesFile::read(&plan.values.file)?.or_starting_from(installed)?;
     plan.values.edit.identity = plan.identity.in_values(&plan.tenant_id);
     let values = file.values.with(&plan.values.edit);
     let backup = file.write(&values)?;

@@ -2,26 +2,27 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{
     RegistryName, Request, Route, ValuesFile,
-    arm::{Credential, Mode, Registry, ResourceId, Role, repository_condition},
+    arm::{Credential, MAX_CONDITION, Mode, Registry, ResourceId, Role, repository_condition},
     names,
     plan::{
         Action, Federated, Found, Identity, Observed, Plan, RoleStep, ValuesStep,
         federated_in_values,
     },
     render::commands,
-    values::{Edit, Values},
+    values::{Bootstrap, Edit, Values},
 };
 use crate::{
-    config::{FEDERATION_AUDIENCE, Host, cloud, pattern},
+    config::{Cloud, FEDERATION_AUDIENCE, Host, cloud, pattern},
     rules::{
         account::BINDING_ACCOUNT,
         problem::{Kind, Problem},
         scope,
     },
+    tools::helm::ImageName,
 };
 
 const MAX_CREDENTIALS: usize = 20;
@@ -37,17 +38,24 @@ impl Plan {
             tenant,
             registry,
             found,
+            own_image,
             ..
         } = observed;
-        let identity = identity(request, found, &tenant, values)?;
+        let identity = identity(request, found, &tenant, &registry, values)?;
         let edit = Edit {
             server: server(request, &registry).clone(),
             identity: identity.in_values(&tenant),
             namespace: identity.team().map(Into::into),
             repositories: request.repositories.clone(),
-            image: request.release.image.clone(),
-            cloud: (!cloud::KNOWN.contains(&cloud))
-                .then(|| json!({ "registrySuffix": cloud.registry_suffix, "authorityHost": cloud.authority })),
+            image: own_image
+                .as_ref()
+                .map(|own| ImageName::own(&registry.login_server, &own.tag))
+                .or(request.release.image.clone()),
+            bootstrap: own_image.as_ref().map(|own| Bootstrap {
+                secret: own.secret.clone(),
+                architecture: own.architecture.clone(),
+            }),
+            cloud: custom_cloud(&cloud),
         };
         match (values.denial_of(&edit), &edit.namespace) {
             (Some(index), None) => return Err(Kind::Misconfigured.because(format!(
@@ -67,7 +75,7 @@ impl Plan {
             (true, false) => Action::Change,
             (true, true) => Action::Keep,
         };
-        if action == Action::Create {
+        if action == Action::Create && !request.installs {
             warnings.push(format!(
                 "{} is a new file. If pullkey is installed already, the `helm` command would withdraw \
                  all its other grants. In that case save its values first, and run setup again: {}",
@@ -84,21 +92,38 @@ file.path.display(), commands::save_values(&request.release, &file.path)));
             identity,
             role,
             catalog_role,
+            own_image,
             values,
             warnings,
         })
     }
 }
 
+/// For the values, unless it is one that pullkey knows.
+pub(super) fn custom_cloud(cloud: &Cloud) -> Option<Value> {
+    (!cloud::KNOWN.contains(cloud)).then(
+        || json!({ "registrySuffix": cloud.registry_suffix, "authorityHost": cloud.authority }),
+    )
+}
+
+/// The namespace and the subject of the account that a managed identity is to trust.
+pub(super) fn account<'a>(request: &'a Request, installation: &str) -> (&'a str, String) {
+    let (namespace, account) = match team(request) {
+        Some(team) => (team, BINDING_ACCOUNT),
+        None => (&*request.release.namespace, installation),
+    };
+    (namespace, names::subject(namespace, account))
+}
+
 /// A regional login server needs an entry under its own name.
-fn server<'a>(request: &'a Request, registry: &'a Registry) -> &'a Host {
+pub(super) fn server<'a>(request: &'a Request, registry: &'a Registry) -> &'a Host {
     match &request.registry {
         RegistryName::Server(host) => host,
         _ => &registry.login_server,
     }
 }
 
-fn team(request: &Request) -> Option<&str> {
+pub(super) fn team(request: &Request) -> Option<&str> {
     match &request.route {
         Route::Federated(federation) => federation.team.as_deref(),
         _ => None,
@@ -109,9 +134,10 @@ fn identity(
     request: &Request,
     found: Found,
     tenant: &str,
+    registry: &Registry,
     values: &Values,
 ) -> Result<Identity, Problem> {
-    let installation = names::installation(&request.release.name, values.text("/fullnameOverride"));
+    let installation = values.installation(&request.release.name);
     Ok(match found {
         Found::ServicePrincipal {
             ids,
@@ -136,13 +162,10 @@ fn identity(
             ids,
             issuer,
             credentials,
+            ..
         } => {
-            let (namespace, account) = match team(request) {
-                Some(team) => (team, BINDING_ACCOUNT),
-                None => (&*request.release.namespace, &*installation),
-            };
+            let (namespace, subject) = account(request, &installation);
             let in_values = federated_in_values(team(request), tenant, ids.as_ref());
-            let subject = names::subject(namespace, account);
             let wanted = Credential {
                 name: names::credential(namespace, &issuer, &subject),
                 issuer,
@@ -159,6 +182,10 @@ fn identity(
             Identity::Federated(Federated {
                 resource_id: id,
                 ids,
+                location: request
+                    .location
+                    .clone()
+                    .unwrap_or_else(|| registry.location.clone()),
                 team,
                 credential,
                 credential_action,
@@ -258,7 +285,13 @@ fn condition(request: &Request, team: &str) -> Result<String, Problem> {
         )))
     };
     let filled: Result<Vec<_>, _> = request.repositories.iter().map(fill).collect();
-    Ok(repository_condition(&filled?))
+    let condition = repository_condition(&filled?);
+    if condition.len() > MAX_CONDITION {
+        return Err(Kind::Misconfigured.because(format!(
+"These {} repositories make a condition of {} bytes, and Azure allows {MAX_CONDITION}. Use a prefix, such as {team}/*.",
+request.repositories.len(), condition.len())));
+    }
+    Ok(condition)
 }
 
 /// The role shows the names of all repositories, so a team's identity never gets it.
@@ -340,9 +373,10 @@ fn warnings(request: &Request, observed: &Observed, values: &Values) -> Vec<Stri
         .as_ref()
         .map(|image| &*image.repository);
     match image.or(values.text("/image/repository")) {
-        None => warnings.push("The values name no image, and none is published. Push one with `./dev image REFERENCE`, and pass --image.".into()),
+        _ if observed.own_image.is_some() => {}
+None => warnings.push("The values name no image, and none is published. With --install, setup builds one. Otherwise pass --image.".into()),
         Some(image) if image.starts_with(&format!("{}/", observed.registry.login_server))
-            && !matches!(observed.found, Found::Kubelet { .. }) =>
+            && !matches!(observed.found, Found::Kubelet { .. }) && values.text("/imagePullSecrets/0/name").is_none() =>
         {
             warnings.push("pullkey's own image is in this registry, and pullkey cannot supply the credential for it. The nodes need their own access, or `imagePullSecrets`.".into());
         }

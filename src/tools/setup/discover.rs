@@ -3,7 +3,7 @@
 use std::{path::Path, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, stream};
 use serde_json::Value;
 
 use super::{
@@ -53,7 +53,7 @@ impl<'a> Discovery<'a> {
             ensure!(
                 cloud.hosts(host),
                 "{host} is not in the cloud that `az` is set to, whose registries end in {}; check \
-                 the name, or run `az cloud set` and `az login`",
+                 the name, or run `az cloud set --name CLOUD` and `az login`",
                 cloud.registry_suffix
             );
         }
@@ -86,7 +86,7 @@ impl<'a> Discovery<'a> {
         let assignments = match found.ids() {
             Some(ids) => {
                 self.arm
-                    .assignments(&self.registry.id, &ids.object_id)
+                    .assignments(&self.registry.id.to_string(), &ids.object_id)
                     .await?
             }
             None => Vec::new(),
@@ -97,6 +97,7 @@ impl<'a> Discovery<'a> {
             registry: self.registry,
             found,
             assignments,
+            own_image: None,
         })
     }
 
@@ -110,7 +111,7 @@ impl<'a> Discovery<'a> {
         {
             bail!(Kind::Refused.because(format!(
                 "Entra could not verify this cluster's tokens, because its issuer {issuer:?} {why}. \
-                 Nothing was changed.\n\nPublish the issuer (on AKS: az aks update --enable-oidc-issuer), \
+                 Nothing was changed.\n\nPublish the issuer (on AKS: `az aks update -g GROUP -n CLUSTER --enable-oidc-issuer`), \
                  or pass --skip-issuer-check if only this machine cannot reach it. {}",
                 commands::service_principal_offer(&self.registry)
             )));
@@ -133,7 +134,12 @@ impl<'a> Discovery<'a> {
             id =
                 at_most_one(namesakes, ToString::to_string, "pass --resource-group")?.unwrap_or(id);
         }
-        let ids = self.arm.identity(&id).await?;
+        let found = self.arm.identity(&id).await?;
+        // An earlier release set no tag, but nothing else gives an identity this name.
+        let is_setups = found
+            .as_ref()
+            .is_some_and(|found| found.is_tagged || federation.identity_name.is_none());
+        let ids = found.map(|found| found.ids);
         let credentials = match ids {
             Some(_) => self.arm.credentials(&id).await?,
             None => Vec::new(),
@@ -141,6 +147,7 @@ impl<'a> Discovery<'a> {
         Ok(Found::Managed {
             id,
             ids,
+            is_setups,
             issuer,
             credentials,
         })
@@ -211,14 +218,24 @@ impl<'a> Discovery<'a> {
             let mut names = cluster.hosts.iter().chain([&cluster.id.name]);
             cluster.id.is(&wanted) || names.any(|name| name.eq_ignore_ascii_case(&wanted))
         };
-        // The cluster need not share the registry's subscription.
-        let mut clusters = in_each(&self.subscriptions, |id| self.arm.clusters(id)).await?;
+        // --subscription settles a name that several have, but the cluster need not share the registry's.
+        let preferred = chosen(&self.subscriptions, self.request.subscription.as_deref())?;
+        let others = self
+            .subscriptions
+            .iter()
+            .filter(|one| !preferred.iter().any(|chosen| chosen.id == one.id));
+        let others: Vec<_> = others.cloned().collect();
+        let (mut clusters, mut unread) = in_each(&preferred, |id| self.arm.clusters(id)).await?;
         clusters.retain(is_wanted);
+        if clusters.is_empty() && !others.is_empty() {
+            (clusters, unread) = in_each(&others, |id| self.arm.clusters(id)).await?;
+            clusters.retain(is_wanted);
+        }
         let advice = "pass its name or resource id: --kubelet-identity CLUSTER";
         let cluster =
             at_most_one(clusters, |cluster| cluster.id.to_string(), advice)?.ok_or_else(|| {
                 Kind::Refused.because(format!(
-                    "No AKS cluster that you can see is {wanted:?}; {advice}."
+                    "No AKS cluster that you can see is {wanted:?}; {advice}.{unread}"
                 ))
             })?;
         let (id, ids) = cluster.kubelet.ok_or_else(|| {
@@ -270,7 +287,8 @@ async fn find_registry(
         ),
     };
     let mut registries = Vec::new();
-    for id in in_each(subscriptions, |id| arm.resources(id, REGISTRIES)).await? {
+    let (ids, unread) = in_each(subscriptions, |id| arm.resources(id, REGISTRIES)).await?;
+    for id in ids {
         if id.name.eq_ignore_ascii_case(name) {
             registries.push(arm.registry(&id).await?);
         }
@@ -288,22 +306,34 @@ async fn find_registry(
     Ok(registry.ok_or_else(|| {
         Kind::Refused.because(format!(
             "Found no registry {} in {} subscription(s). Check the name and that you have the \
-             Reader role on it, or pass --tenant.",
+             Reader role on it, or pass --tenant.{unread}",
             server.as_deref().unwrap_or(name),
             subscriptions.len()
         ))
     })?)
 }
 
+/// Also says which subscriptions could not be read, if any. Fails only if none could.
 async fn in_each<'s, T, F>(
     subscriptions: &'s [Subscription],
     list: impl Fn(&'s str) -> F,
-) -> Result<Vec<T>, Problem>
+) -> Result<(Vec<T>, String), Problem>
 where
     F: Future<Output = Result<Vec<T>, Problem>>,
 {
     let lists = stream::iter(subscriptions).map(|subscription| list(&subscription.id));
-    lists.buffered(CONCURRENCY).try_concat().await
+    let (mut found, mut problems) = (Vec::new(), Vec::new());
+    for list in lists.buffered(CONCURRENCY).collect::<Vec<_>>().await {
+        match list {
+            Ok(items) => found.extend(items),
+            Err(problem) => problems.push(problem),
+        }
+    }
+    match (problems.len(), problems.into_iter().next()) {
+        (_, None) => Ok((found, String::new())),
+        (count, Some(first)) if count == subscriptions.len() => Err(first),
+        (count, Some(first)) => Ok((found, format!(" {count} could not be read. {first}"))),
+    }
 }
 
 fn at_most_one<T>(mut found: Vec<T>, id: impl Fn(&T) -> String, advice: &str) -> Result<Option<T>> {

@@ -5,12 +5,16 @@
 
 mod apply;
 pub mod arm;
+pub mod cluster;
 mod decide;
 mod discover;
 mod issuer;
 mod names;
+pub mod own_image;
 mod plan;
+pub mod remove;
 pub mod render;
+pub mod role;
 #[cfg(test)]
 mod tests;
 mod values;
@@ -21,10 +25,10 @@ use self::arm::{REGISTRIES, ResourceId};
 pub use self::{
     apply::{Applied, apply},
     discover::{Discovery, Kubernetes, login_server},
-    plan::Plan,
-    values::{ImageName, ValuesFile},
+    plan::{Observed, Plan},
+    values::{Values, ValuesFile},
 };
-use super::shell::Target;
+use super::helm::Release;
 use crate::config::Host;
 
 /// What the user asked for. Every name in it has been checked.
@@ -37,6 +41,12 @@ pub struct Request {
     /// Sorted and unique. Empty means the whole registry.
     pub repositories: Vec<String>,
     pub release: Release,
+    /// For the printed command.
+    pub chart: String,
+    /// For an identity that it creates, if not the registry's.
+    pub location: Option<String>,
+    /// Whether setup goes on to install pullkey.
+    pub installs: bool,
 }
 
 /// Which identity will pull.
@@ -57,16 +67,6 @@ pub struct Federation {
     pub resource_group: Option<String>,
     pub issuer: Option<String>,
     pub skip_issuer_check: bool,
-}
-
-/// The Helm release, and how to reach its cluster.
-#[derive(Debug, Default)]
-pub struct Release {
-    pub name: String,
-    pub namespace: String,
-    pub chart: String,
-    pub image: Option<ImageName>,
-    pub cluster: Target,
 }
 
 #[derive(Clone, Debug)]

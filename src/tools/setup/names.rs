@@ -4,16 +4,7 @@ use uuid::Uuid;
 
 use super::arm::{ResourceId, Role};
 
-/// The name that the chart gives its objects, including pullkey's account.
-pub fn installation(release: &str, fullname_override: Option<&str>) -> String {
-    let name = match fullname_override {
-        Some(name) => name.into(),
-        None if release.contains("pullkey") => release.into(),
-        None => format!("{release}-pullkey"),
-    };
-    let name: String = name.chars().take(63).collect();
-    name.strip_suffix('-').unwrap_or(&name).into()
-}
+pub const IMAGE_TOKEN_PREFIX: &str = "pullkey-image-";
 
 pub fn subject(namespace: &str, account: &str) -> String {
     format!("system:serviceaccount:{namespace}:{account}")
@@ -40,6 +31,14 @@ pub fn credential(namespace: &str, issuer: &str, subject: &str) -> String {
 
 pub fn assignment(registry: &ResourceId, role: Role, object_id: &str) -> String {
     guid(&[&registry.to_string().to_lowercase(), role.id, object_id])
+}
+
+/// Each installation has a token of its own, since a password cannot be read back to be shared.
+pub fn image_token(cluster_id: &str, namespace: &str, installation: &str) -> String {
+    format!(
+        "{IMAGE_TOKEN_PREFIX}{}",
+        digest(&[cluster_id, namespace, installation])
+    )
 }
 
 /// The Secret that holds a service principal's credentials file.

@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 
 use super::{
     arm::{Assignment, Credential, Ids, Registry, ResourceId, Role},
-    values::Edit,
+    names,
+    values::{Edit, Values},
 };
 use crate::config::Cloud;
 
@@ -24,6 +25,8 @@ pub struct Observed {
     pub found: Found,
     /// The identity's, on the registry or above it.
     pub assignments: Vec<Assignment>,
+    /// If setup is to build it.
+    pub own_image: Option<OwnImage>,
 }
 
 #[derive(Debug)]
@@ -31,6 +34,8 @@ pub enum Found {
     Managed {
         id: ResourceId,
         ids: Option<Ids>,
+        /// Whether setup made it.
+        is_setups: bool,
         issuer: String,
         credentials: Vec<Credential>,
     },
@@ -47,6 +52,20 @@ pub enum Found {
 }
 
 impl Found {
+    /// Like [`Identity::in_values`], with no plan.
+    pub fn in_values(&self, team: Option<&str>, tenant: &str, installation: &str) -> Value {
+        match self {
+            Self::Managed { ids, .. } => federated_in_values(team, tenant, ids.as_ref()),
+            Self::ServicePrincipal {
+                ids, certificate, ..
+            } => principal_in_values(
+                &names::credentials_secret(installation, &ids.client_id),
+                certificate.is_some(),
+            ),
+            Self::Kubelet { ids, .. } => kubelet_in_values(ids),
+        }
+    }
+
     pub fn ids(&self) -> Option<&Ids> {
         match self {
             Self::Managed { ids, .. } => ids.as_ref(),
@@ -64,6 +83,7 @@ pub struct Plan {
     pub role: RoleStep,
     /// For finding the repositories under a prefix, where `role` does not allow that.
     pub catalog_role: Option<RoleStep>,
+    pub own_image: Option<OwnImage>,
     pub values: ValuesStep,
     pub warnings: Vec<String>,
 }
@@ -106,9 +126,25 @@ pub struct Federated {
     /// `None` until it has been created.
     #[serde(flatten)]
     pub ids: Option<Ids>,
+    /// Where it is created, if it is.
+    pub location: String,
     pub team: Option<String>,
     pub credential: Credential,
     pub credential_action: Action,
+}
+
+/// pullkey's image in the user's registry, and the token with which the nodes pull it.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct OwnImage {
+    pub tag: String,
+    pub architecture: String,
+    pub image_action: Action,
+    pub token: String,
+    pub token_action: Action,
+    /// In pullkey's namespace. It holds the token's password.
+    pub secret: String,
+    pub password_action: Action,
 }
 
 /// A role on the registry alone.
@@ -156,19 +192,24 @@ impl Identity {
                 certificate,
                 secret,
                 ..
-            } => {
-                let reference = |key| json!({ "name": secret, "key": key });
-                let mut identity = json!({ "type": "servicePrincipal", "credentialsRef": reference(CREDENTIALS_KEY) });
-                if certificate.is_some() {
-                    identity["certificateRef"] = reference(CERTIFICATE_KEY);
-                }
-                identity
-            }
-            Self::Kubelet { ids, .. } => {
-                json!({ "type": "managedIdentity", "clientId": ids.client_id })
-            }
+            } => principal_in_values(secret, certificate.is_some()),
+            Self::Kubelet { ids, .. } => kubelet_in_values(ids),
         }
     }
+}
+
+fn principal_in_values(secret: &str, has_certificate: bool) -> Value {
+    let reference = |key| json!({ "name": secret, "key": key });
+    let mut identity =
+        json!({ "type": "servicePrincipal", "credentialsRef": reference(CREDENTIALS_KEY) });
+    if has_certificate {
+        identity["certificateRef"] = reference(CERTIFICATE_KEY);
+    }
+    identity
+}
+
+fn kubelet_in_values(ids: &Ids) -> Value {
+    json!({ "type": "managedIdentity", "clientId": ids.client_id })
 }
 
 pub(super) fn federated_in_values(team: Option<&str>, tenant: &str, ids: Option<&Ids>) -> Value {
@@ -185,12 +226,28 @@ impl Plan {
         [&self.role].into_iter().chain(&self.catalog_role)
     }
 
+    /// The values as they will be, with a placeholder for the id of an identity that is not there yet.
+    pub fn foreseen(&self, values: &Values) -> Values {
+        let mut edit = self.values.edit.clone();
+        if let Some(id @ Value::Null) = edit.identity.get_mut("clientId") {
+            *id = uuid::Uuid::nil().to_string().into();
+        }
+        values.with(&edit)
+    }
+
     pub fn changes_azure(&self) -> bool {
         self.roles().any(|step| step.action != Action::Keep)
             || matches!(&self.identity, Identity::Federated(federated) if federated.credential_action != Action::Keep)
     }
 
     pub fn changes_anything(&self) -> bool {
-        self.changes_azure() || self.values.action != Action::Keep
+        let of_image = self
+            .own_image
+            .iter()
+            .flat_map(|own| [own.image_action, own.token_action, own.password_action]);
+        self.changes_azure()
+            || of_image
+                .chain([self.values.action])
+                .any(|action| action != Action::Keep)
     }
 }

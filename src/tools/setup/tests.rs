@@ -5,7 +5,7 @@ use super::{
     plan::{Action, Found, Identity, Observed},
     *,
 };
-use crate::{config::cloud, rules::problem::Problem};
+use crate::{config::cloud, rules::problem::Problem, tools::helm::installation_name};
 
 const GUID: &str = "11111111-2222-3333-4444-555555555555";
 const ISSUER: &str = "https://oidc.example/";
@@ -47,6 +47,9 @@ impl Case {
                 namespace: "system".into(),
                 ..Release::default()
             },
+            chart: String::new(),
+            location: None,
+            installs: false,
         };
         let observed = Observed {
             cloud: cloud::KNOWN[0].clone(),
@@ -70,10 +73,12 @@ impl Case {
                     client_id: GUID.into(),
                     object_id: GUID.into(),
                 }),
+                is_setups: true,
                 issuer: ISSUER.into(),
                 credentials: self.credentials,
             },
             assignments: self.assignments,
+            own_image: None,
         };
         Plan::new(
             &request,
@@ -130,9 +135,9 @@ fn the_subject_follows_the_charts_naming_rule() {
         subject("fullnameOverride: own"),
         "system:serviceaccount:system:own"
     );
-    assert_eq!(names::installation("my-pullkey-2", None), "my-pullkey-2");
+    assert_eq!(installation_name("my-pullkey-2", None), "my-pullkey-2");
     assert_eq!(
-        names::installation("x", Some(&format!("{}-b", "a".repeat(62)))),
+        installation_name("x", Some(&format!("{}-b", "a".repeat(62)))),
         "a".repeat(62)
     );
 }

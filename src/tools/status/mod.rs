@@ -12,7 +12,7 @@ pub use self::rows::Row;
 use self::rows::Survey;
 use super::{
     findings::{
-        Finding, Status, grant, identities,
+        Finding, Status, grant, identities, image_token,
         pods::{self, Stuck},
         rights, unseen,
     },
@@ -185,7 +185,8 @@ async fn of_installation(
         })
     };
     let leases = Api::namespaced(client.clone(), &location.namespace);
-    let (replicas, rights, lease) = tokio::join!(
+    let (password, replicas, rights, lease) = tokio::join!(
+        image_token::judge(client, location.parts(), Timestamp::now()),
         installation::replicas_at(client, location),
         rights::judge(client, location.parts(), settings),
         api::call(leases.get_opt(&location.name)),
@@ -200,6 +201,7 @@ async fn of_installation(
     let replicas = (replicas.status != Status::Ok).then_some(replicas);
     replicas
         .into_iter()
+        .chain(password)
         .chain(findings)
         .chain(grant::static_logins(settings))
         .collect()

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::{Workstation, worst_finding};
 
-const ENTRA_CODES: [(u32, &str); 17] = [
+const ENTRA_CODES: [(u32, &str); 20] = [
     (7_000_215, "Use the secret's value"),
     (7_000_222, "Create a new one"),
     (7_000_218, "no secret or assertion"),
@@ -24,7 +24,10 @@ const ENTRA_CODES: [(u32, &str); 17] = [
     (70_025, "no federated credentials"),
     (700_024, "Check the clock"),
     (700_027, "Register the certificate"),
+    (7_000_274, "publish its current keys"),
     (90_061, "discovery document"),
+    (50_166, "discovery document"),
+    (501_661, "discovery document"),
     (53_003, "Look the code up"),
 ];
 

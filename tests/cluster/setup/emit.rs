@@ -99,6 +99,11 @@ async fn the_script_passes_shellcheck_and_keeps_names_as_text() -> Result<()> {
 #[tokio::test]
 async fn the_module_is_valid_for_the_real_provider_and_keeps_names_as_text() -> Result<()> {
     let (user, modules) = emitted("terraform").await?;
+    let warns: Vec<_> = modules
+        .iter()
+        .map(|module| module.contains("Before azurerm 5.2"))
+        .collect();
+    assert_eq!(warns, [false, true, true, false]);
     let mut root = Vec::new();
     for (index, module) in modules.iter().enumerate() {
         fs::create_dir(user.path(&format!("m{index}")))?;
@@ -109,16 +114,8 @@ async fn the_module_is_valid_for_the_real_provider_and_keeps_names_as_text() -> 
     }
     fs::write(user.path("main.tf"), root.concat())?;
 
-    // The provider is filed under Terraform's registry, and OpenTofu looks under its own.
-    let mirror = user.path("plugins");
-    fs::create_dir(&mirror)?;
-    Command::new("cp", &["--recursive", "--symbolic-link"])
-        .arg(tofu_prefix()?.join("plugins/registry.terraform.io"))
-        .arg(mirror.join("registry.opentofu.org"))
-        .run()
-        .await?;
+    let mirror = user.init_tofu().await?;
     let tofu = |args: &[&str]| Command::new("tofu", args).current_dir(user.directory.path());
-    tofu(&["init", "-plugin-dir=plugins"]).run().await?;
     let report = tofu(&["validate", "-json"]).json().await?;
     assert_eq!(report["diagnostics"], serde_json::json!([]));
     tofu(&["fmt", "-check", "-recursive"]).run().await?;
@@ -144,4 +141,21 @@ fn tofu_prefix() -> Result<PathBuf> {
     Ok(bin
         .context("tofu is not on PATH: use `./dev test`")?
         .join(".."))
+}
+
+impl User {
+    /// Returns the directory of its plugins.
+    pub async fn init_tofu(&self) -> Result<PathBuf> {
+        // The provider is filed under Terraform's registry, and OpenTofu looks under its own.
+        let mirror = self.path("plugins");
+        fs::create_dir(&mirror)?;
+        let copy = Command::new("cp", &["--recursive", "--symbolic-link"])
+            .arg(tofu_prefix()?.join("plugins/registry.terraform.io"));
+        copy.arg(mirror.join("registry.opentofu.org")).run().await?;
+        Command::new("tofu", &["init", "-plugin-dir=plugins"])
+            .current_dir(self.directory.path())
+            .run()
+            .await?;
+        Ok(mirror)
+    }
 }

@@ -26,7 +26,7 @@ impl User {
     }
 
     /// Requires this exit code and these words, and that nothing was changed.
-    async fn is_refused(&self, args: &[&str], code: i32, words: &[&str]) -> Result<()> {
+    pub async fn is_refused(&self, args: &[&str], code: i32, words: &[&str]) -> Result<()> {
         let before = (self.tenant.arm_writes(), self.values_text()?);
         let output = self.try_setup(args).await?;
         assert_eq!(output.code, Some(code), "{}", output.text());

@@ -3,24 +3,97 @@
 use axum::http::StatusCode;
 use serde_json::{Value, json};
 
-use super::{Answer, ArmRole, Session, require};
+use super::{Answer, ArmRole, BAD, Session, require};
 use crate::azure::{Condition, Role, RoleAssignment};
 
-const API: &[&str] = &["2022-04-01"];
-const BAD: StatusCode = StatusCode::BAD_REQUEST;
+const API: &[&str] = &["2022-04-01", "2022-05-01-preview"];
+const MAX_CONDITION: usize = 8192;
+
 const REPOSITORIES: &str = "Microsoft.ContainerRegistry/registries/repositories";
 
 impl Session<'_> {
-    pub(super) fn assignments(&mut self, registry: &str) -> Answer {
+    /// On one registry, or on all of the subscription's.
+    pub(super) fn assignments(&mut self, scope: Option<&str>) -> Answer {
         self.version(API)?;
-        let principal = self.filter("principalId")?;
-        let mut held = self.registry(registry)?.assignments.clone();
-        held.retain(|assignment| assignment.principal == principal);
+        let principal = self.filter("principalId");
+        let is_whole = self.request.query.get("$filter") == Some("atScope()");
+        let principal = if is_whole { None } else { Some(principal?) };
+        let registries = self.directory.registries.values().filter(|one| {
+            one.tenant == self.tenant
+                && scope.is_none_or(|id| one.resource_id.eq_ignore_ascii_case(id))
+        });
+        let mut held: Vec<_> = registries
+            .flat_map(|one| {
+                one.assignments
+                    .iter()
+                    .map(|held| (one.resource_id.clone(), held.clone()))
+            })
+            .collect();
+        held.retain(|(_, one)| {
+            principal
+                .as_ref()
+                .is_none_or(|principal| one.principal == *principal)
+        });
+        held.sort_by_key(|(scope, _)| scope.clone());
         let held: Vec<_> = held
             .iter()
-            .map(|assignment| self.describe(registry, assignment))
+            .map(|(scope, one)| self.describe(scope, one))
             .collect();
         self.page(&held)
+    }
+
+    pub(super) fn assignment(&mut self, registry: &str, name: &str) -> Answer {
+        self.version(API)?;
+        let found = self
+            .registry(registry)?
+            .assignments
+            .iter()
+            .find(|one| one.name == name)
+            .cloned();
+        Ok((
+            StatusCode::OK,
+            self.describe(
+                registry,
+                &found.ok_or((StatusCode::NOT_FOUND, "RoleAssignmentNotFound"))?,
+            ),
+        ))
+    }
+
+    pub(super) fn unassign(&mut self, registry: &str, name: &str) -> Answer {
+        self.needs(ArmRole::Owner)?;
+        let answer = self
+            .assignment(registry, name)
+            .unwrap_or((StatusCode::NO_CONTENT, Value::Null));
+        self.registry(registry)?
+            .assignments
+            .retain(|one| one.name != name);
+        Ok(answer)
+    }
+
+    pub(super) fn definitions(&mut self) -> Answer {
+        let name = self.filter("roleName")?;
+        let named = Role::ALL
+            .into_iter()
+            .filter(|role| role_name(*role) == name);
+        self.page(
+            &named
+                .map(|role| self.describe_role(role))
+                .collect::<Vec<_>>(),
+        )
+    }
+
+    pub(super) fn one_definition(&self, id: &str) -> Answer {
+        let role = Role::ALL
+            .into_iter()
+            .find(|role| role.definition_id() == id);
+        Ok((
+            StatusCode::OK,
+            self.describe_role(role.ok_or((StatusCode::NOT_FOUND, "RoleDefinitionDoesNotExist"))?),
+        ))
+    }
+
+    fn describe_role(&self, role: Role) -> Value {
+        json!({"id": self.definition(role), "name": role.definition_id(), "properties": {"roleName": role_name(role), "type": "BuiltInRole"}})
     }
 
     pub(super) fn assign(&mut self, registry: &str, name: &str) -> Answer {
@@ -60,7 +133,9 @@ impl Session<'_> {
             None => Vec::new(),
             Some(text) => parse_condition(text)
                 .filter(|_| {
-                    properties["conditionVersion"] == "2.0" && role == Role::RepositoryReader
+                    properties["conditionVersion"] == "2.0"
+                        && text.len() <= MAX_CONDITION
+                        && role == Role::RepositoryReader
                 })
                 .ok_or((BAD, "InvalidCreateOrUpdateRoleAssignmentRequest"))?,
         };
@@ -111,10 +186,20 @@ impl Session<'_> {
                 .first()
                 .map(|first| format!("{first:?}"))
         });
-        json!({
-            "name": assignment.name,
-            "properties": {"scope": registry, "principalId": assignment.principal, "roleDefinitionId": self.definition(assignment.role), "condition": condition},
+        json!({ "id": format!("{registry}/providers/Microsoft.Authorization/roleAssignments/{}", assignment.name), "name": assignment.name,
+            "properties": {"scope": registry, "principalId": assignment.principal, "principalType": "ServicePrincipal",
+                "conditionVersion": condition.as_ref().map(|_| "2.0"), "roleDefinitionId": self.definition(assignment.role), "condition": condition},
         })
+    }
+}
+
+fn role_name(role: Role) -> String {
+    match role {
+        Role::RepositoryReader => "Container Registry Repository Reader".into(),
+        Role::RepositoryWriter => "Container Registry Repository Writer".into(),
+        Role::RepositoryContributor => "Container Registry Repository Contributor".into(),
+        Role::CatalogLister => "Container Registry Repository Catalog Lister".into(),
+        other => format!("{other:?}"),
     }
 }
 

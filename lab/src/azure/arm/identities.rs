@@ -11,22 +11,35 @@ use crate::azure::{FederatedCredential, PrincipalKind, PrincipalRecord, REGION};
 /// One identity takes a quarter of a write a second.
 pub const WRITE_INTERVAL: Duration = Duration::from_secs(4);
 const MAX_CREDENTIALS: usize = 20;
-const API: &[&str] = &["2023-01-31", "2024-11-30"];
+const API: &[&str] = &[
+    "2023-01-31",
+    "2024-11-30",
+    "2025-01-31-preview",
+    "2025-05-31-preview",
+];
 
 impl Session<'_> {
     pub(super) fn describe_identity(&mut self, id: &str) -> Answer {
-        let identity = self.identity(id)?;
+        let identity = self.identity(id)?.clone();
+        let placed = self.state().placed.get(&identity.object_id).cloned();
+        let (location, tags) = placed.unwrap_or((REGION.into(), json!({})));
         let properties = json!({"clientId": identity.client_id, "principalId": identity.object_id, "tenantId": identity.tenant});
         Ok((
             StatusCode::OK,
-            json!({"id": id, "name": identity.name, "location": REGION, "properties": properties}),
+            json!({"id": id, "name": identity.name, "location": location, "tags": tags, "properties": properties}),
         ))
     }
 
     pub(super) fn put_identity(&mut self, id: &str, name: &str) -> Answer {
         self.version(API)?;
+        let (body, only) = (self.body()?, self.state().switches.only_location);
         require(
-            self.body()?["location"] == REGION,
+            only.is_none_or(|only| body["location"] == only),
+            StatusCode::FORBIDDEN,
+            "RequestDisallowedByPolicy",
+        )?;
+        require(
+            body["location"] == only.unwrap_or(REGION),
             StatusCode::BAD_REQUEST,
             "LocationRequired",
         )?;
@@ -43,6 +56,10 @@ impl Session<'_> {
         self.state()
             .written
             .insert(object_id.clone(), Instant::now());
+        self.state().placed.insert(
+            object_id.clone(),
+            (body["location"].clone(), body["tags"].clone()),
+        );
         self.directory.principals.insert(object_id, identity);
         Ok((StatusCode::CREATED, self.describe_identity(id)?.1))
     }
@@ -55,6 +72,35 @@ impl Session<'_> {
             .map(describe)
             .collect();
         self.page(&credentials)
+    }
+
+    pub(super) fn credential(&mut self, id: &str, name: &str) -> Answer {
+        let found = self
+            .parent(id)?
+            .federated_credentials
+            .iter()
+            .find(|one| one.name == name);
+        Ok((
+            StatusCode::OK,
+            describe(found.ok_or((StatusCode::NOT_FOUND, "NotFound"))?),
+        ))
+    }
+
+    pub(super) fn delete_credential(&mut self, id: &str, name: &str) -> Answer {
+        self.parent(id)?
+            .federated_credentials
+            .retain(|one| one.name != name);
+        Ok((StatusCode::OK, Value::Null))
+    }
+
+    /// Its role assignments stay, as in Azure.
+    pub(super) fn delete_identity(&mut self, id: &str) -> Answer {
+        self.version(API)?;
+        let Ok(object_id) = self.identity(id).map(|found| found.object_id.clone()) else {
+            return Ok((StatusCode::NO_CONTENT, Value::Null));
+        };
+        self.directory.principals.remove(&object_id);
+        Ok((StatusCode::OK, Value::Null))
     }
 
     pub(super) fn federate(&mut self, id: &str, name: &str) -> Answer {

@@ -1,7 +1,11 @@
 //! Azure Resource Manager, for one subscription in each tenant.
 
 mod assignments;
+mod builds;
+mod handles;
 mod identities;
+mod registries;
+mod routes;
 
 use std::{
     collections::HashMap,
@@ -9,19 +13,19 @@ use std::{
 };
 
 use axum::{
-    http::{Method, StatusCode},
-    response::Response,
+    http::StatusCode,
+    response::{AppendHeaders, IntoResponse, Response},
 };
+use base64::{Engine, engine::general_purpose::STANDARD as BASE64};
 use serde_json::{Value, json};
 
+pub use self::builds::Build;
 use super::{
-    Azure, Call, Cloud, Directory, Endpoint, Fault, Mode, Principal, REGION, RegistryRecord,
-    Tenant,
+    Azure, Cloud, Directory, Endpoint, PrincipalKind, REGION, Tenant,
     http::{Request, json_reply},
 };
 
-const REGISTRIES: &str = "Microsoft.ContainerRegistry/registries";
-const IDENTITIES: &str = "Microsoft.ManagedIdentity/userAssignedIdentities";
+const BAD: StatusCode = StatusCode::BAD_REQUEST;
 const GROUPS: [&str; 2] = [Tenant::RESOURCE_GROUP, Tenant::OTHER_RESOURCE_GROUP];
 /// Small, so that every client has to follow `nextLink`.
 const PAGE_SIZE: usize = 2;
@@ -43,6 +47,27 @@ pub struct ArmSwitches {
     pub conflicts: u32,
     /// Puts every next page on this host.
     pub next_link_host: Option<String>,
+    /// Puts every operation's link on this host.
+    pub operation_host: Option<String>,
+    /// Users have signed in with one factor, so they may read but not write.
+    pub demands_mfa: bool,
+    /// A policy allows new identities only here, and not in the registry's region.
+    pub only_location: Option<&'static str>,
+    /// A legacy registry has no `roleAssignmentMode`.
+    pub omits_legacy_mode: bool,
+    /// As on free credits.
+    pub refuses_tasks: bool,
+    /// How long a password that replaces another takes to work.
+    pub password_delay: Duration,
+    pub other_subscriptions: Vec<OtherSubscription>,
+}
+
+/// One that has AKS clusters at most.
+#[derive(Clone, Debug)]
+pub struct OtherSubscription {
+    pub id: String,
+    /// `None` if it is listed, but cannot be read.
+    pub clusters: Option<Vec<Value>>,
 }
 
 #[derive(Default)]
@@ -55,8 +80,12 @@ pub(super) struct Subscription {
     written: HashMap<String, Instant>,
     /// The text of each assignment's condition, by its name.
     conditions: HashMap<String, String>,
-    /// The path of every PUT, refused or not.
-    puts: Vec<String>,
+    /// The location and the tags of each identity that ARM made, by object id.
+    placed: HashMap<String, (Value, Value)>,
+    operations: HashMap<String, registries::Operation>,
+    builds: Vec<Build>,
+    /// The path of every request but a GET, refused or not.
+    writes: Vec<String>,
 }
 
 /// The status and `error.code` of a refusal.
@@ -65,11 +94,15 @@ type Answer = Result<(StatusCode, Value), Refusal>;
 
 /// A request whose caller is known.
 struct Session<'a> {
+    azure: &'a Azure,
     directory: &'a mut Directory,
     request: &'a Request,
     tenant: String,
     subscription: String,
     role: Option<ArmRole>,
+    principal: String,
+    /// For the reply.
+    headers: Vec<(&'static str, String)>,
 }
 
 impl Azure {
@@ -79,10 +112,11 @@ impl Azure {
             .and_then(|token| self.directory().entra_token(token).cloned());
         let Some(token) = token.filter(|token| cloud.is_management_audience(&token.audience))
         else {
-            return reply(Err((
-                StatusCode::UNAUTHORIZED,
-                "InvalidAuthenticationToken",
-            )));
+            return reply(
+                Err((StatusCode::UNAUTHORIZED, "InvalidAuthenticationToken")),
+                request,
+                Vec::new(),
+            );
         };
         let service = async {
             let directory = &mut *self.directory();
@@ -94,10 +128,13 @@ impl Azure {
                 role: state.roles.get(&token.principal).copied(),
                 subscription: directory.tenants[&token.tenant].subscription.clone(),
                 tenant: token.tenant.clone(),
+                principal: token.principal.clone(),
+                headers: Vec::new(),
+                azure: self,
                 directory,
                 request,
             };
-            Ok(reply(session.answer()))
+            Ok(reply(session.answer(), request, session.headers))
         };
         self.attend(
             &journal_page(&token.tenant),
@@ -113,20 +150,26 @@ fn journal_page(tenant: &str) -> String {
     format!("{tenant}/arm")
 }
 
-fn reply(answer: Answer) -> Response {
+fn reply(answer: Answer, request: &Request, mut headers: Vec<(&'static str, String)>) -> Response {
     let (status, body) = answer.unwrap_or_else(|(status, code)| {
-        (
-            status,
-            json!({"error": {"code": code, "message": "The request was refused."}}),
-        )
+        let message = format!(
+            "The request {} {} was refused.",
+            request.method, request.uri
+        );
+        (status, json!({"error": {"code": code, "message": message}}))
     });
-    let mut response = json_reply(status, &body);
     if status == StatusCode::TOO_MANY_REQUESTS {
-        response
-            .headers_mut()
-            .insert("retry-after", identities::WRITE_INTERVAL.as_secs().into());
+        headers.push((
+            "retry-after",
+            identities::WRITE_INTERVAL.as_secs().to_string(),
+        ));
     }
-    response
+    let response = if body.is_null() {
+        status.into_response()
+    } else {
+        json_reply(status, &body)
+    };
+    (AppendHeaders(headers), response).into_response()
 }
 
 fn require(condition: bool, status: StatusCode, code: &'static str) -> Result<(), Refusal> {
@@ -134,97 +177,44 @@ fn require(condition: bool, status: StatusCode, code: &'static str) -> Result<()
 }
 
 impl Session<'_> {
-    fn answer(&mut self) -> Answer {
-        let request = self.request;
-        let put = request.method == Method::PUT;
-        require(
-            put || request.method == Method::GET,
-            StatusCode::METHOD_NOT_ALLOWED,
-            "MethodNotAllowed",
-        )?;
-        if put {
-            self.state().puts.push(request.path().to_owned());
+    fn second_factor(&mut self) -> Result<(), Refusal> {
+        let is_user = self
+            .directory
+            .principals
+            .get(&self.principal)
+            .is_some_and(|one| one.kind == PrincipalKind::User);
+        if !(is_user && self.state().switches.demands_mfa) {
+            return Ok(());
         }
-        let segments: Vec<_> = request.path().split('/').skip(1).collect();
-        let rest = match segments[..] {
-            ["subscriptions"] if !put => return self.subscriptions(),
-            ["subscriptions", id, ref rest @ ..] if id == self.subscription => rest,
-            ["subscriptions", id, ..]
-                if self
-                    .directory
-                    .tenants
-                    .values()
-                    .any(|tenant| tenant.subscription == id) =>
-            {
-                return Err((StatusCode::UNAUTHORIZED, "InvalidAuthenticationTokenTenant"));
-            }
-            _ => return Err((StatusCode::NOT_FOUND, "SubscriptionNotFound")),
-        };
-        self.needs(if put {
-            ArmRole::Contributor
-        } else {
-            ArmRole::Reader
-        })?;
-        match *rest {
-            ["resources"] if !put => self.resources(),
-            ["providers", "Microsoft.ContainerService", "managedClusters"] if !put => {
-                self.version(&["2024-09-01"])?;
-                let clusters = self.state().clusters.clone();
-                self.page(&clusters)
-            }
-            [
-                "resourceGroups",
-                group,
-                "providers",
-                provider,
-                kind,
-                name,
-                ref rest @ ..,
-            ] => {
-                require(
-                    GROUPS.contains(&group),
-                    StatusCode::NOT_FOUND,
-                    "ResourceGroupNotFound",
-                )?;
-                let id = format!("/{}", segments[..8].join("/"));
-                match (&*format!("{provider}/{kind}"), rest, put) {
-                    (REGISTRIES, [], false) => self.describe_registry(&id),
-                    (
-                        REGISTRIES,
-                        ["providers", "Microsoft.Authorization", "roleAssignments"],
-                        false,
-                    ) => self.assignments(&id),
-                    (
-                        REGISTRIES,
-                        [
-                            "providers",
-                            "Microsoft.Authorization",
-                            "roleAssignments",
-                            name,
-                        ],
-                        true,
-                    ) => self.assign(&id, name),
-                    (IDENTITIES, [], false) => self.describe_identity(&id),
-                    (IDENTITIES, [], true) => self.put_identity(&id, name),
-                    (IDENTITIES, ["federatedIdentityCredentials"], false) => self.credentials(&id),
-                    (IDENTITIES, ["federatedIdentityCredentials", name], true) => {
-                        self.federate(&id, name)
-                    }
-                    _ => Err((StatusCode::BAD_REQUEST, "InvalidResourceType")),
-                }
-            }
-            _ => Err((StatusCode::BAD_REQUEST, "InvalidResourceType")),
-        }
+        let claims =
+            BASE64.encode(r#"{"access_token":{"acrs":{"essential":true,"values":["p1"]}}}"#);
+        self.headers.push((
+            "www-authenticate",
+            format!(r#"Bearer realm="", error="insufficient_claims", claims="{claims}""#),
+        ));
+        Err((StatusCode::UNAUTHORIZED, "RequestDisallowedByAzure"))
     }
 
     fn subscriptions(&mut self) -> Answer {
         self.version(&["2022-12-01"])?;
-        let own = json!({"subscriptionId": self.subscription, "tenantId": self.tenant, "displayName": Tenant::SUBSCRIPTION_NAME, "state": "Enabled"});
-        self.page(self.role.map(|_| own).as_slice())
+        let others = self.state().switches.other_subscriptions.clone();
+        let mut all: Vec<_> = others
+            .iter()
+            .map(|other| self.describe_subscription(&other.id, "Another"))
+            .collect();
+        all.extend(
+            self.role
+                .map(|_| self.describe_subscription(&self.subscription, Tenant::SUBSCRIPTION_NAME)),
+        );
+        self.page(&all)
+    }
+
+    fn describe_subscription(&self, id: &str, name: &str) -> Value {
+        json!({"id": format!("/subscriptions/{id}"), "subscriptionId": id, "tenantId": self.tenant, "displayName": name, "state": "Enabled"})
     }
 
     fn resources(&mut self) -> Answer {
-        self.version(&["2022-09-01"])?;
+        self.version(&["2022-09-01", "2024-11-01"])?;
         let kind = self.filter("resourceType")?;
         let registries = self
             .directory
@@ -243,30 +233,6 @@ impl Session<'_> {
         ids.sort();
         let entry = |id: &String| json!({"id": id, "name": id.rsplit('/').next(), "type": kind, "location": REGION});
         self.page(&ids.into_iter().map(entry).collect::<Vec<_>>())
-    }
-
-    fn describe_registry(&mut self, id: &str) -> Answer {
-        let version = self
-            .version(&["2023-07-01", "2025-03-01-preview"])?
-            .to_owned();
-        let registry = self.registry(id)?;
-        let mut properties =
-            json!({"loginServer": registry.host, "provisioningState": "Succeeded"});
-        if version.starts_with("2025") {
-            properties["roleAssignmentMode"] = json!(match registry.mode {
-                Mode::Legacy => "LegacyRegistryPermissions",
-                Mode::Abac => "AbacRepositoryPermissions",
-            });
-        }
-        let body = json!({"id": registry.resource_id, "name": registry.name, "location": REGION, "properties": properties});
-        Ok((StatusCode::OK, body))
-    }
-
-    fn registry(&mut self, id: &str) -> Result<&mut RegistryRecord, Refusal> {
-        let mut registries = self.directory.registries.values_mut();
-        registries
-            .find(|registry| registry.resource_id.eq_ignore_ascii_case(id))
-            .ok_or((StatusCode::NOT_FOUND, "ResourceNotFound"))
     }
 
     fn state(&mut self) -> &mut Subscription {
@@ -338,66 +304,5 @@ impl Session<'_> {
             body["nextLink"] = format!("https://{host}{first}&skiptoken={next}").into();
         }
         Ok((StatusCode::OK, body))
-    }
-}
-
-impl Tenant {
-    pub const SUBSCRIPTION_NAME: &str = "Lab subscription";
-    /// A second, empty resource group.
-    pub const OTHER_RESOURCE_GROUP: &str = "identities(lab)";
-
-    pub fn authorise(&self, principal: &Principal, role: ArmRole) {
-        self.arm(|arm| arm.roles.insert(principal.object_id.clone(), role));
-    }
-
-    /// Adds an AKS cluster whose API server is `host`, and returns its kubelet identity.
-    pub fn aks_cluster(&self, name: &str, host: &str) -> Principal {
-        let kubelet = self.managed_identity();
-        let cluster = json!({
-            // AKS writes this segment in lower case.
-            "id": format!("/subscriptions/{}/resourcegroups/{}/providers/Microsoft.ContainerService/managedClusters/{name}", self.subscription, Self::RESOURCE_GROUP),
-            "name": name,
-            "properties": {
-                "fqdn": host,
-                "identityProfile": {"kubeletidentity": {"clientId": kubelet.client_id, "objectId": kubelet.object_id, "resourceId": kubelet.resource_id}},
-            },
-        });
-        self.arm(|arm| arm.clusters.push(cluster));
-        kubelet
-    }
-
-    pub fn set_arm(&self, change: impl FnOnce(&mut ArmSwitches)) {
-        self.arm(|arm| change(&mut arm.switches));
-    }
-
-    /// Makes ARM fail for this tenant, until [`Self::recover_arm`].
-    pub fn fail_arm(&self, fault: &Fault) {
-        self.azure
-            .0
-            .faults
-            .set(&journal_page(&self.id), &[Endpoint::Management], fault);
-    }
-
-    pub fn recover_arm(&self) {
-        self.azure.0.faults.clear(&journal_page(&self.id));
-    }
-
-    pub fn arm_calls(&self) -> Vec<Call> {
-        self.azure.0.journal.calls(&journal_page(&self.id))
-    }
-
-    /// The path of every attempt to change something.
-    pub fn arm_writes(&self) -> Vec<String> {
-        self.arm(|arm| arm.puts.clone())
-    }
-
-    fn arm<T>(&self, with: impl FnOnce(&mut Subscription) -> T) -> T {
-        with(
-            self.azure
-                .directory()
-                .subscriptions
-                .entry(self.id.clone())
-                .or_default(),
-        )
     }
 }

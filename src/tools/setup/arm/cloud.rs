@@ -10,6 +10,7 @@ use crate::{
     azure::entra::CLI_DEADLINE,
     config::{Cloud, cloud},
     rules::problem::{Kind, Problem},
+    tools::program::AZ,
 };
 
 #[derive(Debug)]
@@ -21,7 +22,7 @@ pub struct ActiveCloud {
 
 impl ActiveCloud {
     pub async fn of_cli() -> Result<Self, Problem> {
-        let mut az = Command::new(if cfg!(windows) { "az.cmd" } else { "az" });
+        let mut az = Command::new(AZ);
         az.args(["cloud", "show", "--output", "json"])
             .stdin(Stdio::null())
             .kill_on_drop(true);

@@ -1,14 +1,19 @@
-//! ARM's refusals as sentences. Only the code and the correlation id are taken from a reply.
+//! ARM's refusals as sentences.
 
+use base64::{Engine, prelude::BASE64_STANDARD_NO_PAD};
 use reqwest::{Method, StatusCode};
+use secrecy::SecretString;
+use serde_json::Value;
 
 use super::Call;
 use crate::{
     azure::{
+        claims::Claims,
         explain::{guid, with_status},
         http::Reply,
     },
     rules::problem::{Kind, Problem},
+    tools::{findings::printable, shell::flag},
 };
 
 pub const TOKEN_EXPIRED: &str = "ExpiredAuthenticationToken";
@@ -29,7 +34,14 @@ pub fn refusal(call: &Call, reply: &Reply) -> Problem {
     };
     let sentence = code
         .filter(|_| reply.status.is_client_error() && reply.status != StatusCode::TOO_MANY_REQUESTS)
-        .map(|code| format!("Cannot {}: {}.", call.purpose, cause(call, code)));
+        .map(|code| {
+            format!(
+                "Cannot {}: {}.{}",
+                call.purpose,
+                cause(call, code),
+                quoted(&body)
+            )
+        });
     let problem = with_status(reply, sentence);
     Problem {
         code: code.map(Into::into).or(problem.code),
@@ -38,10 +50,65 @@ pub fn refusal(call: &Call, reply: &Reply) -> Problem {
     }
 }
 
+/// ARM's own words, which name the policy or the right, less anything that looks like a token.
+fn quoted(body: &Value) -> String {
+    let words = body["error"]["message"]
+        .as_str()
+        .unwrap_or_default()
+        .split_whitespace();
+    let words: Vec<_> = words.filter(|word| !word.contains("eyJ")).collect();
+    if words.is_empty() {
+        String::new()
+    } else {
+        format!(" ARM says: {:.700}", printable(&words.join(" ")))
+    }
+}
+
+/// If the user's sign-in may read but not write, because it had no second factor.
+pub fn lack_of_mfa(
+    call: &Call,
+    reply: &Reply,
+    token: &SecretString,
+    scope: &str,
+) -> Option<String> {
+    let challenge = reply
+        .header("www-authenticate")
+        .filter(|_| reply.status == StatusCode::UNAUTHORIZED)?;
+    let (claims, _) = challenge.split_once("claims=\"")?.1.split_once('"')?;
+    BASE64_STANDARD_NO_PAD
+        .decode(claims.trim_end_matches('='))
+        .ok()?;
+    let tenant = guid(Claims::of(token).text("tid"))?;
+    Some(format!(
+        "Cannot {}: Azure lets you change things only after multi-factor authentication. Run:\n\n  \
+         az logout\n  az login --tenant={tenant} {} {}\n\nThat needs version 2.76 of the Azure CLI, or a later one.",
+        call.purpose,
+        flag("scope", scope),
+        flag("claims-challenge", claims)
+    ))
+}
+
+/// An operation that was accepted, and then failed.
+pub fn failure(call: &Call, state: &Value) -> Problem {
+    Kind::Refused.because(format!(
+        "Cannot {}: the operation failed.{}",
+        call.purpose,
+        quoted(state)
+    ))
+}
+
 fn cause(call: &Call, code: &str) -> &'static str {
     match code {
         "AuthorizationFailed" if call.method == Method::GET => {
             "you may not read it. Ask for the Reader role"
+        }
+        "AuthorizationFailed"
+            if ["/tokens/", "/scopeMaps/", "/generateCredentials"]
+                .iter()
+                .any(|part| call.url.path().contains(part)) =>
+        {
+            "you lack the right. A token takes Container Registry Contributor and Data Access \
+             Configuration Administrator. With --image, none is needed"
         }
         "AuthorizationFailed" => {
             "you lack the right. Making an identity takes Managed Identity Contributor, and \
@@ -61,14 +128,14 @@ fn cause(call: &Call, code: &str) -> &'static str {
             "the subscription has not registered the provider. Run `az provider register \
              --namespace Microsoft.ManagedIdentity`"
         }
-        "RequestDisallowedByPolicy" => {
-            "an Azure policy forbids it. Make an identity that complies, and pass its \
-             --identity-name and --resource-group"
+        "RequestDisallowedByPolicy" | "RequestDisallowedByAzure" => {
+            "an Azure policy forbids it. If it is about the region, pass --location. Otherwise make an \
+             identity that complies, and pass its --identity-name and --resource-group"
         }
         "ScopeLocked" => "a resource lock forbids it",
         CONFLICT => "another change is under way",
         _ if REPLICATING.contains(&code) => "Azure is still replicating the identity",
-        _ => "ARM refused. The subscription's activity log has the reason",
+        _ => "ARM refused",
     }
 }
 

@@ -1,6 +1,6 @@
 //! Azure Resource Manager (ARM), as the user of `az login`.
 //!
-//! The token goes to the cloud's ARM endpoint alone. Every write is a PUT, so any call may be
+//! The token goes to the cloud's ARM endpoint alone. Any call may be
 //! repeated, and is while Azure throttles or replicates.
 
 mod cloud;
@@ -8,12 +8,13 @@ mod explain;
 mod id;
 mod resources;
 mod roles;
+mod tokens;
 
 use std::time::{Duration, Instant};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use parking_lot::Mutex;
-use reqwest::Method;
+use reqwest::{Method, StatusCode};
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
@@ -23,17 +24,19 @@ pub use self::{
     cloud::ActiveCloud,
     id::{CLUSTERS, IDENTITIES, REGISTRIES, ResourceId, is_name},
     resources::{Cluster, Credential, Ids, Mode, Registry, Subscription},
-    roles::{Assignment, Role, repository_condition},
+    roles::{Assignment, MAX_CONDITION, Role, repository_condition},
+    tokens::Slot,
 };
 use crate::{
-    azure::{Http, entra},
-    config::Identity,
+    azure::{Http, acr, entra, http::Reply},
+    config::{Host, Identity},
     rules::problem::{Kind, Problem},
 };
 
 /// An outage is worth a few tries, but not the whole deadline: it may be a wrong proxy.
 const TRIES_WHEN_UNAVAILABLE: usize = 4;
 const MAX_PAGES: usize = 1000;
+const POLL: Duration = Duration::from_secs(1);
 
 pub struct Arm<'a> {
     http: &'a Http,
@@ -102,15 +105,75 @@ impl<'a> Arm<'a> {
             let Some(link) = page.next_link.filter(|link| !link.is_empty()) else {
                 return Ok(items);
             };
-            call.url = Url::parse(&link)
-                .ok()
-                .filter(|next| next.origin() == self.cloud.management.origin())
-                .ok_or_else(|| explain::odd(&call, "puts its next page on another host"))?;
+            call = self.follow(&call, &link)?;
         }
         Err(explain::odd(&call, "has pages without end"))
     }
 
+    /// A GET of a link in the reply to `call`.
+    fn follow(&self, call: &Call, link: &str) -> Result<Call, Problem> {
+        let url = Url::parse(link)
+            .ok()
+            .filter(|next| next.origin() == self.cloud.management.origin());
+        Ok(Call {
+            method: Method::GET,
+            url: url.ok_or_else(|| explain::odd(call, "leads to another host"))?,
+            body: None,
+            purpose: call.purpose.clone(),
+        })
+    }
+
     async fn send<T: DeserializeOwned>(&self, call: &Call) -> Result<T, Problem> {
+        let reply = self.complete(call, self.exchange(call).await?).await?;
+        T::deserialize(reply.json()).map_err(|_| explain::odd(call, "is not in the expected form"))
+    }
+
+    /// Succeeds if it is gone already.
+    async fn delete(&self, path: &str, version: &str, what: &str) -> Result<(), Problem> {
+        let call = Call {
+            method: Method::DELETE,
+            ..self.get(path, version, format!("delete {what}"))
+        };
+        self.send::<Value>(&call).await.map(drop)
+    }
+
+    /// Waits for an operation that goes on after its `reply`, and returns the last reply.
+    async fn complete(&self, call: &Call, mut reply: Reply) -> Result<Reply, Problem> {
+        let link = |name| {
+            reply
+                .header(name)
+                .map(|link| self.follow(call, link))
+                .transpose()
+        };
+        let result = if reply.status == StatusCode::ACCEPTED {
+            link("location")?
+        } else {
+            None
+        };
+        let (is_result, started) = (result.is_some(), Instant::now());
+        let Some(poll) = result.or(link("azure-asyncoperation")?) else {
+            return Ok(reply);
+        };
+        while started.elapsed() < self.patience {
+            tokio::time::sleep(reply.retry_after().unwrap_or(POLL).min(self.patience)).await;
+            reply = self.exchange(&poll).await?;
+            let state = reply.json();
+            match state["status"].as_str() {
+                Some("Failed" | "Canceled") => return Err(explain::failure(call, &state)),
+                Some("Succeeded") => return Ok(reply),
+                _ if is_result && reply.status != StatusCode::ACCEPTED => return Ok(reply),
+                _ => {}
+            }
+        }
+        let patience = humantime::format_duration(self.patience);
+        Err(Kind::Unavailable.because(format!(
+            "Cannot {}: it did not finish in {patience}.",
+            call.purpose
+        )))
+    }
+
+    /// Tries again for as long as a refusal may pass.
+    async fn exchange(&self, call: &Call) -> Result<Reply, Problem> {
         let started = Instant::now();
         let mut pauses = ExponentialBuilder::new()
             .with_max_delay(Duration::from_secs(15))
@@ -119,10 +182,7 @@ impl<'a> Arm<'a> {
         let mut outages = 0;
         loop {
             let mut problem = match self.send_once(call).await {
-                Ok(body) => {
-                    return serde_json::from_slice(&body)
-                        .map_err(|_| explain::odd(call, "is not in the expected form"));
-                }
+                Ok(reply) => return Ok(reply),
                 Err(problem) => problem,
             };
             outages += usize::from(problem.kind == Kind::Unavailable);
@@ -140,7 +200,7 @@ impl<'a> Arm<'a> {
         }
     }
 
-    async fn send_once(&self, call: &Call) -> Result<Vec<u8>, Problem> {
+    async fn send_once(&self, call: &Call) -> Result<Reply, Problem> {
         let token = self.token().await?;
         let mut request = self
             .http
@@ -152,9 +212,12 @@ impl<'a> Arm<'a> {
         }
         let reply = self.http.send(request).await?;
         if reply.status.is_success() {
-            return Ok(reply.body);
+            return Ok(reply);
         }
-        let problem = explain::refusal(call, &reply);
+        let mut problem = explain::refusal(call, &reply);
+        if let Some(advice) = explain::lack_of_mfa(call, &reply, &token, &self.scope()) {
+            problem.message = advice;
+        }
         // `az` hands out cached tokens, which may not outlast a pause at the prompt.
         if explain::is(&problem, explain::TOKEN_EXPIRED) {
             *self.token.lock() = None;
@@ -162,11 +225,21 @@ impl<'a> Arm<'a> {
         Err(problem)
     }
 
+    fn scope(&self) -> String {
+        format!("{}.default", self.cloud.management)
+    }
+
+    /// For the registry itself, which ARM's token does not open.
+    pub async fn registry_token(&self, server: &Host) -> Result<SecretString, Problem> {
+        let entra = acr::sign_in(self.http, &self.cloud.cloud, &self.user).await?;
+        Ok(acr::exchange(self.http, server, &entra).await?.secret)
+    }
+
     async fn token(&self) -> Result<SecretString, Problem> {
         if let Some(token) = self.token.lock().clone() {
             return Ok(token);
         }
-        let scope = format!("{}.default", self.cloud.management);
+        let scope = self.scope();
         let token =
             entra::sign_in(self.http, &self.user, &self.cloud.cloud.authority, &scope).await?;
         Ok(self.token.lock().insert(token).clone())

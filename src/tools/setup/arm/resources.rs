@@ -6,9 +6,11 @@ use serde_json::{Value, json};
 use super::{Arm, CLUSTERS, ResourceId, explain, id::Type};
 use crate::{config::Host, rules::problem::Problem};
 
-/// Older versions leave out `roleAssignmentMode`.
-const REGISTRY_API: &str = "2025-03-01-preview";
+/// The first stable version that has `roleAssignmentMode`.
+pub(super) const REGISTRY_API: &str = "2025-11-01";
 const IDENTITY_API: &str = "2023-01-31";
+/// Marks an identity that setup made, and so may remove.
+const TAG: (&str, &str) = ("created-by", "pullkey-setup");
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -28,11 +30,10 @@ pub struct Registry {
     pub permission_mode: Mode,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Mode {
-    #[serde(rename(serialize = "legacy", deserialize = "LegacyRegistryPermissions"))]
     Legacy,
-    #[serde(rename(serialize = "abac", deserialize = "AbacRepositoryPermissions"))]
     Abac,
 }
 
@@ -43,6 +44,11 @@ pub struct Ids {
     pub client_id: String,
     #[serde(alias = "principalId")]
     pub object_id: String,
+}
+
+pub struct Managed {
+    pub ids: Ids,
+    pub is_tagged: bool,
 }
 
 #[derive(Debug)]
@@ -70,6 +76,8 @@ pub(super) struct Resource<P> {
     pub name: String,
     #[serde(default)]
     location: String,
+    #[serde(default)]
+    tags: Value,
     pub properties: P,
 }
 
@@ -106,7 +114,7 @@ impl Arm<'_> {
         #[serde(rename_all = "camelCase")]
         struct Properties {
             login_server: Host,
-            role_assignment_mode: Mode,
+            role_assignment_mode: Option<String>,
         }
         let purpose = format!("read the registry {id}");
         let call = self.get(&id.to_string(), REGISTRY_API, purpose);
@@ -115,7 +123,10 @@ impl Arm<'_> {
             id: id.clone(),
             location: found.location,
             login_server: found.properties.login_server,
-            permission_mode: found.properties.role_assignment_mode,
+            permission_mode: match found.properties.role_assignment_mode.as_deref() {
+                Some("AbacRepositoryPermissions") => Mode::Abac,
+                _ => Mode::Legacy,
+            },
         })
     }
 
@@ -137,11 +148,14 @@ impl Arm<'_> {
     }
 
     /// `None` if the resource group has no such identity.
-    pub async fn identity(&self, id: &ResourceId) -> Result<Option<Ids>, Problem> {
+    pub async fn identity(&self, id: &ResourceId) -> Result<Option<Managed>, Problem> {
         let purpose = format!("read the identity {id}");
         let call = self.get(&id.to_string(), IDENTITY_API, purpose);
         match self.send::<Resource<Ids>>(&call).await {
-            Ok(found) => Ok(Some(found.properties)),
+            Ok(found) => Ok(Some(Managed {
+                is_tagged: found.tags[TAG.0] == TAG.1,
+                ids: found.properties,
+            })),
             Err(problem) if explain::is(&problem, "ResourceNotFound") => Ok(None),
             Err(problem) => Err(problem),
         }
@@ -151,9 +165,28 @@ impl Arm<'_> {
         let purpose = format!("create the identity {}", id.name);
         let call = self.get(&id.to_string(), IDENTITY_API, purpose);
         let created: Resource<Ids> = self
-            .send(&call.put(json!({ "location": location })))
+            .send(&call.put(json!({ "location": location, "tags": { TAG.0: TAG.1 } })))
             .await?;
         Ok(created.properties)
+    }
+
+    pub async fn delete_identity(&self, id: &ResourceId) -> Result<(), Problem> {
+        self.delete(
+            &id.to_string(),
+            IDENTITY_API,
+            &format!("the identity {}", id.name),
+        )
+        .await
+    }
+
+    pub async fn delete_credential(
+        &self,
+        identity: &ResourceId,
+        name: &str,
+    ) -> Result<(), Problem> {
+        let path = format!("{identity}/federatedIdentityCredentials/{name}");
+        self.delete(&path, IDENTITY_API, "the federated credential")
+            .await
     }
 
     pub async fn credentials(&self, identity: &ResourceId) -> Result<Vec<Credential>, Problem> {

@@ -10,6 +10,9 @@ const API: &str = "2022-04-01";
 const ASSIGNMENTS: &str = "providers/Microsoft.Authorization/roleAssignments";
 const REPOSITORIES: &str = "Microsoft.ContainerRegistry/registries/repositories";
 
+/// ARM's limit on a condition, in bytes.
+pub const MAX_CONDITION: usize = 8192;
+
 /// A built-in role. Its id is the same in every cloud.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct Role {
@@ -46,7 +49,7 @@ impl Role {
     );
 
     /// The role that can pull and list tags. Each mode ignores the other's.
-    pub fn puller(mode: Mode) -> Self {
+    pub const fn puller(mode: Mode) -> Self {
         match mode {
             Mode::Legacy => role("AcrPull", "7f951dda-4ed3-4680-a7ca-43fe172d538d"),
             Mode::Abac => role(
@@ -134,14 +137,14 @@ pub fn repository_condition(repositories: &[String]) -> String {
 }
 
 impl Arm<'_> {
-    /// An identity's assignments that reach `registry`, including inherited ones.
+    /// An identity's assignments at `scope`, above it and below it.
     pub async fn assignments(
         &self,
-        registry: &ResourceId,
+        scope: &str,
         object_id: &str,
     ) -> Result<Vec<Assignment>, Problem> {
-        let purpose = format!("list the role assignments on {}", registry.name);
-        let call = self.get(&format!("{registry}/{ASSIGNMENTS}"), API, purpose);
+        let purpose = format!("list the role assignments on {scope}");
+        let call = self.get(&format!("{scope}/{ASSIGNMENTS}"), API, purpose);
         let found = self
             .list(call.filter(&format!("principalId eq '{object_id}'")))
             .await?;
@@ -150,6 +153,15 @@ impl Arm<'_> {
             ..found.properties
         };
         Ok(found.into_iter().map(named).collect())
+    }
+
+    pub async fn unassign(&self, registry: &ResourceId, name: &str) -> Result<(), Problem> {
+        self.delete(
+            &format!("{registry}/{ASSIGNMENTS}/{name}"),
+            API,
+            "the role assignment",
+        )
+        .await
     }
 
     /// Makes or changes the assignment called `name`.

@@ -2,20 +2,19 @@
 
 use std::path::Path;
 
-use anyhow::Result;
 use serde::Serialize;
-use serde_json::json;
 
 use crate::{
     rules::account::{BINDING_ACCOUNT, CLIENT_ID, TENANT_ID},
     tools::{
+        helm::Release,
         setup::{
-            Plan, Release,
+            Plan, Request,
             arm::{Registry, Role},
             plan::{CERTIFICATE_KEY, CREDENTIALS_KEY, Identity},
-            values::{Values, to_yaml},
+            values::Values,
         },
-        shell::{flag, join, quote},
+        shell::{Shell, flag, join, quote},
     },
 };
 
@@ -27,15 +26,9 @@ pub struct Step {
 }
 
 /// What is left to do once `plan` has been applied. Each command can be repeated.
-pub fn next_steps(plan: &Plan, release: &Release, values: &Values) -> Result<Vec<Step>> {
-    let kubectl = release.cluster.kubectl();
-    // Client-side apply would copy a Secret's data into an annotation.
-    let apply = format!("{kubectl} apply --server-side --filename=-");
-    let create =
-        |what: String| format!("{kubectl} create {what} --dry-run=client --output=yaml | {apply}");
-    let namespace = |name| create(format!("namespace {}", quote(name)));
-    let mut steps = Vec::new();
-    let mut step = |purpose, command| steps.push(Step { purpose, command });
+pub fn next_steps(plan: &Plan, request: &Request, values: &Values) -> Vec<Step> {
+    let (release, mut steps) = (&request.release, Vec::new());
+    let create = |what: &str| create(release, what);
 
     if let Identity::ServicePrincipal {
         file,
@@ -60,29 +53,35 @@ pub fn next_steps(plan: &Plan, release: &Release, values: &Values) -> Result<Vec
             flag("namespace", &release.namespace),
             files.collect::<Vec<_>>().join(" ")
         );
-        step(
-            "Store the credentials",
-            format!("{}\n{}", namespace(&release.namespace), create(secret)),
-        );
+        let namespace = create(&format!("namespace {}", release.namespace));
+        steps.push(Step {
+            purpose: "Store the credentials",
+            command: format!("{namespace}\n{}", create(&secret)),
+        });
     }
-    step(
-        "Install or upgrade pullkey",
-        helm(release, &plan.values.file, values),
-    );
+    steps.push(Step {
+        purpose: "Install or upgrade pullkey",
+        command: helm(release, &request.chart, &plan.values.file, values),
+    });
+    steps.extend(steps_once_installed(plan, release, values));
+    steps
+}
+
+pub fn steps_once_installed(plan: &Plan, release: &Release, values: &Values) -> Vec<Step> {
+    let (kubectl, mut steps) = (release.cluster.kubectl(), Vec::new());
+    let mut step = |purpose, command| steps.push(Step { purpose, command });
     if let (Some(team), Some(ids)) = (plan.identity.team(), plan.identity.ids()) {
-        let account = to_yaml(&json!({
-            "apiVersion": "v1",
-            "kind": "ServiceAccount",
-            "metadata": {
-                "name": BINDING_ACCOUNT,
-                "namespace": team,
-                "annotations": { CLIENT_ID: ids.client_id, TENANT_ID: plan.tenant_id },
-            },
-        }))?;
-        step(
-            "Bind the identity to the namespace",
-            format!("{}\n{apply} <<'EOF'\n{account}EOF", namespace(team)),
-        );
+        let account = format!("serviceaccount {BINDING_ACCOUNT} --namespace={team}");
+        let ids = join(&[
+            format!("{CLIENT_ID}={}", ids.client_id),
+            format!("{TENANT_ID}={}", plan.tenant_id),
+        ]);
+        let commands = [
+            create(release, &format!("namespace {team}")),
+            create(release, &account),
+            format!("{kubectl} annotate --overwrite {account} {ids}"),
+        ];
+        step("Bind the identity to the namespace", commands.join("\n"));
     }
     let labels = values.opt_in_labels();
     if !labels.is_empty() {
@@ -95,10 +94,18 @@ pub fn next_steps(plan: &Plan, release: &Release, values: &Values) -> Result<Vec
             ),
         );
     }
-    Ok(steps)
+    steps
 }
 
-fn helm(release: &Release, file: &Path, values: &Values) -> String {
+/// Client-side apply would copy a Secret's data into an annotation.
+fn create(release: &Release, what: &str) -> String {
+    let kubectl = release.cluster.kubectl();
+    format!(
+        "{kubectl} create {what} --dry-run=client --output=yaml | {kubectl} apply --server-side --filename=-"
+    )
+}
+
+fn helm(release: &Release, chart: &str, file: &Path, values: &Values) -> String {
     let image = match values.text("/image/repository") {
         Some(_) => "",
         None => " --set=image.repository=YOUR_IMAGE",
@@ -107,7 +114,7 @@ fn helm(release: &Release, file: &Path, values: &Values) -> String {
         "{} upgrade --install {} {} {} --create-namespace {}{image} --wait",
         release.cluster.helm(),
         quote(&release.name),
-        quote(&release.chart),
+        quote(chart),
         flag("namespace", &release.namespace),
         list_flag("values", &file.display().to_string()),
     )
@@ -137,11 +144,20 @@ pub fn save_values(release: &Release, file: &Path) -> String {
 ///
 /// It has no `--name`, because `az` would reset the passwords of an application with that name.
 pub fn create_service_principal(registry: &Registry) -> String {
-    format!(
-        "(umask 077 && set -C && az ad sp create-for-rbac {} {} --output=json >sp.json)",
+    let create = format!(
+        "az ad sp create-for-rbac {} {} --output=json",
         flag("role", Role::puller(registry.permission_mode).name),
-        flag("scopes", &registry.id.to_string()),
-    )
+        flag("scopes", &registry.id.to_string())
+    );
+    match Shell::of_user() {
+        // The file is claimed first, so that no principal is made whose password has nowhere to go.
+        Shell::PowerShell => format!("New-Item sp.json && {create} >sp.json"),
+        // Git Bash would take the id for a path.
+        Shell::Posix if cfg!(windows) => {
+            format!("(set -C && MSYS_NO_PATHCONV=1 {create} >sp.json)")
+        }
+        Shell::Posix => format!("(umask 077 && set -C && {create} >sp.json)"),
+    }
 }
 
 pub fn service_principal_offer(registry: &Registry) -> String {

@@ -5,4 +5,8 @@ mod script;
 mod summary;
 mod terraform;
 
-pub use self::{script::script, summary::summary, terraform::terraform};
+pub use self::{
+    script::script,
+    summary::{line, summary},
+    terraform::terraform,
+};

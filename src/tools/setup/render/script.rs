@@ -5,7 +5,7 @@ use crate::tools::{
         arm::Assignment,
         plan::{Action, Federated, Identity, Plan, RoleStep},
     },
-    shell::flag,
+    shell::Shell,
 };
 
 const HEADER: &str = "\
@@ -17,10 +17,15 @@ set -euo pipefail
 # Git Bash would take resource ids for paths.
 export MSYS_NO_PATHCONV=1";
 
+/// The script is for bash, whatever the user's own shell is.
+fn flag(name: &str, value: &str) -> String {
+    Shell::Posix.flag(name, value)
+}
+
 pub fn script(plan: &Plan) -> String {
     let mut parts = vec![HEADER.to_owned()];
     if let Identity::Federated(identity) = &plan.identity {
-        parts.extend(federated(identity, &plan.registry.location));
+        parts.extend(federated(identity));
     }
     parts.extend(
         plan.roles()
@@ -29,7 +34,7 @@ pub fn script(plan: &Plan) -> String {
     parts.join("\n\n")
 }
 
-fn federated(identity: &Federated, location: &str) -> Vec<String> {
+fn federated(identity: &Federated) -> Vec<String> {
     let (id, credential) = (&identity.resource_id, &identity.credential);
     let place = [
         flag("subscription", &id.subscription),
@@ -40,7 +45,7 @@ fn federated(identity: &Federated, location: &str) -> Vec<String> {
     if identity.ids.is_none() {
         let own = [
             flag("name", &id.name),
-            flag("location", location),
+            flag("location", &identity.location),
             flag("query", "principalId"),
         ];
         let create = az("identity create", place.iter().cloned().chain(own), "tsv");

@@ -1,7 +1,8 @@
 //! The plan as a person reads it before agreeing.
 
-use console::Style;
+use console::{Style, StyledObject};
 
+use crate::tools::embedded::REPOSITORY;
 use crate::tools::setup::{
     arm::Mode,
     plan::{Action, Identity, Plan},
@@ -26,13 +27,67 @@ pub fn summary(plan: &Plan, base: &Style) -> String {
             Action::Change => base.apply_to("change").yellow(),
             Action::Keep => base.apply_to("keep").dim(),
         };
-        lines.push(format!(
-            "  {action:<6}  {what:<20}  {}",
-            details.join(&format!("\n{:32}", ""))
-        ));
+        lines.push(line(&action, what, details));
     };
 
-    match &plan.identity {
+    of_identity(&plan.identity, &mut step);
+    let edit = &values.edit;
+    let limit =
+        (!edit.repositories.is_empty()).then(|| format!("only {}", edit.repositories.join(", ")));
+    let mut details = vec![format!("{} on {}", role.role.name, registry.id.name)];
+    details.extend(limit.clone().filter(|_| edit.namespace.is_some()));
+    step(role.action, "role assignment", &details);
+    if let Some(lister) = &plan.catalog_role {
+        step(
+            lister.action,
+            "role assignment",
+            &[format!("{} on {}", lister.role.name, registry.id.name)],
+        );
+    }
+
+    if let Some(own) = &plan.own_image {
+        let image = format!("{}/{REPOSITORY}:{}", registry.login_server, own.tag);
+        step(
+            own.image_action,
+            "image",
+            &[
+                image,
+                "built in the registry, from this program's own source".into(),
+            ],
+        );
+        step(
+            own.token_action,
+            "registry token",
+            &[format!("{}, which can pull only {REPOSITORY}", own.token)],
+        );
+        step(
+            own.password_action,
+            "token password",
+            &[format!("for a year, in Secret {}", own.secret)],
+        );
+    }
+    let recipients = edit
+        .namespace
+        .as_ref()
+        .map_or("every opted-in namespace".into(), |team| {
+            format!("namespace {team}")
+        });
+    let mut details = vec![
+        values.file.display().to_string(),
+        format!("{} for {recipients}, with this identity", edit.server),
+    ];
+    details.extend(limit);
+    details.extend(
+        edit.image
+            .iter()
+            .map(|image| format!("pullkey's image from {}", image.repository)),
+    );
+    step(values.action, "Helm values", &details);
+    lines.join("\n")
+}
+
+fn of_identity(identity: &Identity, step: &mut impl FnMut(Action, &str, &[String])) {
+    match identity {
         Identity::Federated(identity) => {
             let (id, credential) = (&identity.resource_id, &identity.credential);
             let action = identity
@@ -69,37 +124,11 @@ pub fn summary(plan: &Plan, base: &Style) -> String {
             step(Action::Keep, "kubelet identity", &details);
         }
     }
+}
 
-    let edit = &values.edit;
-    let limit =
-        (!edit.repositories.is_empty()).then(|| format!("only {}", edit.repositories.join(", ")));
-    let mut details = vec![format!("{} on {}", role.role.name, registry.id.name)];
-    details.extend(limit.clone().filter(|_| edit.namespace.is_some()));
-    step(role.action, "role assignment", &details);
-    if let Some(lister) = &plan.catalog_role {
-        step(
-            lister.action,
-            "role assignment",
-            &[format!("{} on {}", lister.role.name, registry.id.name)],
-        );
-    }
-
-    let recipients = edit
-        .namespace
-        .as_ref()
-        .map_or("every opted-in namespace".into(), |team| {
-            format!("namespace {team}")
-        });
-    let mut details = vec![
-        values.file.display().to_string(),
-        format!("{} for {recipients}, with this identity", edit.server),
-    ];
-    details.extend(limit);
-    details.extend(
-        edit.image
-            .iter()
-            .map(|image| format!("pullkey's image from {}", image.repository)),
-    );
-    step(values.action, "Helm values", &details);
-    lines.join("\n")
+pub fn line(action: &StyledObject<&str>, what: &str, details: &[String]) -> String {
+    format!(
+        "  {action:<6}  {what:<20}  {}",
+        details.join(&format!("\n{:32}", ""))
+    )
 }

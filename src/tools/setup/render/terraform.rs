@@ -3,6 +3,10 @@
 use crate::tools::setup::plan::{Action, Federated, Identity, Plan};
 
 const IDENTITY: &str = "azurerm_user_assigned_identity";
+const REPLACED: &str = "\
+# Before azurerm 5.2, a change of the condition replaces this role assignment, and the team cannot pull
+# until the new one works, which can take ten minutes.
+";
 
 pub fn terraform(plan: &Plan) -> String {
     let registry = &plan.registry;
@@ -21,7 +25,7 @@ terraform {{
     )];
     let (client_id, object_id) = match &plan.identity {
         Identity::Federated(identity) => {
-            let (address, declaration) = managed_identity(identity, &registry.location);
+            let (address, declaration) = managed_identity(identity);
             blocks.extend([declaration, credential(identity, &address)]);
             (
                 format!("{address}.client_id"),
@@ -46,12 +50,16 @@ terraform {{
                 ("condition_version", string("2.0")),
             ]);
         }
-        blocks.push(resource(
-            "azurerm_role_assignment",
-            name,
-            grant.assignment.is_some(),
-            &arguments,
-        ));
+        let note = grant.condition.as_ref().map_or("", |_| REPLACED);
+        blocks.push(
+            note.to_owned()
+                + &resource(
+                    "azurerm_role_assignment",
+                    name,
+                    grant.assignment.is_some(),
+                    &arguments,
+                ),
+        );
     }
     blocks.extend([
         block(
@@ -64,14 +72,14 @@ terraform {{
 }
 
 /// Its address and its declaration. One that exists is only read, so no apply can replace it.
-fn managed_identity(identity: &Federated, location: &str) -> (String, String) {
+fn managed_identity(identity: &Federated) -> (String, String) {
     let id = &identity.resource_id;
     let mut arguments = vec![
         ("name", string(&id.name)),
         ("resource_group_name", string(&id.group)),
     ];
     if identity.ids.is_none() {
-        arguments.push(("location", string(location)));
+        arguments.push(("location", string(&identity.location)));
         return (
             format!("{IDENTITY}.pullkey"),
             resource(IDENTITY, "pullkey", false, &arguments),

@@ -16,8 +16,8 @@ use crate::config::{text, values};
 pub struct ValuesFile {
     pub path: PathBuf,
     pub values: Values,
-    /// `None` if there is no file yet.
-    text: Option<String>,
+    text: String,
+    exists: bool,
 }
 
 impl ValuesFile {
@@ -45,21 +45,37 @@ impl ValuesFile {
         Ok(Self {
             path: path.into(),
             values,
-            text,
+            exists: text.is_some(),
+            text: text.unwrap_or_default(),
         })
     }
 
+    /// A file that does not exist yet starts from `text`, such as the values of the running release.
+    pub fn or_starting_from(self, text: Option<String>) -> Result<Self> {
+        match text.filter(|_| !self.exists) {
+            Some(text) => Ok(Self {
+                exists: false,
+                ..Self::parse(&self.path, Some(text))?
+            }),
+            None => Ok(self),
+        }
+    }
+
     pub fn exists(&self) -> bool {
-        self.text.is_some()
+        self.exists
     }
 
     /// Returns where the old file was kept, if it had to be.
     pub fn write(&self, values: &Values) -> Result<Option<PathBuf>> {
-        if *values == self.values {
+        if *values == self.values && self.exists {
             return Ok(None);
         }
-        let old = self.text.as_deref().unwrap_or_default();
-        let new = yaml::rewrite(old, &self.values.0, &values.0)?;
+        if values.is_empty() && self.exists && !self.text.contains('#') {
+            fs::remove_file(&self.path)
+                .with_context(|| format!("cannot remove {}", self.path.display()))?;
+            return Ok(None);
+        }
+        let new = yaml::rewrite(&self.text, &self.values.0, &values.0)?;
         self.replace(&new)
             .with_context(|| format!("cannot write {}", self.path.display()))
     }

@@ -3,21 +3,25 @@
 mod file;
 #[cfg(test)]
 mod tests;
+mod undo;
 mod yaml;
 
-use std::{collections::BTreeMap, str::FromStr};
+use std::collections::BTreeMap;
 
 use serde::Serialize;
 use serde_json::{Value, json};
 
-pub use self::{file::ValuesFile, yaml::to_yaml};
+pub use self::file::ValuesFile;
 use crate::{
-    config::{self, DEFAULT_IDENTITY, Host, Recipients, syntax},
+    config::{self, DEFAULT_IDENTITY, Host, Recipients},
     rules::grants::missing_labels,
+    tools::helm::{ImageName, installation_name},
 };
 
+pub const ARCHITECTURE: &str = "kubernetes.io/arch";
+
 /// A map in which the keys that an [`Edit`] touches have the right types.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, derive_more::Display)]
 pub struct Values(Value);
 
 #[derive(Clone, Debug, Serialize)]
@@ -29,16 +33,17 @@ pub struct Edit {
     /// With none, an existing entry keeps its own.
     pub repositories: Vec<String>,
     pub image: Option<ImageName>,
+    #[serde(skip)]
+    pub bootstrap: Option<Bootstrap>,
     /// Used unless the values describe a cloud already.
     pub cloud: Option<Value>,
 }
 
-/// pullkey's own image.
-#[derive(Clone, Debug, Serialize)]
-pub struct ImageName {
-    pub repository: String,
-    tag: Option<String>,
-    digest: Option<String>,
+/// What the nodes need to run an image that setup has built.
+#[derive(Clone, Debug)]
+pub struct Bootstrap {
+    pub secret: String,
+    pub architecture: String,
 }
 
 impl Edit {
@@ -66,7 +71,7 @@ impl Values {
         if !tree.is_object() {
             return Err("is not a map of Helm values".into());
         }
-        let mut maps = ["identities", "image"].into_iter();
+        let mut maps = ["identities", "image", "nodeSelector"].into_iter();
         if let Some(key) = maps.find(|key| !(tree[key].is_object() || tree[key].is_null())) {
             return Err(format!("has `{key}`, but not as a map"));
         }
@@ -85,6 +90,10 @@ impl Values {
             .pointer(pointer)?
             .as_str()
             .filter(|text| !text.is_empty())
+    }
+
+    pub fn installation(&self, release: &str) -> String {
+        installation_name(release, self.text("/fullnameOverride"))
     }
 
     pub fn audience_of(&self, identity: &Value) -> Option<&str> {
@@ -154,6 +163,21 @@ impl Values {
                     None => remove(image, key),
                 }
             }
+        }
+        if let Some(Bootstrap {
+            secret,
+            architecture,
+        }) = &edit.bootstrap
+        {
+            let mut secrets = tree["imagePullSecrets"]
+                .as_array()
+                .cloned()
+                .unwrap_or_default();
+            if !secrets.iter().any(|entry| entry["name"] == *secret) {
+                secrets.push(json!({ "name": secret }));
+            }
+            tree["imagePullSecrets"] = secrets.into();
+            tree["nodeSelector"][ARCHITECTURE] = json!(architecture);
         }
         if let Some(cloud) = &edit.cloud
             && self.text("/cloud/registrySuffix").is_none()
@@ -225,35 +249,5 @@ fn identity_of(entry: &Value) -> &str {
 fn remove(map: &mut Value, key: &str) {
     if let Some(map) = map.as_object_mut() {
         map.remove(key);
-    }
-}
-
-impl FromStr for ImageName {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let (name, digest) = text
-            .split_once('@')
-            .map_or((text, None), |(name, digest)| (name, Some(digest)));
-        let (repository, tag) = match name.rsplit_once(':') {
-            Some((repository, tag)) if !tag.contains('/') => (repository, Some(tag)),
-            _ => (name, None),
-        };
-        let is_word = |word: &str| {
-            !word.is_empty()
-                && word
-                    .chars()
-                    .all(|c| c.is_ascii_alphanumeric() || "_.-:".contains(c))
-        };
-        let is_valid = syntax::is_repository(&repository.replacen(':', "-", 1))
-            && [tag, digest].into_iter().flatten().all(is_word);
-        let image = Self {
-            repository: repository.into(),
-            tag: tag.map(Into::into),
-            digest: digest.map(Into::into),
-        };
-        is_valid
-            .then_some(image)
-            .ok_or("is not a reference such as registry.example/pullkey:0.1.0")
     }
 }

@@ -1,6 +1,6 @@
 use std::{fs, path::Path};
 
-use super::*;
+use super::{yaml::to_yaml, *};
 
 const SERVER: &str = "contoso.azurecr.io";
 
@@ -11,6 +11,7 @@ fn edit(team: Option<&str>) -> Edit {
         namespace: team.map(Into::into),
         repositories: Vec::new(),
         image: None,
+        bootstrap: None,
         cloud: None,
     }
 }
@@ -123,18 +124,28 @@ fn text_that_looks_like_something_else_is_quoted() {
 }
 
 #[test]
-fn everything_outside_the_changed_keys_is_kept_to_the_byte() {
-    let (before, after) = (
-        "---\n# Ours.\nreplicaCount:   3 # why\n",
-        "\n# Next.\nlog: {level: 'info'}\n",
+fn order_comments_and_quoting_are_kept() {
+    let before = "---\n# Ours.\nreplicaCount:   3 # why\nregistries:\n# First.\n- {namespaces: ['a'], server: \"a.azurecr.io\"} # theirs\n";
+    let after = "\n# Next.\nidentities:\n  old: {type: 'namespace'} # teams\n";
+    let (entry, identity) = (
+        "- server: contoso.azurecr.io\n",
+        "  default:\n    type: managedIdentity\n",
     );
-    let (text, backup) = saved_over(&format!(
-        "{before}registries:\n- server: a.azurecr.io\n{after}"
-    ));
-    let registries = "registries:\n  - server: a.azurecr.io\n  - server: contoso.azurecr.io\n";
-    let identities = "identities:\n  default:\n    type: managedIdentity\n";
-    assert_eq!(text, format!("{before}{registries}{after}{identities}"));
-    assert_eq!(backup, None);
+    assert_eq!(
+        saved_over(&[before, after].concat()),
+        ([before, entry, after, identity].concat(), None)
+    );
+    for old in [
+        "# Nothing yet.\n",
+        "{\"replicaCount\": 3",
+        "registries: # None yet.\n",
+    ] {
+        let (text, backup) = saved_over(&format!(
+            "{old}{}",
+            if old.starts_with('{') { "}" } else { "" }
+        ));
+        assert!(text.starts_with(old) && backup.is_none(), "{text}");
+    }
     assert!(
         saved_over("a: 1\r\n")
             .0
@@ -142,15 +153,42 @@ fn everything_outside_the_changed_keys_is_kept_to_the_byte() {
     );
 }
 
+const ANCHORED: &str = "registries: &all [{server: a.azurecr.io}]\nargocd: {registries: *all}\n";
+
 #[test]
-fn the_old_file_is_kept_when_comments_or_layout_are_lost() {
-    for old in [
-        "registries:\n  # Why.\n  - server: a.azurecr.io\n",
-        "{\"replicaCount\": 3}",
-        "registries: &all [{server: a.azurecr.io}]\nargocd: {registries: *all}\n",
+fn the_old_file_is_kept_when_an_anchor_cannot_be() {
+    assert_eq!(saved_over(ANCHORED).1.as_deref(), Some(ANCHORED));
+}
+
+#[test]
+fn an_edit_can_be_undone_and_spares_what_others_need() {
+    let own = Edit {
+        image: "contoso.azurecr.io/pullkey:1".parse().ok(),
+        bootstrap: Some(Bootstrap {
+            secret: "own".into(),
+            architecture: "arm64".into(),
+        }),
+        ..edit(None)
+    };
+    let values = |text: &str| Values::new(config::values::tree(text).unwrap()).unwrap();
+    for text in [
+        "",
+        "{image: {pullPolicy: Never}, imagePullSecrets: [{name: x}], nodeSelector: {a: b}, cloud: {}}",
     ] {
-        assert_eq!(saved_over(old).1.as_deref(), Some(old));
+        assert_eq!(values(text).with(&own).without(&own), values(text));
     }
+    let shared = values("argocd: {registries: [{server: b.azurecr.io}]}")
+        .with(&own)
+        .without(&own);
+    assert!(
+        shared.uses(&own.identity)
+            && shared.text("/image/tag").is_some()
+            && shared.0["registries"].is_null()
+    );
+    let theirs = values(
+        "{registries: [{server: contoso.azurecr.io}], identities: {default: {type: servicePrincipal}}}",
+    );
+    assert_eq!(theirs.without(&own), theirs);
 }
 
 #[test]
@@ -160,7 +198,7 @@ fn a_link_its_mode_and_an_earlier_copy_survive() {
     let directory = tempfile::tempdir().unwrap();
     let [real, link, earlier] =
         ["real", "values.yaml", "values.yaml.bak"].map(|name| directory.path().join(name));
-    fs::write(&real, "registries: [] # None yet.\n").unwrap();
+    fs::write(&real, ANCHORED).unwrap();
     fs::set_permissions(&real, fs::Permissions::from_mode(0o640)).unwrap();
     fs::write(&earlier, "earlier").unwrap();
     symlink(&real, &link).unwrap();

@@ -1,10 +1,10 @@
-//! Writes values back as YAML, touching only the top-level keys that changed.
-
-use std::ops::Range;
+//! Writes values back as YAML, touching only what changed.
 
 use anyhow::Result;
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
+
+use yaml_edit::{Document, YamlFile, YamlNode};
 
 use crate::config::values;
 
@@ -37,47 +37,83 @@ pub fn to_yaml(value: &Value) -> Result<String> {
 
 /// `text`, which means `old`, changed to mean `new`.
 pub fn rewrite(text: &str, old: &Value, new: &Value) -> Result<Rewritten> {
-    let mut spliced = Rewritten {
-        text: text.into(),
-        lossy: false,
+    let edited = match values::tree(text) {
+        Ok(Value::Null) if text.trim().is_empty() => Some(to_yaml(new)?),
+        Ok(Value::Null) => Some(format!("{}\n{}", text.trim_end(), to_yaml(new)?)),
+        _ => edit(text, old, new),
     };
-    if !(text.is_empty() || text.ends_with('\n')) {
-        spliced.text.push('\n');
-    }
-    for (key, value) in in_order(new).filter(|(key, value)| old.get(key) != Some(value)) {
-        let end = spliced.text.len();
-        let range = block(&spliced.text, key).unwrap_or(end..end);
-        spliced.lossy |= spliced.text[range.clone()].contains(['#', '&']);
-        spliced
-            .text
-            .replace_range(range, &to_yaml(&json!({ key: value }))?);
-    }
-    // Splicing knows only block style, so the parser has the last word.
-    if values::tree(&spliced.text).is_ok_and(|tree| tree == *new) {
-        return Ok(spliced);
-    }
-    Ok(Rewritten {
-        text: to_yaml(new)?,
-        lossy: true,
+    // An edit inside an anchor changes its aliases too, so the parser has the last word.
+    let edited = edited.filter(|edited| values::tree(edited).is_ok_and(|tree| tree == *new));
+    Ok(match edited {
+        Some(edited) => Rewritten {
+            lossy: edited.matches('#').count() < text.matches('#').count(),
+            text: edited,
+        },
+        None => Rewritten {
+            text: to_yaml(new)?,
+            lossy: true,
+        },
     })
 }
 
-/// The lines of a top-level key, without the comments and blank lines that follow them.
-fn block(text: &str, key: &str) -> Option<Range<usize>> {
-    let mut lines = text.split_inclusive('\n').scan(0, |start, line| {
-        let range = *start..*start + line.len();
-        *start = range.end;
-        Some((range, line))
-    });
-    let (first, _) = lines.find(|(_, line)| {
-        line.strip_prefix(key)
-            .is_some_and(|rest| rest.starts_with(':'))
-    })?;
-    let last = lines
-        .filter(|(_, line)| !matches!(line.trim_start().chars().next(), None | Some('#')))
-        .take_while(|(_, line)| line.starts_with([' ', '-', ']', '}']) && !line.starts_with("---"))
-        .last();
-    Some(first.start..last.map_or(first.end, |(range, _)| range.end))
+fn edit(text: &str, old: &Value, new: &Value) -> Option<String> {
+    let file: YamlFile = text.parse().ok()?;
+    update(&YamlNode::Mapping(file.document()?.as_mapping()?), old, new)?;
+    Some(file.to_string())
+}
+
+/// Changes `node` in place. `None` if it has to be replaced whole.
+fn update(node: &YamlNode, old: &Value, new: &Value) -> Option<()> {
+    match (node, old, new) {
+        _ if old == new => {}
+        (YamlNode::Mapping(map), Value::Object(old), Value::Object(kept)) if !old.is_empty() => {
+            for (key, value) in in_order(new) {
+                let found = map.get(key).zip(old.get(key));
+                if found
+                    .and_then(|(node, old)| update(&node, old, value))
+                    .is_none()
+                {
+                    map.set(key, to_node(value, map.is_flow_style())?);
+                }
+            }
+            for key in old.keys().filter(|key| !kept.contains_key(*key)) {
+                map.remove(key);
+            }
+        }
+        (YamlNode::Sequence(list), Value::Array(old), Value::Array(new)) if !old.is_empty() => {
+            let start = old.iter().zip(new).take_while(|(a, b)| a == b).count();
+            let (old, new) = (&old[start..], &new[start..]);
+            let end = old
+                .iter()
+                .rev()
+                .zip(new.iter().rev())
+                .take_while(|(a, b)| a == b)
+                .count();
+            let (old, new) = (&old[..old.len() - end], &new[..new.len() - end]);
+            for (offset, value) in new.iter().enumerate() {
+                let (index, fresh) = (start + offset, to_node(value, list.is_flow_style())?);
+                match old.get(offset) {
+                    Some(old) if update(&list.get(index)?, old, value).is_some() => {}
+                    Some(_) => _ = list.set(index, fresh),
+                    None => list.insert(index, fresh),
+                }
+            }
+            for _ in new.len()..old.len() {
+                list.remove(start + new.len());
+            }
+        }
+        _ => return None,
+    }
+    Some(())
+}
+
+fn to_node(value: &Value, is_in_flow: bool) -> Option<YamlNode> {
+    let text = if is_in_flow {
+        format!("key: {value}")
+    } else {
+        to_yaml(&json!({ "key": value })).ok()?
+    };
+    text.parse::<Document>().ok()?.as_mapping()?.get("key")
 }
 
 fn in_order(map: &Value) -> impl Iterator<Item = (&String, &Value)> {

@@ -1,41 +1,45 @@
 //! `pullkey setup`
 
+mod apply;
+mod remove;
+
 use std::{path::PathBuf, process::ExitCode, time::Duration};
 
-use anyhow::Context;
 use clap::{ArgGroup, ValueEnum};
-use console::{Style, style};
-use indicatif::ProgressBar;
-use serde::Serialize;
+use console::style;
 
 use super::{
-    flags::{KubeFlags, checked, dns_label},
-    report::{self, OutputFlag},
+    flags::{KubeFlags, checked, dns_label, release_name},
+    report::{OutputFlag, Progress},
 };
 use crate::{
     azure::Http,
     config::{pattern, syntax},
     rules::problem::{Kind, Problem},
-    tools::setup::{
-        self, Applied, Discovery, Federation, ImageName, Kubernetes, Plan, RegistryName, Release,
-        Request, Route, ValuesFile,
-        arm::{self, ActiveCloud, Arm},
-        render::{self, commands},
+    tools::{
+        helm::{ImageName, Release},
+        setup::{
+            Discovery, Federation, Kubernetes, RegistryName, Request, Route, ValuesFile,
+            arm::{self, ActiveCloud, Arm},
+            render::commands,
+        },
     },
 };
 
 const REQUEST_DEADLINE: Duration = Duration::from_mins(1);
 
-/// Give pullkey an Azure identity that may pull from a registry, and write the Helm values
+/// Give pullkey an Azure identity that may pull from a registry, and install it or write its Helm values
 ///
 /// Uses `az login` and the current kubeconfig. Prints a plan and asks before it changes anything.
 /// A second run changes nothing, and an interrupted one resumes.
 #[derive(clap::Args)]
 #[command(
     group = ArgGroup::new("existing").args(["service_principal", "kubelet_identity"])
-        .conflicts_with_all(["team", "identity_name", "resource_group", "cluster_name", "issuer", "skip_issuer_check"]),
+        .conflicts_with_all(["team", "identity_name", "resource_group", "cluster_name", "location", "issuer", "skip_issuer_check"]),
     after_help = "\
 Examples:
+  pullkey setup --registry contoso --install
+  pullkey setup --registry contoso --remove
   pullkey setup --registry contoso --image registry.example/pullkey:0.1.0
   pullkey setup --registry contoso --service-principal sp.json
   pullkey setup --registry contoso --kubelet-identity
@@ -43,6 +47,7 @@ Examples:
   pullkey setup --registry contoso --team shop --repository shop/api --repository shop/web
   pullkey setup --registry contoso --emit terraform > main.tf"
 )]
+#[expect(clippy::struct_excessive_bools, reason = "they are flags")]
 #[expect(
     clippy::option_option,
     reason = "clap's form for a flag whose value is optional"
@@ -63,6 +68,12 @@ pub struct Args {
     #[command(flatten)]
     kube: KubeFlags,
 
+    /// Also install pullkey. Unless it is given an image, build one in the registry
+    #[arg(long, conflicts_with = "emit")]
+    install: bool,
+    /// Undo what the same flags would make, and what --install made
+    #[arg(long, conflicts_with = "emit")]
+    remove: bool,
     /// Do not ask
     #[arg(short, long)]
     yes: bool,
@@ -72,7 +83,7 @@ pub struct Args {
     /// Change nothing, and print the plan for another tool
     #[arg(long, value_name = "TOOL", conflicts_with = "output")]
     emit: Option<Tool>,
-    /// How long to retry each step while Azure replicates or throttles
+    /// How long to retry each step while Azure replicates or throttles, and to wait for pullkey
     #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = humantime::parse_duration)]
     timeout: Duration,
     #[command(flatten)]
@@ -93,6 +104,9 @@ pub struct Args {
     /// The managed identity's resource group [default: the registry's]
     #[arg(long, value_name = "NAME", value_parser = resource_group, help_heading = "Identity")]
     resource_group: Option<String>,
+    /// The region of a new managed identity [default: the registry's]
+    #[arg(long, value_name = "REGION", value_parser = location, help_heading = "Identity")]
+    location: Option<String>,
     /// The cluster's name, for naming the identity [default: as in the kubeconfig]
     #[arg(long, value_name = "NAME", help_heading = "Identity")]
     cluster_name: Option<String>,
@@ -113,7 +127,7 @@ pub struct Args {
     )]
     values: PathBuf,
     /// The release's name
-    #[arg(long, value_name = "NAME", default_value = "pullkey", value_parser = release, help_heading = "Helm")]
+    #[arg(long, value_name = "NAME", default_value = "pullkey", value_parser = release_name, help_heading = "Helm")]
     release: String,
     /// The release's namespace
     #[arg(short, long, value_name = "NAME", default_value = "pullkey-system", value_parser = dns_label, help_heading = "Helm")]
@@ -124,6 +138,9 @@ pub struct Args {
     /// pullkey's own image [default: as in the values file]
     #[arg(long, value_name = "REF", help_heading = "Helm")]
     image: Option<ImageName>,
+    /// The image to build in, such as a mirror of the Dockerfile's
+    #[arg(long, value_name = "REF", value_parser = base_image, requires = "install", conflicts_with = "image", help_heading = "Helm")]
+    base_image: Option<String>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -132,17 +149,16 @@ enum Tool {
     Terraform,
 }
 
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Outcome {
-    applied: bool,
-    changed: bool,
-    plan: Plan,
-    backup: Option<PathBuf>,
-    next_steps: Vec<commands::Step>,
+/// What both making and removing work with.
+struct Run<'a> {
+    args: &'a Args,
+    request: &'a Request,
+    http: &'a Http,
+    arm: &'a Arm<'a>,
+    progress: &'a Progress,
 }
 
-#[derive(Serialize)]
+#[derive(serde::Serialize)]
 struct Offer {
     command: String,
 }
@@ -189,54 +205,19 @@ impl Args {
                 .unwrap_or_default(),
             config: self.kube.load().await,
         };
-        let mut plan = Plan::new(&request, discovery.finish(kubernetes).await?, &file)?;
-        progress.clear();
-
-        if let Some(tool) = self.emit {
-            warn(&plan);
-            report::print(&match tool {
-                Tool::Az => render::script(&plan),
-                Tool::Terraform => render::terraform(&plan),
-            })?;
-            return Ok(ExitCode::SUCCESS);
+        let observed = discovery.finish(kubernetes).await?;
+        let run = Run {
+            args: self,
+            request: &request,
+            http: &http,
+            arm: &arm,
+            progress: &progress,
+        };
+        if self.remove {
+            Box::pin(run.remove(observed, &file)).await
+        } else {
+            Box::pin(run.make(observed, file)).await
         }
-        if self.dry_run {
-            let outcome = Outcome {
-                applied: false,
-                changed: false,
-                plan,
-                backup: None,
-                next_steps: Vec::new(),
-            };
-            self.output.print(&outcome, |outcome| {
-                render::summary(&outcome.plan, &Style::new())
-            })?;
-            warn(&outcome.plan);
-            return Ok(ExitCode::SUCCESS);
-        }
-
-        eprintln!("{}\n", render::summary(&plan, &Style::new().for_stderr()));
-        warn(&plan);
-        let changed = plan.changes_anything();
-        if changed && !self.yes && !report::confirm("Apply this plan?")? {
-            return Ok(ExitCode::FAILURE);
-        }
-        let Applied { values, backup } = setup::apply(&arm, &mut plan, &|step| progress.show(step))
-            .await
-            .context("setup stopped part-way, and running it again resumes")?;
-        progress.clear();
-        let next_steps = commands::next_steps(&plan, &request.release, &values)?;
-        self.output.print(
-            &Outcome {
-                applied: true,
-                changed,
-                plan,
-                backup,
-                next_steps,
-            },
-            text,
-        )?;
-        Ok(ExitCode::SUCCESS)
     }
 
     fn request(&self) -> Request {
@@ -254,14 +235,17 @@ impl Args {
                     identity_name: self.identity_name.clone(),
                     resource_group: self.resource_group.clone(),
                     issuer: self.issuer.clone(),
-                    skip_issuer_check: self.skip_issuer_check,
+                    skip_issuer_check: self.skip_issuer_check || self.remove,
                 }),
             },
             repositories,
+            chart: self.chart.clone(),
+            location: self.location.clone(),
+            installs: self.install,
             release: Release {
                 name: self.release.clone(),
                 namespace: self.namespace.clone(),
-                chart: self.chart.clone(),
+
                 image: self.image.clone(),
                 cluster: self.kube.target(),
             },
@@ -269,64 +253,23 @@ impl Args {
     }
 }
 
-fn warn(plan: &Plan) {
-    for warning in &plan.warnings {
+fn warn(warnings: &[String]) {
+    for warning in warnings {
         eprintln!("{} {warning}", style("warning:").yellow().for_stderr());
     }
 }
 
-/// Everything but the commands is a comment, so the whole can be pasted into a shell.
-fn text(outcome: &Outcome) -> String {
-    let mut parts = vec![
-        match (outcome.plan.changes_azure(), outcome.changed) {
-            (true, _) => {
-                "# Done. Azure can take ten minutes to honour a new role, and pullkey keeps trying."
-            }
-            (false, true) => "# Done.",
-            (false, false) => "# Nothing needed changing.",
-        }
-        .to_owned(),
-    ];
-    if let Some(backup) = &outcome.backup {
-        let backup = backup.display().to_string();
-        parts.push(format!(
-            "# Comments or layout could not all be kept, so the old values are in {backup:?}."
-        ));
-    }
-    let steps = outcome.next_steps.iter();
-    parts.extend(steps.map(|step| {
-        format!(
-            "{}\n{}",
-            style(format!("# {}", step.purpose)).dim(),
-            step.command
-        )
-    }));
-    parts.join("\n\n")
+fn location(text: &str) -> Result<String, &'static str> {
+    let name = text.replace(' ', "").to_ascii_lowercase();
+    checked(
+        &name,
+        !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric()),
+        "write a region's name, such as westeurope",
+    )
 }
 
-/// A spinner on a terminal, and plain lines in a log.
-#[derive(Default)]
-struct Progress(parking_lot::Mutex<Option<ProgressBar>>);
-
-impl Progress {
-    fn show(&self, message: &str) {
-        let mut spinner = self.0.lock();
-        let spinner = spinner.get_or_insert_with(report::spinner);
-        if spinner.is_hidden() {
-            eprintln!("{message}");
-        } else {
-            spinner.set_message(message.to_owned());
-        }
-    }
-
-    fn clear(&self) {
-        self.0.lock().take();
-    }
-}
-
-fn release(text: &str) -> Result<String, &'static str> {
-    let rule = "use up to 53 lower-case letters, digits and `-`";
-    checked(text, text.len() <= 53 && syntax::is_dns_label(text), rule)
+fn base_image(text: &str) -> Result<String, &'static str> {
+    text.parse::<ImageName>().map(|_| text.into())
 }
 
 fn repository(text: &str) -> Result<String, String> {
@@ -347,34 +290,4 @@ fn identity_name(text: &str) -> Result<String, &'static str> {
             .all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
     let rule = "use 3 to 128 letters, digits, `-` and `_`, and start with a letter or digit";
     checked(text, is_valid, rule)
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-    use crate::released::assert_json_keys;
-
-    #[test]
-    fn the_json_keeps_its_released_keys() {
-        let outcome = |plan| {
-            let next_steps = vec![commands::Step {
-                purpose: "",
-                command: String::new(),
-            }];
-            json!(Outcome {
-                applied: true,
-                changed: true,
-                plan,
-                backup: None,
-                next_steps
-            })
-        };
-        let mut reports = Vec::from(Plan::examples().map(outcome));
-        reports.push(json!(Offer {
-            command: String::new()
-        }));
-        assert_json_keys("setup", &reports);
-    }
 }

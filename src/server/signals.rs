@@ -1,0 +1,21 @@
+//! The two requests to stop: the system's, and a person's.
+
+use std::io;
+
+#[cfg(unix)]
+use tokio::signal::unix::{Signal, SignalKind, signal};
+#[cfg(windows)]
+use tokio::signal::windows::{CtrlC, CtrlShutdown, ctrl_c, ctrl_shutdown};
+
+#[cfg(unix)]
+pub fn listen() -> io::Result<(Signal, Signal)> {
+    Ok((
+        signal(SignalKind::terminate())?,
+        signal(SignalKind::interrupt())?,
+    ))
+}
+
+#[cfg(windows)]
+pub fn listen() -> io::Result<(CtrlShutdown, CtrlC)> {
+    Ok((ctrl_shutdown()?, ctrl_c()?))
+}

@@ -1,0 +1,167 @@
+//! From values to a running pullkey: check them, compare, run Helm, and see that it works.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use kube::Client;
+use serde_json::Value;
+use tokio::time::{Instant, sleep};
+
+use super::{
+    access::{self, Before, Question, sources::Policy},
+    doctor,
+    findings::{Finding, Status},
+    helm::{Release, Revision, installation_name},
+    installation::Location,
+    namespaces,
+};
+use crate::config::values;
+
+const POLL: Duration = Duration::from_secs(1);
+
+/// Values that both pullkey and the chart accept.
+pub struct Checked<'a> {
+    release: &'a Release,
+    text: String,
+    policy: Policy,
+    manifests: String,
+    pub location: Location,
+}
+
+pub struct Plan {
+    pub access: access::Report,
+    /// Whether the running policy is known, so that `access` has all that changes.
+    pub is_compared: bool,
+    pub action: Action,
+    /// The last one that worked.
+    fallback: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    Install,
+    Upgrade,
+    /// The release is as the values say, and works.
+    Keep,
+}
+
+impl<'a> Checked<'a> {
+    /// Needs Helm, and no cluster.
+    pub async fn new(release: &'a Release, text: String) -> Result<Self> {
+        let (policy, tree) = (Policy::of_values(&text)?, values::tree(&text)?);
+        let named = |pointer| {
+            tree.pointer(pointer)
+                .and_then(Value::as_str)
+                .filter(|text| !text.is_empty())
+        };
+        ensure!(
+            release.image.is_some() || named("/image/repository").is_some(),
+            "image.repository: is missing, and no image is published; pass --image, or have `pullkey setup --install` build one"
+        );
+        let location = Location {
+            namespace: release.namespace.clone(),
+            name: installation_name(&release.name, named("/fullnameOverride")),
+        };
+        let manifests = release.render(&text).await?;
+        Ok(Self {
+            release,
+            text,
+            policy,
+            manifests,
+            location,
+        })
+    }
+
+    /// Changes nothing.
+    pub async fn plan(&self, client: &Client) -> Result<Plan> {
+        let history = self.release.history().await?;
+        let worked = |one: &&Revision| matches!(&*one.status, "deployed" | "superseded");
+        let fallback = history.iter().rfind(worked).map(|one| one.revision);
+        let action = match history.last() {
+            None => Action::Install,
+            Some(last) if last.status.starts_with("pending") => bail!(
+                "Helm is changing this release, or was stopped while it was ({}). If nothing is running, first run: {}",
+                last.status,
+                self.way_back(fallback)
+            ),
+            Some(last) if last.status == "deployed" && self.is_current(client).await? => {
+                Action::Keep
+            }
+            Some(_) => Action::Upgrade,
+        };
+        let running = match action {
+            Action::Install => Ok(None),
+            // A release whose ConfigMap is damaged is one that an upgrade mends.
+            _ => Policy::installed(client, Some(&self.location)).await,
+        };
+        let is_compared = running.is_ok();
+        let question = Question {
+            policy: &self.policy,
+            against: Some(&Before(running.unwrap_or_default())),
+            namespaces: &namespaces::read(client, None).await?,
+            only: None,
+            image: None,
+        };
+        Ok(Plan {
+            access: question.answer(),
+            is_compared,
+            action,
+            fallback,
+        })
+    }
+
+    /// The error says how to go back.
+    pub async fn carry_out(&self, client: &Client, plan: &Plan, timeout: Duration) -> Result<()> {
+        if plan.action == Action::Keep {
+            return Ok(());
+        }
+        let Err(error) = self.release.upgrade(&self.text, timeout).await else {
+            return Ok(());
+        };
+        let why = doctor::why_not_ready(client, &self.location)
+            .await
+            .unwrap_or_default();
+        let way_back = self.way_back(plan.fallback);
+        Err(anyhow!(
+            "Helm failed:\n{error:#}\n{why}\nMend that and run this again. Or, to go back, run: {way_back}"
+        ))
+    }
+
+    /// The doctor's findings about the installation, once they are sound or `patience` has run out.
+    pub async fn verdict(&self, client: &Client, patience: Duration) -> Vec<Finding> {
+        let start = Instant::now();
+        loop {
+            let findings = doctor::Report::of_installation(client, &self.location).await;
+            if start.elapsed() >= patience
+                || !findings
+                    .iter()
+                    .any(|finding| finding.status == Status::Failed)
+            {
+                return findings;
+            }
+            sleep(POLL).await;
+        }
+    }
+
+    async fn is_current(&self, client: &Client) -> Result<bool> {
+        let objects = |text: &str| {
+            serde_saphyr::from_multiple::<Value>(text).context("cannot read Helm's manifests")
+        };
+        let is_same = objects(&self.release.manifests().await?)? == objects(&self.manifests)?;
+        // Helm restores what has been deleted, and can do nothing about Azure.
+        let is_damaged = |finding: &Finding| {
+            finding.status == Status::Failed && finding.link != super::findings::identities::LINK
+        };
+        Ok(is_same
+            && !self
+                .verdict(client, Duration::ZERO)
+                .await
+                .iter()
+                .any(is_damaged))
+    }
+
+    fn way_back(&self, fallback: Option<u32>) -> String {
+        self.release
+            .command(fallback.map_or("uninstall", |_| "rollback"), fallback)
+    }
+}

@@ -1,0 +1,94 @@
+//! Waits for a new role to reach the registry, by asking the installed pullkey, whatever its identity is.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+use tokio::time::{Instant, sleep};
+
+use crate::{
+    config::Host,
+    tools::{
+        findings::{Finding, Status, printable},
+        installation::Location,
+        program::{Program, last_lines},
+        shell::Target,
+    },
+};
+
+const LINK: &str = "role";
+const POLL: Duration = Duration::from_secs(5);
+
+pub async fn wait(
+    cluster: &Target,
+    location: &Location,
+    server: &Host,
+    patience: Duration,
+    progress: &dyn Fn(&str),
+) -> Finding {
+    let start = Instant::now();
+    loop {
+        let (status, why) = match try_once(cluster, location, server).await {
+            Ok(None) => {
+                return Status::Ok.on(LINK, format!("{server} lets pullkey's identity in."));
+            }
+            Ok(Some(trouble)) => trouble,
+            Err(error) => (
+                Status::NotChecked,
+                format!("Cannot run `pullkey check` in pullkey's pod: {error:#}"),
+            ),
+        };
+        if status != Status::Failed || start.elapsed() + POLL > patience {
+            return status.on(LINK, printable(&why));
+        }
+        let waited = humantime::format_duration(Duration::from_secs(start.elapsed().as_secs()));
+        progress(&printable(&format!(
+            "Waiting for Azure to honour the role, which can take ten minutes ({waited} so far). {why}"
+        )));
+        sleep(POLL).await;
+    }
+}
+
+/// The first link that failed, if one did. A namespace's own identity is never tried.
+async fn try_once(
+    cluster: &Target,
+    location: &Location,
+    server: &Host,
+) -> Result<Option<(Status, String)>> {
+    let deployment = format!("deployment/{}", location.name);
+    let exec = [
+        "exec",
+        "--namespace",
+        &location.namespace,
+        &deployment,
+        "--container=pullkey",
+        "--",
+        "/pullkey",
+        "check",
+        "--output=json",
+    ];
+    let output = Program::new("kubectl")
+        .args(cluster.args("context"))
+        .args(exec)
+        .output()
+        .await?;
+    let report: Value = serde_json::from_str(&output.stdout)
+        .ok()
+        .with_context(|| last_lines(&output.stderr))?;
+    let entries = report["registries"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter(|entry| entry["server"] == **server);
+    let findings: Vec<_> = entries
+        .filter_map(|entry| entry["findings"].as_array())
+        .flatten()
+        .collect();
+    let first = |status: Status| {
+        let found = findings
+            .iter()
+            .find(|finding| finding["status"] == serde_json::json!(status))?;
+        Some((status, found["message"].as_str()?.to_owned()))
+    };
+    Ok(first(Status::Failed).or(first(Status::NotChecked).filter(|_| first(Status::Ok).is_none())))
+}
