@@ -35,7 +35,7 @@ Examples:
   pullkey access --values values.yaml --against cluster
   pullkey access --values new.yaml --against old.yaml --namespaces namespaces.yaml --strict")]
 pub struct Args {
-    /// The Helm values that hold the policy [default: the cluster's]
+    /// All of the Helm values, which hold the policy [default: the cluster's]
     #[arg(short = 'f', long, value_name = "FILE")]
     values: Option<PathBuf>,
     /// Compare with the policy in these values, or with the cluster's

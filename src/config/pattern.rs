@@ -21,7 +21,7 @@ pub fn is_template(pattern: &str) -> bool {
 /// `pattern` with each variable replaced, or the first reason why one cannot be.
 pub fn substitute<'v>(
     pattern: &str,
-    value_of: impl Fn(Variable) -> Result<&'v str, String>,
+    mut value_of: impl FnMut(Variable) -> Result<&'v str, String>,
 ) -> Result<String, String> {
     let (mut filled, mut rest) = (String::new(), pattern);
     while let Some((before, opened)) = rest.split_once('{') {

@@ -10,7 +10,7 @@ use kube::{
 use super::{api, store::Version};
 use crate::{
     config::MANAGED_BY,
-    rules::{MANAGER, adoption, secret::DOCKER_CONFIG_TYPE},
+    rules::{MANAGER, adoption, records::EXPIRES_AT, secret::DOCKER_CONFIG_TYPE},
 };
 
 /// An apply with this resource version creates an absent object, and conflicts with any that exists.
@@ -29,6 +29,12 @@ pub async fn pull_secrets(secrets: &Api<Secret>) -> api::Result<Vec<Secret>> {
         Some,
     )
     .await
+}
+
+/// The one that is being renewed, where a former name has left another behind.
+pub async fn longest_lasting(secrets: &Api<Secret>) -> api::Result<Option<Secret>> {
+    let ours = pull_secrets(secrets).await?.into_iter();
+    Ok(ours.max_by_key(|secret| secret.annotations().get(EXPIRES_AT).cloned()))
 }
 
 pub async fn apply(

@@ -177,7 +177,7 @@ impl Pod {
         let of_repositories = self
             .repositories
             .iter()
-            .filter_map(|(host, name)| given.repository_warning(host, name));
+            .filter_map(|(host, name)| given.repository_warning(host, name, settings));
         let warnings = of_hosts.chain(of_repositories).take(MAX_IMAGE_WARNINGS);
         warnings.fold(verdict, |verdict, warning| verdict.warn(&warning))
     }
@@ -200,14 +200,16 @@ impl Given<'_> {
         let matters = grants::is_azure(host, Some(settings))
             || (self.grants.is_empty() && grants::is_our_concern(host, Some(settings)));
         matters.then(|| {
-            format!("{host} is not granted to this namespace; add it to `registries` in pullkey's configuration")
+            let how = grants::how_to_gain_host(host, Some(settings));
+            format!("{host} is not granted to this namespace; {how}")
         })
     }
 
-    fn repository_warning(self, host: &str, name: &str) -> Option<String> {
+    fn repository_warning(self, host: &str, name: &str, settings: &Settings) -> Option<String> {
         let grant = self.grants.iter().find(|grant| *grant.server == *host)?;
         (!scope::matches(&grant.rights, name)).then(|| {
-            format!("{host}/{name} is not granted to this namespace; add it to `repositories` in pullkey's configuration")
+            let how = grants::how_to_gain_repository(host, Some(settings));
+            format!("{host}/{name} is not granted to this namespace; {how}")
         })
     }
 }

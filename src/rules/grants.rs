@@ -9,7 +9,10 @@ use jiff::Timestamp;
 use kube::core::{Expression, Selector, SelectorExt};
 
 use super::{image, scope, secret::Contents};
-use crate::config::{Effect, Grant, Host, INJECT, Rights, Settings, cloud};
+use crate::config::{
+    Effect, Grant, Host, INJECT, Rights, Settings, cloud,
+    pattern::{self, Variable},
+};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum OptIn {
@@ -164,6 +167,41 @@ pub fn is_our_concern(host: &str, settings: Option<&Settings>) -> bool {
         || settings.is_some_and(|settings| meant_for(&settings.grants, host).is_some())
 }
 
+/// What to do for a namespace that is not granted `host`, as the end of a sentence.
+pub fn how_to_gain_host(host: &str, settings: Option<&Settings>) -> String {
+    match chosen_by(host, settings) {
+        Some(labels) => format!("what it gets there goes by its label {labels}, so check that"),
+        None => "add it to `registries` in pullkey's configuration".into(),
+    }
+}
+
+/// The same for a repository. A label means a shared entry, which must not be widened for one team.
+pub fn how_to_gain_repository(host: &str, settings: Option<&Settings>) -> String {
+    match chosen_by(host, settings) {
+        Some(labels) => format!("check its label {labels}, or grant this with `addRepositories`"),
+        None => "add it to `repositories` in pullkey's configuration".into(),
+    }
+}
+
+/// The keys of the labels that the patterns for `host` are filled in from.
+fn chosen_by(host: &str, settings: Option<&Settings>) -> Option<String> {
+    let grants = settings?
+        .grants
+        .iter()
+        .filter(|grant| *grant.server == *host);
+    let mut keys = BTreeSet::new();
+    for template in grants.filter_map(|grant| grant.rights.patterns()).flatten() {
+        let note = |variable: Variable| {
+            if let Variable::Label(key) = variable {
+                keys.insert(key.to_owned());
+            }
+            Ok("")
+        };
+        pattern::substitute(template, note).ok()?;
+    }
+    (!keys.is_empty()).then(|| Vec::from_iter(keys).join(" and "))
+}
+
 /// The labels, as `KEY=VALUE`, that a namespace must gain to match. `None` if gaining some is not enough.
 pub fn missing_labels(
     selector: &Selector,
@@ -292,5 +330,20 @@ namespaceSelector: {matchExpressions: [{key: tier, operator: NotIn, values: [sys
             OptIn::Unselected.clean_up_at(&secret(true)),
             Some(Timestamp::MIN)
         );
+    }
+
+    #[test]
+    fn where_a_label_chooses_the_repositories_the_advice_never_widens_the_entry() {
+        let settings = Settings::example(
+            "registries: [{server: a.azurecr.io, repositories: ['{labels.team}/*', base]}, {server: b.azurecr.io, repositories: ['{namespace}']}]",
+        );
+        for advise in [how_to_gain_host, how_to_gain_repository] {
+            let advice = advise("a.azurecr.io", Some(&settings));
+            assert!(
+                advice.contains("its label team,") && !advice.contains("add it"),
+                "{advice}"
+            );
+            assert!(advise("b.azurecr.io", Some(&settings)).starts_with("add it to"));
+        }
     }
 }

@@ -266,7 +266,7 @@ async fn catalog(http: &Http, server: &Host, refresh: &Token) -> Finding {
     match listing.read(http, server, refresh, || async {}).await {
         Ok(()) => Status::Ok.on(
             "catalog",
-            format!("Listed {} repositories.", listing.names.len()),
+            format!("Repositories listed: {}.", listing.names.len()),
         ),
         Err(problem) => {
             let mut finding = Status::Warning.on_problem("catalog", &problem);

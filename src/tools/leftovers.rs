@@ -1,19 +1,21 @@
 //! Secrets of pullkey's that no installation keeps any more, such as those of a former `secretName`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::api::core::v1::Secret;
-use kube::{Client, ResourceExt};
+use kube::{Client, ResourceExt, api::ListParams};
 
 use super::{
-    findings::{Finding, Seen, Status},
+    findings::{Finding, Seen, Status, and_more},
     installation::Installation,
     shell::{self, Target},
 };
 use crate::{
     config::{ARGOCD_SECRET_TYPE, Host},
-    k8s::{api, secrets},
-    rules::{adoption, argocd::Form, records::EXPIRES_AT, secret::DOCKER_CONFIG_TYPE},
+    k8s::{api, pods, secrets},
+    rules::{
+        adoption, argocd::Form, pod::Workload, records::EXPIRES_AT, secret::DOCKER_CONFIG_TYPE,
+    },
 };
 
 pub const LINK: &str = "leftover";
@@ -23,6 +25,8 @@ pub struct Leftover {
     pub name: String,
     /// For one of Argo CD's: the name of the installation that wrote it, and its registry.
     pub origin: Option<(String, Host)>,
+    /// The pods that list it, as far as the caller can see.
+    pub pods: Vec<String>,
 }
 
 /// `installed` has to be every installation in the cluster.
@@ -31,10 +35,22 @@ pub async fn find(
     only: Option<&str>,
     installed: &[Installation],
 ) -> Seen<Vec<Leftover>> {
-    api::list(&api::within(client, only), secrets::ours(), |secret| {
-        Leftover::of(&secret, installed)
-    })
-    .await
+    let keep = |secret| Leftover::of(&secret, installed);
+    let mut left = api::list(&api::within(client, only), secrets::ours(), keep).await?;
+    let names: BTreeSet<_> = left.iter().map(|one| one.name.clone()).collect();
+    if !names.is_empty() {
+        let lists_one = |pod: &Workload| names.iter().any(|name| pod.lists(name));
+        let users = pods::list(&api::within(client, only), ListParams::default(), lists_one)
+            .await
+            .unwrap_or_default();
+        for one in &mut left {
+            let own = users
+                .iter()
+                .filter(|pod| pod.namespace == one.namespace && pod.lists(&one.name));
+            one.pods.extend(own.map(|pod| pod.name.clone()));
+        }
+    }
+    Ok(left)
 }
 
 /// Whether an installation keeps this Secret of Argo CD's, or may.
@@ -70,6 +86,7 @@ impl Leftover {
                 namespace,
                 name,
                 origin,
+                pods: Vec::new(),
             });
         }
         let notes = secret.annotations();
@@ -85,6 +102,7 @@ impl Leftover {
             namespace,
             name,
             origin: None,
+            pods: Vec::new(),
         })
     }
 }
@@ -105,13 +123,21 @@ pub fn findings(leftovers: &[Leftover], cluster: &Target) -> Vec<Finding> {
         let Leftover {
             namespace, name, ..
         } = alike[0];
-        let others = match alike.len() - 1 {
-            0 => String::new(),
-            more => format!(", like {more} more,"),
-        };
+        let others = and_more(alike.len() - 1);
+        let mut users = alike.iter().flat_map(|one| {
+            one.pods
+                .iter()
+                .map(|pod| format!("{}/{pod}", one.namespace))
+        });
+        let first = users.next().map_or_else(String::new, |pod| {
+            format!(
+                " First recreate the pods that list it: {pod}{}.",
+                and_more(users.count())
+            )
+        });
         let cleanup = cluster.pullkey("cleanup");
         Status::Warning.on(LINK, format!(
-            "Secret {namespace}/{name}{others} is pullkey's, but no installation renews it. Run: {cleanup} {flags}"
+            "Secret {namespace}/{name}{others} is pullkey's, but no installation renews it.{first} Run: {cleanup} {flags}"
         ))
     };
     by_flags.into_iter().map(finding).collect()

@@ -169,8 +169,7 @@ impl Search<'_> {
         if let Some(settings) = settings {
             return api::call(api.get_opt(&settings.secret_name)).await;
         }
-        let ours = secrets::pull_secrets(&api).await?.into_iter();
-        Ok(ours.max_by_key(|secret| secret.annotations().get(records::EXPIRES_AT).cloned()))
+        secrets::longest_lasting(&api).await
     }
 }
 

@@ -273,6 +273,7 @@ async fn what_a_change_leaves_behind_is_named_with_the_command_that_removes_it()
         .install(json!({"argocd": of_argocd(&[&setup.registry.host, &charts.host])}))
         .await?;
     let shop = setup.served_namespace().await?;
+    let user = shop.create_pod(&pod(&setup.image)).await?;
     argocd_has(6).await?;
     // The shared installation manages the default name, so `cleanup` must see past that.
     lab.shared().await?;
@@ -296,7 +297,16 @@ async fn what_a_change_leaves_behind_is_named_with_the_command_that_removes_it()
     let named = until("status names them", leftovers, |named| named.len() == 2).await?;
     assert_says(
         &named.concat(),
-        &[&format!("{}/{old}", shop.name), &charts.host, "like 2 more"],
+        &[
+            &format!("{}/{old}", shop.name),
+            &charts.host,
+            "(and 2 more)",
+            &format!(
+                "First recreate the pods that list it: {}/{}",
+                shop.name,
+                kube::ResourceExt::name_any(&user)
+            ),
+        ],
     );
     for message in named {
         let command = format!("{message} --yes");
@@ -318,6 +328,16 @@ async fn the_self_test_fails_when_pods_would_not_reach_the_webhook() -> Result<(
         .pullkey
         .patch_pod_webhook(json!({"$patch": "delete"}))
         .await?;
+    let seen = report(
+        &lab,
+        pullkey(&["status", "--installation", &location(&setup)]),
+    )
+    .await?;
+    assert_eq!(
+        (&seen["ok"], &seen["findings"][0]["link"]),
+        (&json!(false), &json!("registration")),
+        "{seen}"
+    );
     setup.pullkey.restart().await?;
     setup.pullkey.logged("has no entry for pods").await?;
     throughout(A_WHILE, "the metric says so", || async {

@@ -13,7 +13,7 @@ use serde::Serialize;
 
 use self::sources::Policy;
 use super::{
-    findings::{Finding, Status, grant},
+    findings::{Finding, Status, and_more, grant},
     installation,
     namespaces::Namespaces,
 };
@@ -226,10 +226,7 @@ fn dropped(decisions: &Decisions) -> impl Iterator<Item = Finding> {
         }
     }
     by_reason.into_iter().map(|(sentence, names)| {
-        let who = match names.len() - 1 {
-            0 => names[0].clone(),
-            more => format!("{}, like {more} more", names[0]),
-        };
+        let who = format!("{}{}", names[0], and_more(names.len() - 1));
         Status::Warning.on("pattern", format!("{who}: {sentence}"))
     })
 }

@@ -42,7 +42,15 @@ impl Policy {
     }
 
     pub fn read(path: &Path) -> Result<Self> {
-        Self::of_values(&text::read(path)?).with_context(|| path.display().to_string())
+        let text = text::read(path)?;
+        let is_partial = values::tree(&text)
+            .is_ok_and(|tree| tree["identities"].is_null() && !tree["registries"].is_null());
+        let hint = if is_partial {
+            " has no `identities`; give all of the values, as `helm get values` prints them"
+        } else {
+            ""
+        };
+        Self::of_values(&text).with_context(|| format!("{}{hint}", path.display()))
     }
 
     /// `None` if pullkey is not installed.

@@ -16,7 +16,7 @@ use kube::{
 use super::{flux, server::Server};
 use crate::{
     config::{DEFAULT_SECRET_NAME, syntax},
-    k8s::api,
+    k8s::{api, secrets},
     rules::secret::is_ours,
     tools::{
         findings::{Seen, printable},
@@ -128,7 +128,7 @@ impl Reader<'_> {
         api::list(&self.api(), ListParams::default(), Some).await
     }
 
-    /// The Secret of that name. Without one: ours among those that a new pod gets, or the default.
+    /// The Secret of that name. Without one: ours among those that a new pod gets, any of ours, or the default.
     pub async fn pull_secret(
         &self,
         name: Option<&String>,
@@ -144,7 +144,10 @@ impl Reader<'_> {
                 return Ok(Some(secret));
             }
         }
-        self.get(DEFAULT_SECRET_NAME).await
+        match secrets::longest_lasting(&self.api()).await {
+            Ok(Some(secret)) => Ok(Some(secret)),
+            _ => self.get(DEFAULT_SECRET_NAME).await,
+        }
     }
 
     pub async fn flux_objects(&self) -> Seen<Vec<flux::Source>> {

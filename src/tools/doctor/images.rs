@@ -9,7 +9,7 @@ use crate::{
     config::syntax::is_repository,
     rules::{
         credential::Credential,
-        grants::is_azure,
+        grants::{how_to_gain_host, how_to_gain_repository, is_azure},
         image::{self, Image},
         scope::{PROBE, matches, samples},
     },
@@ -125,7 +125,8 @@ fn judge<'a>(scope: &Scope, text: &'a str) -> Result<Image<'a>, Finding> {
     if !scope.serves(host) {
         return Err(match scope.grants {
             Some(_) => failed(format!(
-                "{host} is not granted to this namespace. Add it to `registries` in pullkey's configuration."
+                "{host} is not granted to this namespace: {}.",
+                how_to_gain_host(host, scope.settings)
             )),
             None => Status::NotChecked.on(
                 IMAGE,
@@ -138,8 +139,8 @@ fn judge<'a>(scope: &Scope, text: &'a str) -> Result<Image<'a>, Finding> {
         )));
     }
     match scope.rights_for(host) { Some(rights) if !matches(&rights, image.repository) => Err(failed(format!(
-            "this namespace's token covers only {}. Add {} to `repositories`.",
-            rights.patterns().unwrap_or_default().join(", "), image.repository))),
+            "this namespace's token covers only {}, and not {}: {}.",
+            rights.patterns().unwrap_or_default().join(", "), image.repository, how_to_gain_repository(host, scope.settings)))),
         _ if scope.leaves_out(&image) => Err(Status::Warning.on(IMAGE, format!(
             "{text} is granted, but {} does not cover it yet. It is added when a new pod names it, or the catalog lists it.", scope.secret))),
         _ => Ok(image),
@@ -160,7 +161,7 @@ mod tests {
             (
                 "b.azurecr.io/web:1",
                 true,
-                Some((Status::Failed, "Add web to `repositories`")),
+                Some((Status::Failed, "not web: add it to `repositories`")),
             ),
             (
                 "A.azurecr.io/api",

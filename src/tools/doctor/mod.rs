@@ -48,11 +48,12 @@ use crate::{
 /// In order. A link that the walk does not reach is reported as not checked.
 const LINKS: [&str; 20] = [
     installation::LINK,
+    // Replicas that start without it are not ready.
+    findings::registration::LINK,
     installation::REPLICAS,
     rights::LINK,
     server::LEADER,
     server::SERVICE,
-    server::REGISTRATION,
     server::CERTIFICATE,
     image_token::LINK,
     namespace::OPT_IN,

@@ -6,7 +6,7 @@ use super::Scope;
 use crate::{
     rules::{cause::Cause, pod::Workload},
     tools::findings::{
-        Finding, Status,
+        Finding, Status, and_more,
         pods::{LINK, Stuck},
     },
 };
@@ -81,10 +81,7 @@ pub fn judge(stuck: &[Stuck], at_risk: &[Stuck], count: usize) -> Vec<Finding> {
                 .push(&pod.name);
         }
         findings.extend(alike.into_iter().map(|((_, image, message), names)| {
-            let others = match names.len() - 1 {
-                0 => String::new(),
-                more => format!(", like {more} more,"),
-            };
+            let others = and_more(names.len() - 1);
             status.on(
                 LINK,
                 format!("Pod {}{others} {harm} {image}. {message}", names[0]),
@@ -94,7 +91,7 @@ pub fn judge(stuck: &[Stuck], at_risk: &[Stuck], count: usize) -> Vec<Finding> {
     if findings.is_empty() {
         findings.push(Status::Ok.on(
             LINK,
-            format!("None is failing to pull, of {count} looked at."),
+            format!("No pod is failing to pull. Pods checked: {count}."),
         ));
     } else if let more @ 1.. = findings.len().saturating_sub(MAX_LINES) {
         findings.truncate(MAX_LINES);

@@ -12,16 +12,16 @@ use k8s_openapi::api::{
 
 use crate::{
     k8s::certificate::{self, Pair},
-    rules::{account::Account, credential::later, registration::Registration},
+    rules::{account::Account, credential::later},
     tools::{
-        findings::{Finding, Seen, Status, identities, image_token, rights, unseen},
+        findings::{Finding, Seen, Status, identities, image_token, registration, rights, unseen},
         installation::{self, Installation, Location, REPLICAS, RESTORE},
     },
 };
 
 pub const LEADER: &str = "leader";
 pub const SERVICE: &str = "service";
-pub const REGISTRATION: &str = "registration";
+
 pub const CERTIFICATE: &str = "certificate";
 const OWN_IMAGE: &str = image_token::LINK;
 pub const LINKS: [&str; 8] = [
@@ -30,7 +30,7 @@ pub const LINKS: [&str; 8] = [
     identities::LINK,
     LEADER,
     SERVICE,
-    REGISTRATION,
+    registration::LINK,
     CERTIFICATE,
     OWN_IMAGE,
 ];
@@ -81,7 +81,7 @@ impl Server {
             Ok(installation::replicas(&self.deployment, location)),
             leader(&self.lease, location, now),
             service(&self.has_endpoints, location),
-            registration(&self.registration, location, labels),
+            Ok(registration::judge(&self.registration, location, labels)),
             self.certificate(location, now),
             own_image(&self.deployment, &self.account, secret),
         ]
@@ -90,7 +90,8 @@ impl Server {
 
     fn certificate(&self, location: &Location, now: Timestamp) -> Judged {
         let failed = |message: String| Status::Failed.on(CERTIFICATE, message);
-        let webhook = of(seen(CERTIFICATE, &self.registration)?.as_ref(), location).pod_webhook();
+        let webhook = registration::of(seen(CERTIFICATE, &self.registration)?.as_ref(), location)
+            .pod_webhook();
         let webhook =
             webhook.ok_or_else(|| Status::NotChecked.on(CERTIFICATE, "Needs the registration."))?;
         let bundle = webhook
@@ -172,38 +173,6 @@ fn service(has_endpoints: &Seen<bool>, location: &Location) -> Judged {
             "Service {location} is missing, or leads to no ready replica. If one is ready, {RESTORE}"
         ))
     })
-}
-
-fn of<'a>(
-    object: Option<&'a MutatingWebhookConfiguration>,
-    location: &'a Location,
-) -> Registration<'a> {
-    Registration {
-        object,
-        service: (&location.name, &location.namespace),
-    }
-}
-
-fn registration(
-    registration: &Seen<Option<MutatingWebhookConfiguration>>,
-    location: &Location,
-    labels: Option<&BTreeMap<String, String>>,
-) -> Judged {
-    let say = |status: Status, words: &str| {
-        status.on(
-            REGISTRATION,
-            format!("MutatingWebhookConfiguration {} {words}", location.name),
-        )
-    };
-    let failed = |why| say(Status::Failed, &format!("{why}. {RESTORE}"));
-    let webhook = of(seen(REGISTRATION, registration)?.as_ref(), location)
-        .covers_pods(labels)
-        .map_err(failed)?;
-    let policy = webhook.failure_policy.as_deref().unwrap_or("Fail");
-    Ok(say(
-        Status::Ok,
-        &format!("covers new pods, with failurePolicy {policy}."),
-    ))
 }
 
 fn own_image(

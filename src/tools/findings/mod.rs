@@ -6,6 +6,7 @@ pub mod identities;
 pub mod image;
 pub mod image_token;
 pub mod pods;
+pub mod registration;
 pub mod rights;
 pub mod secret;
 
@@ -18,6 +19,14 @@ use crate::{
     k8s::api,
     rules::{credential::until, problem::Problem},
 };
+
+/// What follows the one name that stands for several.
+pub fn and_more(count: usize) -> String {
+    match count {
+        0 => String::new(),
+        more => format!(" (and {more} more)"),
+    }
+}
 
 /// What the user's own rights let them read.
 pub type Seen<T> = Result<T, api::Error>;

@@ -9,7 +9,7 @@ use crate::{
         account::{Account, ENFORCE_MOUNTABLE, how_to_bind},
         cause::{Cause, Facts},
         exemption::Exemption,
-        image,
+        grants, image,
         pod::Workload,
     },
     tools::shell::Target,
@@ -86,16 +86,17 @@ fn advice(cause: Cause, host: &str, pod: &Workload, facts: &Facts, cluster: &Tar
         Cause::NotCovered => format!(
             "The repository is granted but not covered by {secret}, and is added when a new pod names it. {remedy}"
         ),
-        Cause::NotOptedIn => {
-            then("Its namespace has not opted in. Label it; `pullkey doctor` prints the command.")
-        }
+        Cause::NotOptedIn => then(&format!(
+            "Its namespace has not opted in, or has opted out. The opt-in line of `pullkey doctor -n {namespace}` says how to change that."
+        )),
         Cause::Exempt(exemption) => exempt(exemption, pod, secret),
         Cause::HostSpelling => format!(
             "The kubelet matches capitals and ports exactly, and will not use the credential. Write the host as {}.",
             facts.spelling(host)
         ),
         Cause::HostNotGranted => then(&format!(
-            "{host} is not granted to this namespace. Add it to `registries` in pullkey's configuration."
+            "{host} is not granted to this namespace: {}.",
+            grants::how_to_gain_host(host, facts.settings)
         )),
         Cause::RepositoryNotGranted => {
             let rights = facts.rights_for(host);
@@ -104,9 +105,9 @@ fn advice(cause: Cause, host: &str, pod: &Workload, facts: &Facts, cluster: &Tar
                 .and_then(|rights| rights.patterns())
                 .unwrap_or_default();
             then(&format!(
-                "The repository is not granted to this namespace, which gets only {:.600}. Add it to \
-                 `repositories` in pullkey's configuration.",
-                patterns.join(", ")
+                "The repository is not granted to this namespace, which gets only {:.600}: {}.",
+                patterns.join(", "),
+                grants::how_to_gain_repository(host, facts.settings)
             ))
         }
         Cause::NoIdentity => then(&how_to_bind(host)),

@@ -14,7 +14,7 @@ use super::{
     findings::{
         Finding, Status, grant, identities, image_token,
         pods::{self, Stuck},
-        rights, unseen,
+        registration, rights, unseen,
     },
     installation::{self, Installation, Location},
     leftovers::{self, Leftover},
@@ -185,14 +185,16 @@ async fn of_installation(
         })
     };
     let leases = Api::namespaced(client.clone(), &location.namespace);
-    let (password, replicas, rights, lease) = tokio::join!(
+    let registrations = Api::all(client.clone());
+    let (webhooks, password, replicas, rights, lease) = tokio::join!(
+        api::call(registrations.get_opt(&location.name)),
         image_token::judge(client, location.parts(), Timestamp::now()),
         installation::replicas_at(client, location),
         rights::judge(client, location.parts(), settings),
         api::call(leases.get_opt(&location.name)),
     );
     let mut findings = [
-        vec![rights],
+        vec![registration::judge(&webhooks, location, None), rights],
         identities::judge(&lease, is_used, Timestamp::now()),
     ]
     .concat();

@@ -67,7 +67,7 @@ async fn each_broken_link_in_a_namespace_is_named() -> Result<()> {
         (
             format!("{host}/shop/web:1"),
             "image",
-            "Add shop/web to `repositories`",
+            "not shop/web: add it to `repositories`",
         ),
         (format!("{elsewhere}/shop/api:1"), "image", "not granted"),
         (
@@ -131,7 +131,7 @@ async fn an_ungranted_repository_is_not_blamed_on_the_role(doctor: &Doctor<'_>) 
         lab::pullkey(&["doctor", "--image", &ungranted, "--kubeconfig"]).arg(editor.path());
     let seen = report(lab, as_tenant).await?.to_string();
     assert!(
-        seen.contains("Add shop/web to `repositories`") && !seen.contains("AcrPull"),
+        seen.contains("not shop/web: add it to `repositories`") && !seen.contains("AcrPull"),
         "{seen}"
     );
 
