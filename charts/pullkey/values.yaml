@@ -64,7 +64,7 @@ argocd:
   registries: []
 
 image:
-  # Required. No image is published: `./dev image` builds one to push to your own registry.
+  # Required. No image is published: build the Dockerfile, or have `pullkey setup --install` do it.
   repository: ""
   # Defaults to the chart's appVersion.
   tag: ""

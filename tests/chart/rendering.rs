@@ -165,7 +165,7 @@ async fn contradictory_options_fail_with_a_sentence() -> Result<()> {
             json!({"identities": {"other": {"type": "azureCli"}}}),
             "only on a workstation",
         ),
-        (json!({"image": {"repository": ""}}), "./dev image"),
+        (json!({"image": {"repository": ""}}), "build the Dockerfile"),
         (
             json!({"imagePullSecrets": [{"name": "acr-pull"}]}),
             "which pullkey itself writes",

@@ -3,7 +3,7 @@ tests/chart/cases.yaml holds these checks to those of the binary. */}}
 
 {{- define "pullkey.validate" -}}
 {{- if not .Values.image.repository -}}
-  {{- fail "image.repository is required, because no image is published: build one with `./dev image`, push it to a registry that your nodes can pull from, and name it here." -}}
+  {{- fail "image.repository is required, because no image is published: build the Dockerfile, push the image to a registry that your nodes can pull from, and name it here. `pullkey setup --install` does all three." -}}
 {{- end -}}
 {{- if not (or .Values.registries .Values.argocd.registries) -}}
   {{- fail "registries is empty: list at least one, such as [{server: contoso.azurecr.io}]." -}}

@@ -33,7 +33,8 @@ pub fn az_lines(text: &str) -> Vec<String> {
     let starts = |line: &str| -> Vec<String> {
         let found = line
             .match_indices("az ")
-            .filter(|(at, _)| !line[..*at].ends_with(|c: char| c.is_alphanumeric() || c == '-'));
+            .filter(|(at, _)| !line[..*at].ends_with(|c: char| c.is_alphanumeric() || c == '-'))
+            .filter(|(at, _)| !line[..*at].ends_with("--emit "));
         found
             .filter_map(|(at, _)| {
                 let (before, rest) = line.split_at(at);
