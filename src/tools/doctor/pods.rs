@@ -163,9 +163,14 @@ mod tests {
                 IMAGE,
                 json!({"status": null, "metadata": opted_out}),
                 Status::Ok,
-                "of 1",
+                "checked: 1",
             ),
-            ("quay.io/api", json!({"status": null}), Status::Ok, "of 1"),
+            (
+                "quay.io/api",
+                json!({"status": null}),
+                Status::Ok,
+                "checked: 1",
+            ),
         ] {
             findings("[]", &[example::stuck(image, &patch)], &[])[0].assert(status, words);
         }
