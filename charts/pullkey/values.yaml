@@ -60,6 +60,8 @@ secretMetadata:
 # Credentials for Argo CD, which every Argo CD project can use (docs/gitops.md).
 argocd:
   namespace: argocd
+  # Set this unless an Application's repoURL is a registry's host with no path.
+  # bareHost: false
   # Entries take server, identity, repositories and allowPush.
   registries: []
 

@@ -91,6 +91,13 @@ impl Replica {
         Ok(client.post(url).header("content-type", "application/json"))
     }
 
+    /// One that has been answered once, and stays open while it is kept.
+    pub async fn idle_connection(&self) -> Result<reqwest::Client> {
+        let (client, request) = self.mutate()?.body("{}").build_split();
+        client.execute(request?).await?.bytes().await?;
+        Ok(client)
+    }
+
     /// The certificate, in DER, that a new connection gets. An error unless the `caBundle` vouches for it.
     pub async fn certificate(&self) -> Result<Vec<u8>> {
         let reply = self.mutate()?.body("{}").send().await?;

@@ -3,13 +3,13 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, anyhow};
-use kube::config::{KubeConfigOptions, Kubeconfig};
 
 use crate::{
     config::{self, Environment, Settings, syntax, text},
     k8s::{
         api,
         certificate::{Certificate, read_certificates},
+        connect,
     },
     tools::{
         findings::{Finding, Status},
@@ -73,11 +73,7 @@ pub struct KubeFlags {
 impl KubeFlags {
     /// What the kubeconfig calls the context's cluster.
     pub fn cluster_name(&self) -> Option<String> {
-        let file = self
-            .kubeconfig
-            .as_ref()
-            .map_or_else(Kubeconfig::read, Kubeconfig::read_from)
-            .ok()?;
+        let file = connect::kubeconfig(self.kubeconfig.as_deref()).ok()?;
         let name = self.context.clone().or(file.current_context)?;
         let context = file
             .contexts
@@ -90,8 +86,7 @@ impl KubeFlags {
     pub async fn connect(&self) -> anyhow::Result<kube::Client> {
         let config = self.load().await?;
         let address = config.cluster_url.clone();
-        let client =
-            kube::Client::try_from(config).context("cannot set up the Kubernetes client")?;
+        let client = connect::client(config)?;
         api::call(client.list_core_api_versions())
             .await
             .with_context(|| format!("cannot use the cluster at {address}"))?;
@@ -107,28 +102,7 @@ impl KubeFlags {
     }
 
     pub async fn load(&self) -> anyhow::Result<kube::Config> {
-        let options = KubeConfigOptions {
-            context: self.context.clone(),
-            ..KubeConfigOptions::default()
-        };
-        match (&self.kubeconfig, &self.context) {
-            (Some(path), _) => {
-                let config = async {
-                    kube::Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options)
-                        .await
-                };
-                config
-                    .await
-                    .with_context(|| format!("cannot use the kubeconfig {}", path.display()))
-            }
-            (None, Some(_)) => kube::Config::from_kubeconfig(&options)
-                .await
-                .context("cannot use the kubeconfig"),
-            (None, None) => kube::Config::infer().await.ok().context(
-                "found no cluster: this is not a pod, and there is no usable kubeconfig; \
-                 set KUBECONFIG, or pass --kubeconfig to see what is wrong with one",
-            ),
-        }
+        connect::config(self.kubeconfig.as_deref(), self.context.as_deref()).await
     }
 }
 

@@ -269,6 +269,7 @@ impl Resolver<'_> {
         }
         Ok(ArgoCd {
             namespace,
+            bare_host: raw.bare_host.unwrap_or(true),
             registries,
         })
     }

@@ -111,6 +111,7 @@ pub struct Cloud {
 )]
 pub struct ArgoCd {
     pub namespace: Option<String>,
+    pub bare_host: Option<bool>,
     pub registries: Option<Vec<Registry>>,
 }
 

@@ -77,6 +77,8 @@ pub struct SecretMetadata {
 #[derive(Debug)]
 pub struct ArgoCd {
     pub namespace: String,
+    /// Whether a Helm repository may be a registry's bare host.
+    pub bare_host: bool,
     pub registries: Vec<Arc<Grant>>,
 }
 

@@ -3,6 +3,7 @@
 pub mod accounts;
 pub mod api;
 pub mod certificate;
+pub mod connect;
 pub mod pods;
 pub mod secrets;
 pub mod store;

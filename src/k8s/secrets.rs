@@ -10,7 +10,11 @@ use kube::{
 use super::{api, store::Version};
 use crate::{
     config::MANAGED_BY,
-    rules::{MANAGER, adoption, records::EXPIRES_AT, secret::DOCKER_CONFIG_TYPE},
+    rules::{
+        MANAGER, adoption,
+        records::EXPIRES_AT,
+        secret::{DOCKER_CONFIG_TYPE, auths},
+    },
 };
 
 /// An apply with this resource version creates an absent object, and conflicts with any that exists.
@@ -50,8 +54,7 @@ pub async fn apply(
 /// Frees a foreign Secret, which `accounts` list, from its previous owner.
 pub async fn release(
     secrets: &Api<Secret>,
-    name: &str,
-    version: Version,
+    live: &Secret,
     accounts: &[Box<str>],
 ) -> api::Result<Secret> {
     // Under our own field manager, this could make the Secret look like ours too early.
@@ -59,8 +62,9 @@ pub async fn release(
         field_manager: Some(format!("{MANAGER}-adopt")),
         ..PatchParams::default()
     };
-    let patch = Patch::Merge(adoption::release_patch(&version.to_string(), accounts));
-    api::call(secrets.patch(name, &params, &patch)).await
+    let held = auths(live).unwrap_or_default().secrets();
+    let patch = Patch::Merge(adoption::release_patch(&live.metadata, &held, accounts));
+    api::call(secrets.patch(&live.name_any(), &params, &patch)).await
 }
 
 /// Returns the Secret if a finalizer keeps it.

@@ -21,6 +21,8 @@ use super::{
 
 /// A page is held whole, twice over, while it is parsed, so this sets the peak of memory.
 const PAGE_SIZE: u32 = 200;
+/// A tenant can make a Secret of any name hold 1 MiB.
+const PAGE_OF_SECRETS: u32 = 8;
 
 /// The read timeout: longer than a watch lasts. It ends a list whose API server has vanished.
 pub const SILENCE: Duration = Duration::from_secs(320);
@@ -51,22 +53,24 @@ pub async fn mirror<K: Watchable, V: Clone + PartialEq>(
     store: &Store<V>,
     summarise: impl Fn(&K) -> (String, V),
 ) {
-    for_each(
-        watcher(api, config.page_size(PAGE_SIZE)),
-        |event| match event {
-            Event::Init => store.list_started(),
-            Event::InitApply(object) => {
-                let (key, value) = summarise(&object);
-                store.listed(&key, version_of(&object), value);
-            }
-            Event::InitDone => store.list_ended(),
-            Event::Apply(object) => {
-                let (key, value) = summarise(&object);
-                store.applied(&key, version_of(&object), value);
-            }
-            Event::Delete(object) => store.deleted(&summarise(&object).0, version_of(&object)),
-        },
-    )
+    let page = if K::kind(&()) == "Secret" {
+        PAGE_OF_SECRETS
+    } else {
+        PAGE_SIZE
+    };
+    for_each(watcher(api, config.page_size(page)), |event| match event {
+        Event::Init => store.list_started(),
+        Event::InitApply(object) => {
+            let (key, value) = summarise(&object);
+            store.listed(&key, version_of(&object), value);
+        }
+        Event::InitDone => store.list_ended(),
+        Event::Apply(object) => {
+            let (key, value) = summarise(&object);
+            store.applied(&key, version_of(&object), value);
+        }
+        Event::Delete(object) => store.deleted(&summarise(&object).0, version_of(&object)),
+    })
     .await;
 }
 

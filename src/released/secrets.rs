@@ -83,7 +83,10 @@ impl Release {
         assert!(contents.entries[0].grant.may_be(offer.grant));
         let mut written = template.render(&template.credentials(stored));
         written.metadata.namespace = stored.namespace();
-        assert_eq!(written, *stored);
+        let mut expected = stored.clone();
+        // The one change to what was released: with a name, the Secret served a chart's dependencies.
+        expected.data.as_mut().unwrap().remove("name");
+        assert_eq!(written, expected);
     }
 }
 

@@ -9,6 +9,13 @@ use crate::config::INJECT;
 pub const BINDING_ACCOUNT: &str = "acr-pull";
 pub const CLIENT_ID: &str = "azure.workload.identity/client-id";
 pub const TENANT_ID: &str = "azure.workload.identity/tenant-id";
+/// Each gives an account an identity in some cloud.
+pub const IDENTITY_MARKS: [&str; 4] = [
+    CLIENT_ID,
+    "eks.amazonaws.com/role-arn",
+    "iam.gke.io/gcp-service-account",
+    "gcp.auth.fluxcd.io/workload-identity-provider",
+];
 pub const ENFORCE_MOUNTABLE: &str = "kubernetes.io/enforce-mountable-secrets";
 
 /// What a namespace has to do about a registry whose identity is of type `namespace`.
@@ -24,12 +31,12 @@ pub fn how_to_bind(server: &str) -> String {
 pub enum Exclusion {
     /// Its pods are left alone too.
     OptedOut,
-    /// It has an Azure identity, which Flux stops using once the account has a pull secret.
+    /// It has a cloud identity, which Flux stops using once the account has a pull secret.
     Federated,
 }
 
 impl Exclusion {
-    /// From the `pullkey/inject` label and annotation, and whether a client id is annotated.
+    /// From the `pullkey/inject` label and annotation, and whether one of [`IDENTITY_MARKS`] is annotated.
     pub fn of(label: Option<&str>, annotation: Option<&str>, federated: bool) -> Option<Self> {
         if label == Some("disabled") || annotation == Some("disabled") {
             Some(Self::OptedOut)
@@ -69,7 +76,7 @@ impl Account {
             exclusion: Exclusion::of(
                 label.map(String::as_str),
                 annotation(INJECT),
-                client_id.is_some(),
+                IDENTITY_MARKS.iter().any(|key| annotation(key).is_some()),
             ),
             lists_secret: account
                 .image_pull_secrets

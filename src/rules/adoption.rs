@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use kube::core::ObjectMeta;
 use serde_json::{Value, json};
 
 use super::credential::Offer;
@@ -11,6 +12,8 @@ use crate::config::syntax;
 const LISTED_BY: &str = "pullkey/listed-by";
 /// A tenant can write the annotation, and what it says is kept in memory.
 const MAX_LISTED_BY: usize = 1000;
+/// No docker config with a login is shorter in base64.
+const SHORTEST_ENCODED: usize = 40;
 /// Why such an account keeps its reference.
 pub const LISTED_BEFORE: &str = "it did so before pullkey adopted the Secret";
 
@@ -31,8 +34,8 @@ impl Refusal {
                  secretName, or set adoptExisting to take over a pull Secret."
             ),
             Self::NotUpdatable => format!(
-                "Secret {secret} cannot be adopted: it is immutable, or not a readable \
-                 kubernetes.io/dockerconfigjson. Delete it, or choose another secretName."
+                "Secret {secret} cannot be adopted: it is immutable, or holds anything but one \
+                 .dockerconfigjson with `auths` alone. Delete it, or choose another secretName."
             ),
             Self::WouldDrop(host) => format!(
                 "Secret {secret} cannot be adopted: it holds a credential for {host:.100}, which \
@@ -63,10 +66,10 @@ pub fn is_possible(hosts: Option<&[String]>, offers: &[Offer]) -> Result<bool, R
 }
 
 /// A merge patch that cuts the ties by which the previous owner would delete or prune the Secret.
-/// It also records the `accounts` that list it already.
-pub fn release_patch(resource_version: &str, accounts: &[Box<str>]) -> Value {
-    json!({ "metadata": {
-        "resourceVersion": resource_version,
+/// It also drops whatever may hold a copy of its `secrets`, and records the `accounts` that list it already.
+pub fn release_patch(live: &ObjectMeta, secrets: &[String], accounts: &[Box<str>]) -> Value {
+    let mut patch = json!({ "metadata": {
+        "resourceVersion": live.resource_version,
         "ownerReferences": null,
         "labels": {
             "app.kubernetes.io/instance": null,
@@ -77,10 +80,27 @@ pub fn release_patch(resource_version: &str, accounts: &[Box<str>]) -> Value {
         "annotations": {
             LISTED_BY: (!accounts.is_empty()).then(|| accounts.join(",")),
             "argocd.argoproj.io/tracking-id": null,
-            // This one also holds a copy of the old credential.
             "kubectl.kubernetes.io/last-applied-configuration": null,
         },
-    }})
+    }});
+    let quotes = |text: &str| secrets.iter().any(|secret| text.contains(secret));
+    for (key, text) in live.labels.iter().flatten() {
+        if quotes(text) {
+            patch["metadata"]["labels"][key] = Value::Null;
+        }
+    }
+    for (key, text) in live.annotations.iter().flatten() {
+        if key != LISTED_BY && (quotes(text) || may_be_encoded(text)) {
+            patch["metadata"]["annotations"][key] = Value::Null;
+        }
+    }
+    patch
+}
+
+/// Tools keep their last apply in base64, some of them compressed, where no search would find a password.
+fn may_be_encoded(text: &str) -> bool {
+    let mut runs = text.split(|c: char| !c.is_ascii_alphanumeric() && !"+/".contains(c));
+    runs.any(|run| run.len() >= SHORTEST_ENCODED)
 }
 
 pub fn listed_by(annotations: &BTreeMap<String, String>) -> Box<[Box<str>]> {
@@ -93,4 +113,36 @@ pub fn listed_by(annotations: &BTreeMap<String, String>) -> Box<[Box<str>]> {
         .take(MAX_LISTED_BY)
         .map(Into::into)
         .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    #[test]
+    fn a_copy_of_the_credential_is_dropped_in_whatever_form_and_other_notes_stay() {
+        let config = br#"{"auths": {"a.io": {"Auth": "bWU6aHVudGVyMg=="}}}"#;
+        let secrets = crate::rules::docker_config::Auths::parse(config)
+            .unwrap()
+            .secrets();
+        let mut meta = json!({
+            "labels": {"team": "shop", "hint": "hunter2"},
+            "annotations": {
+                "kapp.k14s.io/original": r#"{"stringData": {"password": "hunter2"}}"#,
+                "copy": "bWU6aHVudGVyMg==",
+                "objectset.rio.cattle.io/applied": "H4sIAAAAAAAA/3yOwUrEMBCGX2WZc7Mm27RpC54UTyIIgndJJ1M3bpOUZFqRpe8uqRdB9Dj/fHzz",
+                "runbook": "https://wiki.example.test/platform/registries/pull-secrets",
+            },
+        });
+        let patch = release_patch(
+            &serde_json::from_value(meta.clone()).unwrap(),
+            &secrets,
+            &[],
+        );
+        json_patch::merge(&mut meta, &patch["metadata"]);
+        let runbook = "https://wiki.example.test/platform/registries/pull-secrets";
+        assert_eq!(
+            meta,
+            json!({"labels": {"team": "shop"}, "annotations": {"runbook": runbook}})
+        );
+    }
 }

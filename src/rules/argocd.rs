@@ -3,14 +3,15 @@
 use std::collections::BTreeMap;
 
 use super::credential::USERNAME;
-use crate::config::Host;
+use crate::config::{ArgoCd, Host};
 
 /// Argo CD spells a registry three ways, and matches each as a plain string.
 #[derive(Clone, Copy, Debug)]
 pub enum Form {
     /// Helm repositories below the host.
     Helm,
-    /// The Helm repository that is the bare host. As a prefix it would match a look-alike host.
+    /// The Helm repository that is the bare host. It has no `name`, which keeps it from a chart's
+    /// dependencies: those are matched by prefix, and could name a look-alike host.
     HelmRoot,
     /// Native OCI sources.
     Oci,
@@ -18,6 +19,14 @@ pub enum Form {
 
 impl Form {
     pub const ALL: [Self; 3] = [Self::Helm, Self::HelmRoot, Self::Oci];
+
+    pub fn wanted_by(argocd: &ArgoCd) -> &'static [Self] {
+        if argocd.bare_host {
+            &Self::ALL
+        } else {
+            &[Self::Helm, Self::Oci]
+        }
+    }
 
     /// The chart derives the same names, to grant rights over these Secrets alone.
     pub fn secret_name(self, installation: &str, server: &Host) -> String {
@@ -51,9 +60,7 @@ impl Form {
         if r#type == "helm" {
             data.insert("enableOCI", "true".into());
         }
-        if matches!(self, Self::HelmRoot) {
-            data.insert("name", server.to_string());
-        }
+
         data
     }
 }

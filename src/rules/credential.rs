@@ -109,6 +109,11 @@ impl Lifetime {
         later(self.issued_at, self.period(renew_every).mul_f64(periods))
     }
 
+    /// A leader that can renew has done so well before this.
+    pub fn last_quarter(self) -> Timestamp {
+        later(self.issued_at, self.length().mul_f64(0.75))
+    }
+
     /// From here on, a pod would be given a token that may expire before its pull.
     pub fn last_tenth(self) -> Timestamp {
         later(self.issued_at, self.length().mul_f64(0.9))

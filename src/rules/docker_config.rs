@@ -19,11 +19,18 @@ const DOCKER_HUB_KEY: &str = "https://index.docker.io/v1/";
 #[derive(Default, Deserialize)]
 pub struct Auths {
     auths: Option<Map<String, Value>>,
+    #[serde(flatten)]
+    unknown: Map<String, Value>,
 }
 
 impl Auths {
     pub fn parse(json: &[u8]) -> Option<Self> {
         serde_json::from_slice(json).ok()
+    }
+
+    /// Whether it has no other key. The kubelet also reads `Auths`, and Docker has keys of its own.
+    pub fn is_whole(&self) -> bool {
+        self.unknown.is_empty()
     }
 
     /// The user name and the password under a host's key, or one of its path keys.
@@ -33,6 +40,27 @@ impl Auths {
             entry["username"].as_str().unwrap_or_default(),
             entry["password"].as_str()?,
         ))
+    }
+
+    /// Every password and token in it, in each form that it has them.
+    pub fn secrets(&self) -> Vec<String> {
+        let mut found = Vec::new();
+        for entry in self.auths.iter().flat_map(Map::values) {
+            // The kubelet takes these keys in any case.
+            for (key, value) in entry.as_object().into_iter().flatten() {
+                match (&*key.to_ascii_lowercase(), value.as_str()) {
+                    ("password" | "identitytoken" | "registrytoken", Some(text)) => {
+                        found.push(text.into());
+                    }
+                    ("auth", Some(text)) => {
+                        found.extend(password_in(text).into_iter().chain([text.into()]));
+                    }
+                    _ => {}
+                }
+            }
+        }
+        found.retain(|text: &String| !text.is_empty());
+        found
     }
 
     /// As the kubelet matches them: capitals and ports count.
@@ -53,6 +81,11 @@ impl Auths {
             .map(|(key, _)| host_of(key))
             .collect()
     }
+}
+
+fn password_in(auth: &str) -> Option<String> {
+    let login = String::from_utf8(BASE64_STANDARD.decode(auth).ok()?).ok()?;
+    Some(login.split_once(':')?.1.into())
 }
 
 pub fn write(credentials: &[Credential]) -> String {

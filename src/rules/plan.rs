@@ -24,6 +24,9 @@ pub enum Writer {
     /// Writes only what a pod could not pull without.
     #[strum(serialize = "webhook")]
     Webhook,
+    /// Renews what the leader has let age, since it may be alone in not reaching Azure.
+    #[strum(serialize = "standby")]
+    Standby,
     /// Also renews, repairs, adopts, and has the last word on grants.
     #[strum(serialize = "controller")]
     Leader,
@@ -111,8 +114,13 @@ impl PlanInput<'_> {
             // An entry that is not due is renewed along with the others, which saves a write.
             let may_replace = is_ours || (due && offer.basis != Basis::Static);
             let better = offer.credential.as_ref().filter(|offered| {
-                let is_later =
-                    |entry: &Entry| offered.entry.lifetime.expires_at > entry.lifetime.expires_at;
+                let new = offered.entry.lifetime;
+                // Tokens can get shorter, and the life of one with no `exp` is a guess.
+                let is_fresh =
+                    leads && due && offer.basis != Basis::Static && new.last_quarter() > self.now;
+                let is_later = |Entry { lifetime: old, .. }: &Entry| {
+                    new.expires_at > old.expires_at || (is_fresh && new.issued_at > old.issued_at)
+                };
                 grows || known.is_none_or(|entry| may_replace && is_later(entry))
             });
             match (due, better) {
@@ -142,6 +150,7 @@ impl PlanInput<'_> {
     fn due_at(&self, entry: &Entry) -> Timestamp {
         match self.writer {
             Writer::Webhook => entry.lifetime.last_tenth(),
+            Writer::Standby => entry.lifetime.last_quarter(),
             Writer::Leader => {
                 let turn = Digest::of([self.namespace]).fraction() * SPREAD;
                 entry

@@ -113,6 +113,12 @@ impl Roster {
                 .any(|note| Some(note.configuration) == current)
     }
 
+    pub fn leader_is_failing(&self) -> bool {
+        self.notes
+            .iter()
+            .any(|note| self.holder.as_ref() == Some(&note.pod) && !note.failures.is_empty())
+    }
+
     /// Whether a superseded replica leads, or has only just stopped.
     pub fn awaits_handover(&self, current: Option<Digest>) -> bool {
         let mut superseded = self

@@ -178,7 +178,9 @@ impl Template {
             secret.immutable == Some(true) || secret.type_.as_deref() != Some(self.secret_type());
         if !is_ours(&secret.metadata) {
             let adoptable = !must_recreate && matches!(self.layout, Layout::DockerConfig);
-            let auths = auths(secret).filter(|_| adoptable);
+            // Something may read another key, so a copy of the credential there can be neither kept nor dropped.
+            let has_one_key = secret.data.as_ref().is_some_and(|data| data.len() == 1);
+            let auths = auths(secret).filter(|auths| adoptable && has_one_key && auths.is_whole());
             return Observed::Foreign(auths.map(|auths| auths.hosts()));
         }
         let credentials = self.credentials(secret);
@@ -419,6 +421,44 @@ mod tests {
             assert_eq!(secret.labels()[ARGOCD_SECRET_TYPE], secret_type);
             assert_eq!(data(&secret, "url"), Some(url.as_bytes()));
             assert_eq!(template.credentials(&secret)[0].entry, credential.entry);
+        }
+    }
+
+    #[test]
+    fn what_is_not_wholly_understood_cannot_be_adopted() {
+        let observe = |keys: &[&str], config: &str| {
+            template(Layout::DockerConfig).observe(&Secret {
+                type_: Some(DOCKER_CONFIG_TYPE.into()),
+                data: Some(
+                    keys.iter()
+                        .map(|&key| (key.into(), ByteString(config.into())))
+                        .collect(),
+                ),
+                ..Secret::default()
+            })
+        };
+        let plain = r#"{"auths": {"a.io": {}}}"#;
+        assert_eq!(
+            observe(&[DOCKER_CONFIG_KEY], plain),
+            Observed::Foreign(Some(["a.io".into()].into()))
+        );
+        assert_eq!(
+            observe(&[DOCKER_CONFIG_KEY, "config.json"], plain),
+            Observed::Foreign(None)
+        );
+        for config in [
+            r#"{"Auths": {"b.io": {}}}"#,
+            r#"{"auths": {"a.io": {}}, "AUTHS": {"b.io": {}}}"#,
+            r#"{"auths": {"b.io": {}}, "auths": {"a.io": {}}}"#,
+            r#"{"auths": {}, "credHelpers": {"b.io": "gcloud"}}"#,
+            r#"{"b.io": {"auth": "bWU6cHc="}}"#,
+            r#"[{"b.io": {}}]"#,
+        ] {
+            assert_eq!(
+                observe(&[DOCKER_CONFIG_KEY], config),
+                Observed::Foreign(None),
+                "{config}"
+            );
         }
     }
 }

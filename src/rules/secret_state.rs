@@ -42,6 +42,22 @@ pub fn is_ready(grants: &[Arc<Grant>], observed: Option<&Observed>, now: Timesta
         .all(|grant| entry(grant).is_some_and(|entry| entry.lifetime.last_tenth() > now))
 }
 
+/// Whether a replica that does not lead should step in. A missing entry is usually one that the
+/// leader is about to write, so it counts only if the `leader_is_failing`.
+pub fn is_neglected(
+    grants: &[Arc<Grant>],
+    observed: Option<&Observed>,
+    leader_is_failing: bool,
+    now: Timestamp,
+) -> bool {
+    let entry = |grant: &Grant| observed?.entry(&grant.server);
+    grants.iter().any(|grant| {
+        entry(grant).map_or(leader_is_failing, |entry| {
+            entry.lifetime.last_quarter() <= now
+        })
+    })
+}
+
 /// The grant under whose prefixes the repository is, unless the Secret covers it already.
 pub fn lacks<'a>(
     grants: &'a [Arc<Grant>],

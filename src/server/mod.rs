@@ -20,7 +20,7 @@ mod writer;
 
 use std::{sync::Arc, time::Duration};
 
-use anyhow::{Context as _, anyhow};
+use anyhow::anyhow;
 use futures::future::{join_all, pending};
 use kube::Client;
 use rustls::pki_types::CertificateDer;
@@ -47,7 +47,7 @@ use self::{
 use crate::{
     azure::http::{DEADLINE, Http},
     config::Settings,
-    k8s::watch::SILENCE,
+    k8s::{connect, watch::SILENCE},
     rules::{digest::Digest, policy},
 };
 
@@ -106,6 +106,7 @@ impl Service {
             router: webhook::router(context.clone(), cache.clone(), writer.clone()),
             tls: Some(tls.acceptor),
             max_connections: WEBHOOK_CONNECTIONS,
+            on_shed: context.metrics.shed_connections("webhook"),
             shutdown: Shutdown {
                 draining: draining.clone(),
                 stopping: stopping.clone(),
@@ -130,6 +131,7 @@ impl Service {
             router: admin::router(tasks.fault.subscribe(), readiness, scrape),
             tls: None,
             max_connections: ADMIN_CONNECTIONS,
+            on_shed: context.metrics.shed_connections("admin"),
             shutdown: Shutdown::default(),
         };
         tasks.keep("the admin port", admin.run(admin_listener));
@@ -198,8 +200,5 @@ fn clients(
     }
     let mut impatient = config.clone();
     impatient.read_timeout = Some(lease::DEADLINE);
-    let client = |config: kube::Config| {
-        Client::try_from(config).context("cannot set up the Kubernetes client")
-    };
-    Ok((client(config)?, client(impatient)?))
+    Ok((connect::client(config)?, connect::client(impatient)?))
 }

@@ -40,6 +40,8 @@ pub enum Standing {
     Superseded,
     /// The Lease has been given up.
     Vacant,
+    /// Eligible, and the leader says that one of its identities does not work.
+    Needed,
     Eligible,
 }
 
@@ -158,6 +160,7 @@ impl Presence {
         let standing = match &roster.holder {
             _ if roster.supersedes(configuration, current) => Standing::Superseded,
             None => Standing::Vacant,
+            Some(_) if roster.leader_is_failing() => Standing::Needed,
             Some(_) => Standing::Eligible,
         };
         Ok((standing, !roster.awaits_handover(current)))

@@ -11,7 +11,7 @@ use super::{
     shell::{self, Target},
 };
 use crate::{
-    config::{ARGOCD_SECRET_TYPE, Host},
+    config::{ARGOCD_SECRET_TYPE, Grant, Host},
     k8s::{api, pods, secrets},
     rules::{
         adoption, argocd::Form, pod::Workload, records::EXPIRES_AT, secret::DOCKER_CONFIG_TYPE,
@@ -59,16 +59,20 @@ pub fn is_kept_for_argocd(namespace: &str, name: &str, installed: &[Installation
         let Ok(settings) = &one.settings else {
             return true;
         };
-        let grants = settings
+        let mut here = settings
             .argocd
             .iter()
-            .filter(|argocd| argocd.namespace == namespace)
-            .flat_map(|argocd| &argocd.registries);
-        grants
-            .flat_map(|grant| {
-                Form::ALL.map(|form| form.secret_name(&one.location.name, &grant.server))
-            })
-            .any(|kept| kept == name)
+            .filter(|argocd| argocd.namespace == namespace);
+        here.any(|argocd| {
+            let is_it = |grant: &Grant, form: &Form| {
+                form.secret_name(&one.location.name, &grant.server) == name
+            };
+            let forms = Form::wanted_by(argocd);
+            argocd
+                .registries
+                .iter()
+                .any(|grant| forms.iter().any(|form| is_it(grant, form)))
+        })
     })
 }
 

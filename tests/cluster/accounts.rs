@@ -101,21 +101,27 @@ async fn an_account_from_before_the_label_gets_the_reference_and_no_new_owner() 
 }
 
 #[tokio::test]
-async fn an_account_with_an_azure_identity_is_patched_only_if_it_asks() -> Result<()> {
+async fn an_account_with_a_cloud_identity_is_patched_only_if_it_asks() -> Result<()> {
     let lab = Lab::join().await?;
     let setup = lab.shared().await?;
     let namespace = setup.served_namespace().await?;
     let mut manifest = account("flux", &[]);
-    manifest["metadata"]["annotations"] = json!({CLIENT_ID: "any"});
-
-    let reply = namespace.create("serviceaccounts", &manifest).await?;
-    assert_eq!(pull_secrets(&reply.body), [""; 0]);
-    namespace
-        .account_stays(
-            &serde_json::from_value(reply.body)?,
-            setup.controller_has_looked(),
-        )
-        .await?;
+    for key in [
+        CLIENT_ID,
+        "eks.amazonaws.com/role-arn",
+        "iam.gke.io/gcp-service-account",
+        "gcp.auth.fluxcd.io/workload-identity-provider",
+    ] {
+        manifest["metadata"] = json!({"name": unique("flux"), "annotations": {key: "any"}});
+        let reply = namespace.create("serviceaccounts", &manifest).await?;
+        assert_eq!(pull_secrets(&reply.body), [""; 0], "{key}");
+        namespace
+            .account_stays(
+                &serde_json::from_value(reply.body)?,
+                setup.controller_has_looked(),
+            )
+            .await?;
+    }
 
     manifest["metadata"]["labels"] = json!({"pullkey/inject": "enabled"});
     created(&namespace, "serviceaccounts", manifest, &["acr-pull"]).await?;

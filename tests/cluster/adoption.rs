@@ -34,11 +34,13 @@ async fn an_existing_secret_is_adopted_unless_something_would_be_lost() -> Resul
         lab.namespace().await?,
         lab.namespace().await?,
         lab.namespace().await?,
+        lab.namespace().await?,
     ];
     tokio::try_join!(
         no_pull_fails_during_the_cut_over(&setup, &namespaces[0]),
         a_host_that_would_be_dropped_stops_it(&setup, &namespaces[1]),
         a_reference_that_was_there_before_stays(&setup, &namespaces[2]),
+        a_spelling_that_only_the_kubelet_reads_stops_it(&setup, &namespaces[3]),
     )?;
     Ok(())
 }
@@ -74,7 +76,7 @@ async fn no_pull_fails_during_the_cut_over(setup: &Setup, namespace: &Namespace)
     let owner = namespace.create("configmaps", &owner).await?.body;
     let ties = json!({"metadata": {
         "labels": {"app.kubernetes.io/instance": "shop", "team": "shop"},
-        "annotations": {"kubectl.kubernetes.io/last-applied-configuration": config.to_string()},
+        "annotations": {"kubectl.kubernetes.io/last-applied-configuration": config.to_string(), "kapp.k14s.io/original": config.to_string()},
         "ownerReferences": [
             {"apiVersion": "v1", "kind": "ConfigMap", "name": "owner", "uid": owner["metadata"]["uid"]},
         ],
@@ -145,6 +147,22 @@ async fn a_host_that_would_be_dropped_stops_it(setup: &Setup, namespace: &Namesp
     namespace.merge::<Secret>(&name, advice_followed).await?;
     assert_eq!(setup.renewal(namespace, &old).await?.uid(), old.uid());
     Ok(())
+}
+
+async fn a_spelling_that_only_the_kubelet_reads_stops_it(
+    setup: &Setup,
+    namespace: &Namespace,
+) -> Result<()> {
+    let config = json!({"Auths": docker_config("ghcr.io", "team", "theirs")["auths"]});
+    let old = namespace
+        .create_pull_secret(&setup.pullkey.secret_name(), &config)
+        .await?;
+    setup.opt_in(namespace).await?;
+    let event = namespace.event("AdoptionRefused").await?;
+    assert!(event.contains("`auths` alone"), "{event}");
+    namespace
+        .secret_stays(&old, setup.controller_has_looked())
+        .await
 }
 
 async fn a_reference_that_was_there_before_stays(

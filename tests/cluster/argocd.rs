@@ -5,10 +5,14 @@ use std::collections::BTreeMap;
 use anyhow::{Result, ensure};
 use k8s_openapi::api::core::v1::Secret;
 use kube::{ResourceExt, api::DeleteParams};
-use lab::{Lab, azure::TOKEN_USER, crane, docker_config, eventually};
+use lab::{Lab, azure::TOKEN_USER, crane, docker_config, eventually, pullkey};
 use serde_json::json;
 
-use crate::flux::{pull_chart, push_chart};
+use crate::{
+    check::assert_says,
+    doctor::{location, report},
+    flux::{pull_chart, push_chart},
+};
 
 fn fields(secret: &Secret) -> BTreeMap<&str, &str> {
     let data = secret.data.iter().flatten();
@@ -48,7 +52,7 @@ async fn argo_cd_gets_a_renewed_credential_for_each_way_that_it_spells_a_registr
         (
             "helm-root",
             "repository",
-            json!({"type": "helm", "enableOCI": "true", "url": host, "name": host}),
+            json!({"type": "helm", "enableOCI": "true", "url": host}),
         ),
         (
             "oci",
@@ -79,5 +83,42 @@ async fn argo_cd_gets_a_renewed_credential_for_each_way_that_it_spells_a_registr
         written(&name, None).await?;
     }
     assert!(!argocd.has_secret(&setup.pullkey.secret_name()).await?);
+
+    let status = || async {
+        anyhow::Ok(
+            report(
+                &lab,
+                pullkey(&["status", "--installation", &location(&setup)]),
+            )
+            .await?
+            .to_string(),
+        )
+    };
+    assert_says(&status().await?, &["Set argocd.bareHost to false"]);
+    let safer = json!({"namespace": argocd.name, "registries": registries, "bareHost": false});
+    setup.pullkey.upgrade(json!({"argocd": safer})).await?;
+    let said = status().await?;
+    assert!(!said.contains("bareHost"), "{said}");
+    assert_says(
+        &said,
+        &["-helm-root is pullkey's, but no installation renews it"],
+    );
+    let cleanup = [
+        "cleanup",
+        "--yes",
+        "--name",
+        &setup.pullkey.name,
+        "--secret-name",
+        &setup.pullkey.secret_name(),
+    ];
+    pullkey(&cleanup).run().await?;
+    for (suffix, stays) in [("helm", true), ("helm-root", false), ("oci", true)] {
+        assert_eq!(
+            argocd
+                .has_secret(&format!("{}-{host}-{suffix}", setup.pullkey.name))
+                .await?,
+            stays
+        );
+    }
     Ok(())
 }

@@ -7,10 +7,11 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
+use jiff::Timestamp;
 use k8s_openapi::api::{coordination::v1::Lease, core::v1::Secret};
 use kube::api::DeleteParams;
 use lab::{
-    Lab, Namespace, Replica, Setup, Traffic,
+    Lab, Namespace, PullSecret, Replica, Setup, Traffic,
     azure::{Call, Endpoint, Fault, Mode, Role, Tenant},
     idle_pod, pull_secrets, until,
 };
@@ -166,6 +167,107 @@ async fn azure_failing_for_two_thirds_of_a_tokens_life_harms_nothing() -> Result
     };
     let name = "Entra and ACR answer 429, 503, HTML or nothing, with a restart";
     traffic.during(name, fault).await?.unharmed()
+}
+
+#[tokio::test]
+async fn a_leader_that_alone_cannot_reach_azure_harms_nothing() -> Result<()> {
+    let lab = Lab::join().await?;
+    let (setup, traffic) = two_replicas(&lab).await?;
+    let (namespace, leader) = (&traffic.namespace, setup.pullkey.leader().await?);
+    let life = Duration::from_secs(32);
+    // This is also the test that a token which expires before the last one is written.
+    setup.registry.set_token_lifetime(life);
+    let is_short = |secret: &PullSecret| {
+        secret
+            .expires_at()
+            .is_ok_and(|at| at <= Timestamp::now() + life)
+    };
+    until(
+        "a shorter token is written",
+        || setup.secret(namespace),
+        is_short,
+    )
+    .await?;
+
+    let outage = async {
+        setup.registry.fail(&Fault::HangFor(leader.ip));
+        let by_standby = || async {
+            let replicas = setup.pullkey.replicas().await?;
+            let other = replicas
+                .iter()
+                .find(|replica| replica.name != leader.name)
+                .unwrap();
+            let labels = [("writer", "standby"), ("result", "ok")];
+            Ok(other
+                .metrics()
+                .await?
+                .count("pullkey_secret_writes_total", &labels))
+        };
+        for count in 1..=2 {
+            until("the other replica renews", by_standby, |&writes| {
+                writes >= count
+            })
+            .await?;
+        }
+        assert_eq!(setup.pullkey.leader().await?.name, leader.name);
+        Ok(())
+    };
+    traffic
+        .during("The leader alone cannot reach Azure", outage)
+        .await?
+        .unharmed()
+}
+
+#[tokio::test]
+async fn idle_connections_and_large_secrets_harm_nothing() -> Result<()> {
+    let lab = Lab::exclusive().await?;
+    let (setup, traffic) = two_replicas(&lab).await?;
+    let (pullkey, mut hoards) = (&setup.pullkey, Vec::new());
+    let hoard = json!({"metadata": {"name": pullkey.secret_name()}, "stringData": {"a": "a".repeat(900_000)}});
+    for _ in 0..100 {
+        let namespace = lab.namespace().await?;
+        assert_eq!(namespace.post("secrets", &hoard).await?.status, 201);
+        hoards.push(namespace);
+    }
+    let restart = async {
+        pullkey.restart().await?;
+        is_renewed(&setup, &traffic.namespace).await
+    };
+    traffic
+        .during("A restart beside 100 foreign Secrets of 900 kB", restart)
+        .await?
+        .unharmed()?;
+
+    let (replicas, mut idle) = (pullkey.replicas().await?, Vec::new());
+    let flood = async {
+        for replica in &replicas {
+            for _ in 0..1100 {
+                idle.push(replica.idle_connection().await?);
+            }
+            let shed = replica
+                .metrics()
+                .await?
+                .count("pullkey_shed_connections_total", &[("port", "webhook")]);
+            assert!(shed >= 1100 - 1024, "{shed}");
+            let statuses = replica
+                .pod
+                .status
+                .iter()
+                .flat_map(|status| status.container_statuses.iter().flatten());
+            assert_eq!(statuses.map(|status| status.restart_count).sum::<i32>(), 0);
+        }
+        lab.restart_api_server().await?;
+        is_renewed(&setup, &traffic.namespace).await
+    };
+    let tally = traffic
+        .during(
+            "1,100 idle connections to each replica, and the API server reconnects",
+            flood,
+        )
+        .await?;
+    tally.nothing_broke()?;
+    assert_eq!(tally.unpatched, 0);
+    Ok(())
 }
 
 /// How many times the replica has written the Secret, and has asked for a token.

@@ -71,7 +71,9 @@
 {{- $secrets := dict -}}
 {{- range .Values.argocd.registries -}}
   {{- $host := include "pullkey.host" .server -}}
-  {{- range $form, $url := dict "helm" (print $host "/") "oci" (print "oci://" $host "/") "helm-root" $host -}}
+  {{- $urls := dict "helm" (print $host "/") "oci" (print "oci://" $host "/") -}}
+  {{- if dig "bareHost" true $.Values.argocd }}{{ $_ := set $urls "helm-root" $host }}{{ end -}}
+  {{- range $form, $url := $urls -}}
     {{- $_ := set $secrets (printf "%s-%s-%s" (include "pullkey.fullname" $) $host $form) (dict "form" $form "url" $url) -}}
   {{- end -}}
 {{- end -}}

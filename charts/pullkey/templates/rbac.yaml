@@ -37,7 +37,7 @@ rules:
     verbs: [get, list, watch, patch]
   - apiGroups: [events.k8s.io]
     resources: [events]
-    verbs: [create, patch]
+    verbs: [create]
   {{- if include "pullkey.namespaceAudiences" . | fromJsonArray }}
   - apiGroups: [""]
     resources: [serviceaccounts/token]
@@ -70,7 +70,7 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [{{ $name | quote }}]
-    verbs: [get, patch, update]
+    verbs: [get, patch]
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [{{ $name | quote }}]
@@ -79,7 +79,7 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [{{ include "pullkey.tlsSecretName" . | quote }}]
-    verbs: [get, list, watch, create, patch]
+    verbs: [list, watch, create, patch]
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -36,6 +36,7 @@ pub async fn serve(address: SocketAddr) -> Result<()> {
             .with_state(()),
         tls: Some(Arc::new(config).into()),
         max_connections: 1024,
+        on_shed: Arc::new(|| ()),
         shutdown: Shutdown::default(),
     };
     server.run(TcpListener::bind(address).await?).await;

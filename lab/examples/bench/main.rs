@@ -12,7 +12,7 @@ mod process;
 mod report;
 mod results;
 mod reviews;
-#[path = "../../../src/server/http.rs"]
+#[path = "../../../src/server/http/mod.rs"]
 mod server;
 mod sweep;
 

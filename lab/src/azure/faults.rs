@@ -31,6 +31,8 @@ pub enum Fault {
     Html(u16),
     /// No answer while the fault lasts.
     Hang,
+    /// No answer for this address alone.
+    HangFor(std::net::IpAddr),
     /// The true answer, this much later.
     Slow(Duration),
     /// 307 to the same path on this host.
@@ -69,7 +71,8 @@ impl Faults {
         loop {
             let (fault, since) = self.0.lock().get(&key).cloned()?;
             return Some(match fault {
-                Fault::Hang => {
+                Fault::HangFor(peer) if peer != request.peer => return None,
+                Fault::Hang | Fault::HangFor(_) => {
                     tokio::time::sleep(Duration::from_millis(100)).await;
                     continue;
                 }

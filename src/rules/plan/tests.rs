@@ -305,3 +305,34 @@ fn an_identity_whose_file_cannot_be_read_keeps_its_entry_but_a_removed_grant_doe
         "kept a"
     );
 }
+
+#[test]
+fn the_leader_writes_a_newer_token_even_if_it_expires_sooner() {
+    let observed = holding(&[("a.azurecr.io", "g", 0)], true);
+    let mut short = credential("a.azurecr.io", "g", 40);
+    short.entry.lifetime.expires_at = minute(60);
+    let offers = [Offer {
+        credential: Some(short.into()),
+        ..offer("a.azurecr.io", "g", None)
+    }];
+    for (writer, now, is_written) in [
+        (Leader, 41, true),
+        (Leader, 56, false),
+        (Webhook, 41, false),
+    ] {
+        let written = write(&input(writer, &observed, &offers, now));
+        assert_eq!(written.is_some(), is_written, "{writer:?} at {now}");
+    }
+}
+
+#[test]
+fn a_standby_renews_only_in_the_last_quarter() {
+    let observed = holding(&[("a.azurecr.io", "g", 0)], true);
+    let offers = [offer("a.azurecr.io", "g", Some(120))];
+    for (now, is_written) in [(134, false), (135, true)] {
+        assert_eq!(
+            write(&input(Writer::Standby, &observed, &offers, now)).is_some(),
+            is_written
+        );
+    }
+}

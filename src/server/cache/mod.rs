@@ -100,7 +100,11 @@ impl Cache {
         };
         let mut argocd = Vec::new();
         if let Some(wanted) = &settings.argocd {
-            let in_each_form = |grant| Form::ALL.map(|form| (grant, form));
+            let in_each_form = |grant| {
+                Form::wanted_by(wanted)
+                    .iter()
+                    .map(move |&form| (grant, form))
+            };
             for (grant, form) in wanted.registries.iter().flat_map(in_each_form) {
                 let (changes, index) = (changes.clone(), argocd.len());
                 let store = Store::new(move |_| _ = changes.send(Subject::ArgoCd(index)));

@@ -35,7 +35,12 @@ pub async fn campaign(
     let own = &worker.context.replica;
     let mut reported = false;
     stop.run_until_cancelled(worker.cache.synced()).await;
-    let may_lead = || comes_to(&standing, &[Standing::Vacant, Standing::Eligible]);
+    let may_lead = || {
+        comes_to(
+            &standing,
+            &[Standing::Vacant, Standing::Eligible, Standing::Needed],
+        )
+    };
     while stop.run_until_cancelled(may_lead()).await.is_some() {
         // Built afresh after any error, which also brings back a Lease that was deleted.
         let builder = LeaseManagerBuilder::new(client.clone(), &own.name)
@@ -88,6 +93,7 @@ async fn hold(
             leads = lease.changed() => leads?,
             () = vacated(standing), if !leads => return Ok(()),
             never = lead(worker), if leads => match never {},
+            never = super::standby::run(worker, standing), if !leads => match never {},
         };
         *reported = false;
         info!(

@@ -8,6 +8,7 @@ pub mod lease;
 mod pacing;
 mod queue;
 mod repair;
+mod standby;
 mod tasks;
 #[cfg(test)]
 mod tests;

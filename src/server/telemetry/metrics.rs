@@ -1,6 +1,6 @@
 //! Every metric. Label values come from fixed sets or the configuration, never from the cluster.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use prometheus::{
@@ -23,6 +23,7 @@ pub struct Metrics {
     admissions: IntCounterVec,
     admission_duration: HistogramVec,
     rejected_requests: IntCounterVec,
+    shed_connections: IntCounterVec,
     token_requests: IntCounterVec,
     secret_writes: IntCounterVec,
     live_reads: IntCounterVec,
@@ -81,6 +82,11 @@ impl Metrics {
                 "Requests answered with an HTTP error.",
                 &["reason"],
             )?,
+            shed_connections: counter(
+                "shed_connections_total",
+                "Connections closed to keep within the limit.",
+                &["port"],
+            )?,
             token_requests: counter(
                 "token_requests_total",
                 "Attempts to get a registry token.",
@@ -135,6 +141,12 @@ impl Metrics {
 
     pub fn rejected_request(&self, reason: &'static str) {
         self.rejected_requests.with_label_values(&[reason]).inc();
+    }
+
+    /// What counts one.
+    pub fn shed_connections(&self, port: &'static str) -> Arc<dyn Fn() + Send + Sync> {
+        let counter = self.shed_connections.with_label_values(&[port]);
+        Arc::new(move || counter.inc())
     }
 
     pub fn token_request(&self, registry: &str, failure: Option<Kind>) {

@@ -200,7 +200,13 @@ struct Marks {
     #[serde(rename = "pullkey/inject")]
     inject: Option<String>,
     #[serde(rename = "azure.workload.identity/client-id")]
-    client_id: Option<IgnoredAny>,
+    azure: Option<IgnoredAny>,
+    #[serde(rename = "eks.amazonaws.com/role-arn")]
+    aws: Option<IgnoredAny>,
+    #[serde(rename = "iam.gke.io/gcp-service-account")]
+    gke: Option<IgnoredAny>,
+    #[serde(rename = "gcp.auth.fluxcd.io/workload-identity-provider")]
+    google: Option<IgnoredAny>,
     #[serde(rename = "kubernetes.io/config.mirror")]
     mirror: Option<IgnoredAny>,
 }
@@ -286,7 +292,14 @@ impl Metadata {
         Exclusion::of(
             labels.and_then(|labels| labels.inject.as_deref()),
             annotations.and_then(|annotations| annotations.inject.as_deref()),
-            annotations.is_some_and(|annotations| annotations.client_id.is_some()),
+            annotations.is_some_and(|marks| {
+                marks
+                    .azure
+                    .or(marks.aws)
+                    .or(marks.gke)
+                    .or(marks.google)
+                    .is_some()
+            }),
         )
     }
 }

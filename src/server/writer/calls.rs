@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use k8s_openapi::api::core::v1::Secret;
+
 use super::view::View;
 use crate::{
     k8s::{
@@ -32,13 +34,17 @@ pub async fn gather(
         }
     }
     if !kept.is_empty() {
-        let live = target.secrets.read(&target.namespace).await?;
-        let live = live.filter(|live| version_of(live) == version);
-        let live = live.ok_or_else(api::Error::conflict)?;
+        let live = read_at(target, version).await?;
         let held = target.secrets.template.credentials(&live).into_iter();
         credentials.extend(held.filter(|held| kept.contains(&held.entry.server)));
     }
     Ok(credentials)
+}
+
+async fn read_at(target: &Target, version: Version) -> api::Result<Secret> {
+    let live = target.secrets.read(&target.namespace).await?;
+    live.filter(|live| version_of(live) == version)
+        .ok_or_else(api::Error::conflict)
 }
 
 /// How the namespace's access changes if its Secret comes to hold `credentials`. Memory tells
@@ -81,7 +87,8 @@ pub async fn replace(
         Some(Observed::Foreign(_)) => {
             let (api, name) = (secrets.api(namespace), &secrets.template.name);
             let listing = accounts::listing(&api.clone().into_client(), namespace, name).await?;
-            let released = secrets::release(&api, name, view.version, &listing).await?;
+            let released =
+                secrets::release(&api, &read_at(target, view.version).await?, &listing).await?;
             secrets.learn(namespace, Some(&released), view.version);
             version_of(&released)
         }

@@ -241,6 +241,22 @@ impl SecretWriter {
         }
     }
 
+    /// Renews a Secret that the leader has let age, or asks for the tokens to do so next time.
+    pub async fn stand_in(&self, target: &Target) {
+        let _turn = self.ledger.turn(&target.subject).await;
+        let view = self.view(target, &[]);
+        let plan = view.plan(Writer::Standby);
+        self.want(&view, &plan.lacking, false);
+        if plan.write.is_some()
+            && self
+                .ledger
+                .failure(&target.subject, QUIET_AFTER_FAILURE)
+                .is_none()
+        {
+            self.ensure(target, &[], Writer::Standby).await.ok();
+        }
+    }
+
     /// The leader's write.
     pub async fn renew(&self, target: &Target) -> api::Result<()> {
         let _turn = self.ledger.turn(&target.subject).await;

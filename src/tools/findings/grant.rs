@@ -24,6 +24,16 @@ pub fn dropped(link: &'static str, decisions: &[Decision]) -> Vec<Finding> {
         .collect()
 }
 
+/// A warning while Argo CD has a Secret for a bare host.
+pub fn bare_host(settings: &Settings) -> Option<Finding> {
+    let argocd = settings.argocd.as_ref().filter(|argocd| argocd.bare_host)?;
+    let server = &argocd.registries.first()?.server;
+    Some(Status::Warning.on("argocd", format!(
+        "Some versions of Argo CD send the token to any chart dependency whose host starts with {server}. \
+         Set argocd.bareHost to false, unless an Application's repoURL is that host with no path."
+    )))
+}
+
 /// A reminder for each password that is copied as it is.
 pub fn static_logins(settings: &Settings) -> impl Iterator<Item = Finding> {
     let logins = settings.logins.iter().filter(|login| login.acr().is_none());

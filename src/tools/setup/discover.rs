@@ -18,7 +18,7 @@ use super::{
 use crate::{
     azure::{Http, acr, claims::Claims},
     config::{Cloud, Host, Identity, Proof, Rights, credentials::CredentialsFile, syntax},
-    k8s::api,
+    k8s::{api, connect},
     rules::problem::{Kind, Problem},
 };
 
@@ -348,7 +348,7 @@ fn at_most_one<T>(mut found: Vec<T>, id: impl Fn(&T) -> String, advice: &str) ->
 
 /// The issuer of the cluster's tokens, and the keys that sign them.
 async fn read_issuer(config: kube::Config) -> Result<(String, Option<Value>)> {
-    let client = kube::Client::try_from(config)?;
+    let client = connect::client(config)?;
     let get = async |path: &str| -> Result<Value> {
         let request = axum::http::Request::get(path).body(Vec::new())?;
         api::call(client.request(request))

@@ -206,6 +206,14 @@ async fn of_installation(
         .chain(password)
         .chain(findings)
         .chain(grant::static_logins(settings))
+        .chain(grant::bare_host(settings).filter(|_| {
+            only.is_none_or(|(name, _)| {
+                settings
+                    .argocd
+                    .iter()
+                    .any(|argocd| argocd.namespace == name)
+            })
+        }))
         .collect()
 }
 

@@ -175,7 +175,7 @@ impl<'a> Survey<'a> {
         };
         let mut rows = Vec::new();
         for grant in &argocd.registries {
-            for form in Form::ALL {
+            for &form in Form::wanted_by(argocd) {
                 let name = form.secret_name(&location.name, &grant.server);
                 let template = Template::plain(&name, Layout::ArgoCd(form, grant.server.clone()));
                 let secrets = self.observe(Some(&argocd.namespace), &template).await;

@@ -1,6 +1,8 @@
 //! An HTTP/1.1 server with bounded connections, timeouts for slow clients, and a drain.
 //!
-//! This file stands alone, so that the benchmark can serve its baseline with the same code.
+//! This module stands alone, so that the benchmark can serve its baseline with the same code.
+
+mod places;
 
 use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
 
@@ -19,12 +21,13 @@ use hyper_util::{
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpStream},
-    sync::Semaphore,
     time::{sleep, timeout},
 };
 use tokio_rustls::TlsAcceptor;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::debug;
+
+use self::places::{Place, Places};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// Above the 90 s after which the API server drops an idle connection. If we closed first, a
@@ -47,30 +50,33 @@ pub struct Server {
     pub router: Router,
     pub tls: Option<TlsAcceptor>,
     pub max_connections: usize,
+    /// Called for each connection that is closed to keep within that.
+    pub on_shed: Arc<dyn Fn() + Send + Sync>,
     pub shutdown: Shutdown,
 }
 
 impl Server {
     /// Returns when it has been stopped and its last connection has closed.
     pub async fn run(self, listener: TcpListener) {
-        let places = Arc::new(Semaphore::new(self.max_connections));
-        let connections = TaskTracker::new();
-        // Beyond the limit, clients wait in the kernel's backlog, which costs us nothing.
-        let accept = async || {
-            (
-                places.clone().acquire_owned().await,
-                listener.accept().await,
-            )
-        };
-        while let Some((place, accepted)) =
-            self.shutdown.stopping.run_until_cancelled(accept()).await
+        let (mut places, connections) = (Places::new(self.max_connections), TaskTracker::new());
+        while let Some(accepted) = self
+            .shutdown
+            .stopping
+            .run_until_cancelled(listener.accept())
+            .await
         {
             match accepted {
-                Ok((socket, _)) => {
-                    let server = self.clone();
+                Ok((socket, peer)) => {
+                    let (server, (place, has_shed)) = (self.clone(), places.take(peer.ip()));
+                    if has_shed {
+                        (self.on_shed)();
+                    }
                     connections.spawn(async move {
-                        server.connect(socket).await;
-                        drop(place);
+                        let _ends = place.closed.drop_guard_ref();
+                        place
+                            .closed
+                            .run_until_cancelled(server.connect(socket, &place))
+                            .await;
                     });
                 }
                 Err(error) => {
@@ -84,34 +90,36 @@ impl Server {
         connections.wait().await;
     }
 
-    async fn connect(&self, socket: TcpStream) {
+    async fn connect(&self, socket: TcpStream, place: &Place) {
         socket.set_nodelay(true).ok();
         // Ends a client that never reads its answers, which no timer of hyper's covers.
         #[cfg(target_os = "linux")]
         socket2::SockRef::from(&socket)
             .set_tcp_user_timeout(Some(IDLE_TIMEOUT))
             .ok();
-        self.handshake(socket).await;
+        self.handshake(socket, place).await;
     }
 
-    async fn handshake(&self, socket: impl AsyncRead + AsyncWrite + Unpin) {
+    async fn handshake(&self, socket: impl AsyncRead + AsyncWrite + Unpin, place: &Place) {
         let Some(tls) = &self.tls else {
-            return self.serve(socket).await;
+            return self.serve(socket, place).await;
         };
         match timeout(HANDSHAKE_TIMEOUT, tls.accept(socket)).await {
-            Ok(Ok(stream)) => self.serve(stream).await,
+            Ok(Ok(stream)) => self.serve(stream, place).await,
             Ok(Err(error)) => debug!("a TLS handshake failed: {error}"),
             Err(_) => debug!("a TLS handshake timed out"),
         }
     }
 
-    async fn serve(&self, stream: impl AsyncRead + AsyncWrite + Unpin) {
+    async fn serve(&self, stream: impl AsyncRead + AsyncWrite + Unpin, place: &Place) {
         let router = TowerToHyperService::new(self.router.clone());
         let draining = &self.shutdown.draining;
         let service = service_fn(|request| {
+            place.set_busy(true);
             let response = router.call(request);
             async move {
                 let mut response = response.await?;
+                place.set_busy(false);
                 if draining.is_cancelled() {
                     response
                         .headers_mut()
@@ -159,6 +167,7 @@ mod tests {
             router: Router::new().route("/", get(slow)),
             tls: None,
             max_connections: 1,
+            on_shed: Arc::new(|| ()),
             shutdown: Shutdown::default(),
         }
     }
@@ -167,7 +176,7 @@ mod tests {
     async fn exchange(server: &Server, text: &str) -> (String, u64) {
         let ((mut client, socket), start) = (duplex(4096), Instant::now());
         client.write_all(text.as_bytes()).await.unwrap();
-        server.handshake(socket).await;
+        server.handshake(socket, &Place::default()).await;
         let mut received = String::new();
         client.read_to_string(&mut received).await.unwrap();
         (received, start.elapsed().as_secs())
@@ -204,7 +213,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_client_beyond_the_limit_waits_until_another_leaves() {
+    async fn an_idle_client_gives_way_to_one_beyond_the_limit() {
         const PATIENCE: Duration = Duration::from_mins(1);
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap();
@@ -220,12 +229,14 @@ mod tests {
             client
         };
 
-        let (mut first, mut second, mut third) = (ask().await, ask().await, ask().await);
-        assert!(is_answered(&mut first, PATIENCE).await);
-        assert!(is_answered(&mut second, PATIENCE).await);
-        assert!(!is_answered(&mut third, Duration::from_millis(300)).await);
-        drop(first);
-        assert!(is_answered(&mut third, PATIENCE).await);
+        let mut clients = Vec::new();
+        for _ in 0..3 {
+            let mut client = ask().await;
+            assert!(is_answered(&mut client, PATIENCE).await);
+            clients.push(client);
+        }
+        let end = timeout(PATIENCE, clients[0].read(&mut [0])).await;
+        assert_eq!(end.unwrap().unwrap(), 0);
     }
 
     #[tokio::test(start_paused = true)]
