@@ -121,6 +121,15 @@ impl Error {
         Self::Refused(status.with_code(409).boxed())
     }
 
+    /// A write that pullkey's own limit has kept from being sent.
+    pub fn held_back(why: &str) -> Self {
+        Self::Refused(
+            Status::failure(why, "TooManyRequests")
+                .with_code(429)
+                .boxed(),
+        )
+    }
+
     pub fn code(&self) -> Option<u16> {
         match self {
             Self::Refused(status) => Some(status.code),

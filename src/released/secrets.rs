@@ -57,6 +57,7 @@ impl Release {
             name: stored.name_any(),
             layout,
             metadata: self.server.context.settings.secret_metadata.clone(),
+            installation: None,
         };
         let binding = Binding {
             client_id: BOUND_CLIENT.into(),

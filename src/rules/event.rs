@@ -14,6 +14,7 @@ pub struct Event {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::EnumString)]
 pub enum Reason {
     ForeignSecret,
+    KeptByAnother,
     AdoptionRefused,
     Adopted,
     SecretWriteFailed,

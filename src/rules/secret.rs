@@ -4,6 +4,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use jiff::Timestamp;
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::{ResourceExt, core::ObjectMeta};
 use secrecy::ExposeSecret;
@@ -20,6 +21,8 @@ use crate::config::{ARGOCD_SECRET_TYPE, Host, MANAGED_BY, SecretMetadata};
 
 pub const DOCKER_CONFIG_TYPE: &str = "kubernetes.io/dockerconfigjson";
 pub const DOCKER_CONFIG_KEY: &str = ".dockerconfigjson";
+/// The first release wrote none, so a Secret without it is anybody's, and no less intact.
+const INSTALLATION: &str = "pullkey/installation";
 
 /// What the Secrets of one name look like.
 #[derive(Clone, Debug)]
@@ -27,6 +30,8 @@ pub struct Template {
     pub name: String,
     pub layout: Layout,
     pub metadata: SecretMetadata,
+    /// The writer, as `NAMESPACE/NAME`.
+    pub installation: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -58,6 +63,10 @@ pub struct Contents {
     pub must_recreate: bool,
     /// Whether it has been deleted, and only a finalizer keeps it.
     pub deleted: bool,
+    /// The installation that wrote it last, if that is another. A tenant can write this.
+    pub written_by: Option<Box<str>>,
+    /// The field manager that has changed its data since.
+    pub overwritten_by: Option<Box<str>>,
 }
 
 impl Observed {
@@ -114,6 +123,31 @@ pub fn is_ours(meta: &ObjectMeta) -> bool {
         || managers.any(|fields| fields.manager.as_deref() == Some(MANAGER))
 }
 
+/// The last one but pullkey to have set any of the data.
+fn other_manager(meta: &ObjectMeta) -> Option<&str> {
+    let others = meta.managed_fields.iter().flatten().filter(|entry| {
+        let owns_data = entry
+            .fields_v1
+            .iter()
+            .any(|fields| fields.0.get("f:data").is_some());
+        owns_data && entry.manager.as_deref() != Some(MANAGER)
+    });
+    others.max_by_key(|entry| &entry.time)?.manager.as_deref()
+}
+
+impl Contents {
+    /// Another installation that is renewing it. One that is gone has no account.
+    pub fn keeper(&self, has_account: impl FnOnce(&str) -> bool, now: Timestamp) -> Option<&str> {
+        let works = self
+            .entries
+            .iter()
+            .any(|entry| entry.lifetime.expires_at > now);
+        self.written_by
+            .as_deref()
+            .filter(|writer| works && has_account(writer))
+    }
+}
+
 impl Template {
     /// For a reader that does not care what `secretMetadata` adds.
     pub fn plain(name: &str, layout: Layout) -> Self {
@@ -121,11 +155,22 @@ impl Template {
             name: name.into(),
             layout,
             metadata: SecretMetadata::default(),
+            installation: None,
         }
     }
 
     /// The Secret to apply: only pullkey's own fields, so that other people's survive.
     pub fn render(&self, credentials: &[Credential]) -> Secret {
+        let mut secret = self.unsigned(credentials);
+        let signature = self
+            .installation
+            .iter()
+            .map(|own| (INSTALLATION.into(), own.clone()));
+        secret.annotations_mut().extend(signature);
+        secret
+    }
+
+    fn unsigned(&self, credentials: &[Credential]) -> Secret {
         let SecretMetadata {
             mut labels,
             mut annotations,
@@ -184,13 +229,15 @@ impl Template {
             return Observed::Foreign(auths.map(|auths| auths.hosts()));
         }
         let credentials = self.credentials(secret);
-        let wanted = self.render(&credentials);
+        let wanted = self.unsigned(&credentials);
+        let has_our_data = includes(secret.data.as_ref(), wanted.data);
+        let writer = secret.annotations().get(INSTALLATION);
         Observed::Ours(Contents {
             entries: credentials.into_iter().map(|held| held.entry).collect(),
             names: records::names(secret.annotations()),
             listed_by: adoption::listed_by(secret.annotations()),
             intact: !must_recreate
-                && includes(secret.data.as_ref(), wanted.data)
+                && has_our_data
                 && includes(secret.metadata.labels.as_ref(), wanted.metadata.labels)
                 && includes(
                     secret.metadata.annotations.as_ref(),
@@ -198,6 +245,12 @@ impl Template {
                 ),
             must_recreate,
             deleted: secret.metadata.deletion_timestamp.is_some(),
+            written_by: writer
+                .filter(|writer| self.installation.as_ref() != Some(writer))
+                .map(|writer| format!("{writer:.127}").into()),
+            overwritten_by: other_manager(&secret.metadata)
+                .filter(|_| !has_our_data)
+                .map(Into::into),
         })
     }
 
@@ -458,6 +511,34 @@ mod tests {
                 observe(&[DOCKER_CONFIG_KEY], config),
                 Observed::Foreign(None),
                 "{config}"
+            );
+        }
+    }
+
+    #[test]
+    fn another_installation_keeps_a_secret_while_it_exists_and_the_token_works() {
+        let named = |name: &str| Template {
+            installation: Some(name.into()),
+            ..template(Layout::DockerConfig)
+        };
+        let (own, other, first_release) = (
+            named("a/own"),
+            named("b/other"),
+            template(Layout::DockerConfig),
+        );
+        for (writer, exists, now, keeper) in [
+            (&other, true, 1, Some("b/other")),
+            (&other, false, 1, None),
+            (&other, true, 180, None),
+            (&own, true, 1, None),
+            (&first_release, true, 1, None),
+        ] {
+            let observed = own.observe(&writer.render(&[credential("a.azurecr.io", "g", 0)]));
+            let contents = observed.ours().unwrap();
+            assert!(contents.intact);
+            assert_eq!(
+                contents.keeper(|_| exists, crate::rules::credential::tests::minute(now)),
+                keeper
             );
         }
     }

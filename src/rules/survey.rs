@@ -16,6 +16,8 @@ use super::{
 
 /// Nothing announces that a first answer from Azure has become overdue.
 const RECHECK_PENDING: Duration = Duration::from_secs(1);
+/// Nothing tells a namespace that the installation which kept its Secret has gone.
+const RECHECK_KEEPER: Duration = Duration::from_secs(20);
 /// Events expire and can be dropped, and nothing announces that a problem is still there.
 const RECHECK_PROBLEM: Duration = Duration::from_mins(5);
 
@@ -104,6 +106,27 @@ impl Needs {
         }
         needs.wanted = plan.lacking;
         needs
+    }
+
+    /// For a Secret that another installation, its `keeper`, renews.
+    pub fn of_kept(
+        namespace: &str,
+        secret: &str,
+        keeper: &str,
+        is_owed: bool,
+        now: Timestamp,
+    ) -> Self {
+        let note = format!(
+            "Secret {secret} is kept by the installation {keeper}, so a second one cannot serve this \
+         namespace. Give each its own secretName."
+        );
+        Self {
+            events: Vec::from_iter(
+                is_owed.then(|| Reason::KeptByAnother.on(namespace, secret, keeper, note)),
+            ),
+            next: Some(later(now, RECHECK_KEEPER)),
+            ..Self::default()
+        }
     }
 
     /// For our Secret in a namespace that is owed none.

@@ -12,7 +12,7 @@ use super::{
     doctor,
     findings::{Finding, Status},
     helm::{Release, Revision, installation_name},
-    installation::Location,
+    installation::{self, Location},
     namespaces,
 };
 use crate::config::values;
@@ -102,8 +102,12 @@ impl<'a> Checked<'a> {
             only: None,
             image: None,
         };
+        let mut access = question.answer();
+        access.findings.extend(
+            installation::rival(client, &self.location, &self.policy.settings.secret_name).await,
+        );
         Ok(Plan {
-            access: question.answer(),
+            access,
             is_compared,
             action,
             fallback,

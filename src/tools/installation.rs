@@ -68,6 +68,22 @@ found => Ok(found),
 }
 }
 
+/// A warning if another installation has the same `secret` name.
+pub async fn rival(client: &Client, own: &Location, secret: &str) -> Option<Finding> {
+    let mut all = find(client, None).await.ok()?.into_iter();
+    let rival = all.find(|one| {
+        one.location != *own
+            && one
+                .settings
+                .iter()
+                .any(|settings| settings.secret_name == secret)
+    })?;
+    Some(Status::Warning.on(LINK, format!(
+        "{} also keeps Secrets named {secret}. In a namespace that both serve, only the first to write counts. Give each its own secretName.",
+        rival.location
+    )))
+}
+
 pub fn none_found() -> Finding {
     Status::Failed.on(
         LINK,

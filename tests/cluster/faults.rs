@@ -9,16 +9,16 @@ use std::{
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use k8s_openapi::api::{coordination::v1::Lease, core::v1::Secret};
-use kube::api::DeleteParams;
+use kube::api::{DeleteParams, Patch, PatchParams};
 use lab::{
     Lab, Namespace, PullSecret, Replica, Setup, Traffic,
     azure::{Call, Endpoint, Fault, Mode, Role, Tenant},
-    idle_pod, pull_secrets, until,
+    idle_pod, pull_secrets, pullkey, until,
 };
 use serde_json::json;
 use tokio::time::sleep;
 
-use crate::check::assert_says;
+use crate::{check::assert_says, doctor::location};
 
 const TOKEN_LIFE: Duration = Duration::from_mins(2);
 const RENEW_EVERY: Duration = Duration::from_secs(5);
@@ -216,6 +216,100 @@ async fn a_leader_that_alone_cannot_reach_azure_harms_nothing() -> Result<()> {
         .during("The leader alone cannot reach Azure", outage)
         .await?
         .unharmed()
+}
+
+#[tokio::test]
+async fn a_second_release_with_the_same_secret_name_harms_nothing_and_takes_over_later()
+-> Result<()> {
+    let lab = Lab::join().await?;
+    let ((first, traffic), second) = (two_replicas(&lab).await?, lab.prepare().await?);
+    let (namespace, name) = (&traffic.namespace, first.pullkey.secret_name());
+    let rivalry = async {
+        let selector = json!({"matchLabels": first.pullkey.opt_in_labels()});
+        let registries = |glob| json!([{"server": second.registry.host, "namespaces": [glob]}]);
+        // It is granted nothing here at first, and then something else.
+        second.pullkey.install(json!({"secretName": name, "namespaceSelector": selector, "registries": registries("other-*")})).await?;
+        second.pullkey.leader().await?;
+        is_renewed(&first, namespace).await?;
+        second
+            .pullkey
+            .upgrade(json!({"registries": registries("*")}))
+            .await?;
+        assert_says(
+            &namespace.event("KeptByAnother").await?,
+            &[&location(&first)],
+        );
+        is_renewed(&first, namespace).await
+    };
+    traffic
+        .during("A second release with the same `secretName`", rivalry)
+        .await?
+        .unharmed()?;
+    let doctor = pullkey(&[
+        "doctor",
+        "-n",
+        &namespace.name,
+        "--installation",
+        &location(&second),
+    ]);
+    assert_says(
+        &doctor.output().await?.text(),
+        &[&format!("{} also keeps", location(&first))],
+    );
+
+    first.pullkey.uninstall().await?;
+    second.secret(namespace).await.map(drop)
+}
+
+#[tokio::test]
+async fn a_writer_that_keeps_overwriting_the_secret_is_named_and_not_fought_for_long() -> Result<()>
+{
+    let lab = Lab::join().await?;
+    let setup = lab.setup(json!({})).await?;
+    let (namespace, name) = (setup.served_namespace().await?, setup.pullkey.secret_name());
+    let patch = Patch::Merge(
+        json!({"stringData": {".dockerconfigjson": setup.registry.owner_config()?.to_string()}}),
+    );
+    let params = PatchParams {
+        field_manager: Some("old-cronjob".into()),
+        ..PatchParams::default()
+    };
+    let writes = || async {
+        anyhow::Ok(
+            setup
+                .pullkey
+                .metrics()
+                .await?
+                .count("pullkey_secret_writes_total", &[("result", "ok")]),
+        )
+    };
+    let (before, start) = (writes().await?, Instant::now());
+    for _ in 0..40 {
+        namespace
+            .api::<Secret>()
+            .patch(&name, &params, &patch)
+            .await?;
+        let pod = namespace.post("pods", &idle_pod(&setup.image)).await?;
+        assert_eq!(pull_secrets(&pod.body), [&*name]);
+    }
+    assert!(writes().await? - before <= 11 + start.elapsed().as_secs() / 30);
+    assert_says(
+        &namespace.event("SecretWriteFailed").await?,
+        &["old-cronjob"],
+    );
+    namespace
+        .api::<Secret>()
+        .patch(&name, &params, &patch)
+        .await?;
+    let doctor = pullkey(&[
+        "doctor",
+        "-n",
+        &namespace.name,
+        "--installation",
+        &location(&setup),
+    ]);
+    assert_says(&doctor.failure().await?, &["old-cronjob"]);
+    Ok(())
 }
 
 #[tokio::test]

@@ -38,7 +38,7 @@ pub struct Cache {
     /// By name.
     pub namespaces: Store<Namespace>,
     /// By `namespace/name`.
-    pub accounts: Store<Account>,
+    pub accounts: Arc<Store<Account>>,
     pub pull_secrets: Arc<Secrets>,
     argocd: Vec<Target>,
 }
@@ -87,16 +87,19 @@ impl Cache {
     /// Empty until [`Self::watch`] runs.
     pub fn new(context: &Arc<Context>) -> Arc<Self> {
         let (settings, replica) = (&context.settings, &context.replica);
-        let secrets = |name: &str, layout, store| {
-            let mut template = Template::plain(name, layout);
-            template.metadata = settings.secret_metadata.clone();
-            Arc::new(Secrets::new(context, template, store))
-        };
+
         let changes = broadcast::Sender::new(4096);
         let sender = changes.clone();
         let announce = move |key: &str| {
             let namespace = key.split_once('/').map_or(key, |(namespace, _)| namespace);
             sender.send(Subject::Namespace(namespace.into())).ok();
+        };
+        let accounts = Arc::new(Store::new(announce.clone()));
+        let secrets = |name: &str, layout, store| {
+            let mut template = Template::plain(name, layout);
+            template.metadata = settings.secret_metadata.clone();
+            template.installation = Some(account_key(&replica.namespace, &replica.name));
+            Arc::new(Secrets::new(context, template, store, &accounts))
         };
         let mut argocd = Vec::new();
         if let Some(wanted) = &settings.argocd {
@@ -126,7 +129,7 @@ impl Cache {
         Arc::new(Self {
             context: context.clone(),
             changes,
-            accounts: Store::new(announce.clone()),
+            accounts: accounts.clone(),
             // A namespace that is recreated, or opts in anew, has to be told what is wrong again.
             namespaces: Store::new(move |name| {
                 shared.events.forget(name);

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, ResourceExt};
 
@@ -11,7 +12,10 @@ use crate::{
         store::{Store, Version, version_of},
         watch,
     },
-    rules::secret::{Observed, Template},
+    rules::{
+        account::Account,
+        secret::{Observed, Template},
+    },
     server::context::Context,
 };
 
@@ -20,14 +24,21 @@ pub struct Secrets {
     pub template: Template,
     /// By namespace.
     pub store: Store<Observed>,
+    accounts: Arc<Store<Account>>,
 }
 
 impl Secrets {
-    pub(super) fn new(context: &Arc<Context>, template: Template, store: Store<Observed>) -> Self {
+    pub(super) fn new(
+        context: &Arc<Context>,
+        template: Template,
+        store: Store<Observed>,
+        accounts: &Arc<Store<Account>>,
+    ) -> Self {
         Self {
             context: context.clone(),
             template,
             store,
+            accounts: accounts.clone(),
         }
     }
 
@@ -40,6 +51,16 @@ impl Secrets {
         };
         let named = watch::named(&self.template.name);
         watch::mirror(secrets, named, &self.store, summarise).await;
+    }
+
+    /// The other installation whose Secret it is, so that this one must leave it alone.
+    pub fn keeper(&self, namespace: &str) -> Option<String> {
+        let observed = self.store.get(namespace)?;
+        let has_account = |installation: &str| self.accounts.get(installation).is_some();
+        observed
+            .ours()?
+            .keeper(has_account, Timestamp::now())
+            .map(Into::into)
     }
 
     /// Reads the Secret live, and remembers what it finds.

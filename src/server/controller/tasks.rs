@@ -20,7 +20,7 @@ use crate::{
         survey::{Needs, Task},
     },
     server::{
-        cache::{Cache, Subject, Target},
+        cache::{Cache, Secrets, Subject, Target},
         context::Context,
         writer::SecretWriter,
     },
@@ -49,8 +49,13 @@ impl Worker {
     /// From memory alone. Raises the events, and asks for the credentials, that it finds needed.
     pub fn survey(&self, subject: &Subject) -> Needs {
         let mut needs = match (self.cache.target_of(subject), subject) {
-            (Some(target), _) => self.survey_owed(&target),
-            (None, Subject::Namespace(name)) => self.survey_leftover(name).unwrap_or_default(),
+            (Some(target), _) => Self::survey_kept(&target.secrets, &target.namespace, true)
+                .unwrap_or_else(|| self.survey_owed(&target)),
+            (None, Subject::Namespace(name)) => {
+                Self::survey_kept(&self.cache.pull_secrets, name, false)
+                    .or_else(|| self.survey_leftover(name))
+                    .unwrap_or_default()
+            }
             (None, Subject::ArgoCd(_)) => Needs::default(),
         };
         if let Subject::Namespace(name) = subject
@@ -69,6 +74,17 @@ impl Worker {
             .drain(..)
             .for_each(|event| self.context.events.raise(event));
         needs
+    }
+
+    fn survey_kept(secrets: &Secrets, namespace: &str, is_owed: bool) -> Option<Needs> {
+        let (secret, keeper) = (&secrets.template.name, secrets.keeper(namespace)?);
+        Some(Needs::of_kept(
+            namespace,
+            secret,
+            &keeper,
+            is_owed,
+            Timestamp::now(),
+        ))
     }
 
     fn survey_owed(&self, target: &Target) -> Needs {

@@ -1,4 +1,4 @@
-//! Who in this replica is writing each Secret, and why its last write failed.
+//! Who in this replica is writing each Secret, why its last write failed, and how often it has been fought over.
 
 use std::{
     collections::HashMap,
@@ -17,8 +17,14 @@ use crate::{k8s::api, server::cache::Subject};
 /// Longer than the controller's slowest retry, so that a lasting failure is never forgotten.
 pub const MEMORY: Duration = Duration::from_mins(2);
 
+/// Somebody else's writes are undone this many times at once, and then once in each interval.
+const UNDO_BURST: u32 = 10;
+const UNDO_INTERVAL: Duration = Duration::from_secs(30);
+
 #[derive(Default)]
 pub struct Ledger {
+    /// When each subject has its whole burst again.
+    undone: Mutex<HashMap<Subject, Instant>>,
     turns: Mutex<HashMap<Subject, Weak<AsyncMutex<()>>>>,
     failures: Mutex<HashMap<Subject, (Instant, Arc<str>)>>,
 }
@@ -39,6 +45,18 @@ impl Ledger {
         turn.lock_owned().await
     }
 
+    /// Whether to overwrite another writer once more. If so, this counts it.
+    pub fn may_undo(&self, subject: &Subject) -> bool {
+        let (mut undone, now) = (self.undone.lock(), Instant::now());
+        undone.retain(|_, rested_at| *rested_at > now);
+        let rested_at = undone.entry(subject.clone()).or_insert(now);
+        let may = *rested_at - now <= UNDO_INTERVAL * (UNDO_BURST - 1);
+        if may {
+            *rested_at += UNDO_INTERVAL;
+        }
+        may
+    }
+
     pub fn failure(&self, subject: &Subject, within: Duration) -> Option<Arc<str>> {
         let (at, why) = self.failures.lock().get(subject)?.clone();
         (at.elapsed() < within).then_some(why)
@@ -55,5 +73,22 @@ impl Ledger {
         }
         let why = format!("It could not be written: {error}");
         failures.insert(subject.clone(), (Instant::now(), why.into()));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    #[tokio::test(start_paused = true)]
+    async fn another_writer_is_undone_in_a_burst_and_then_slowly() {
+        let ledger = Ledger::default();
+        let undone = |index| {
+            (0..100)
+                .filter(|_| ledger.may_undo(&Subject::ArgoCd(index)))
+                .count()
+        };
+        assert_eq!([undone(0), undone(0), undone(1)], [10, 0, 10]);
+        tokio::time::advance(Duration::from_mins(1)).await;
+        assert_eq!(undone(0), 2);
     }
 }

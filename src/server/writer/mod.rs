@@ -293,9 +293,18 @@ impl SecretWriter {
     /// One round of deciding and writing. After a conflict, memory holds the live Secret.
     async fn write(&self, view: &View<'_>, writer: Writer) -> api::Result<()> {
         let (target, name) = (view.target, &view.target.secrets.template.name);
-        let Some(sources) = view.plan(writer).write else {
+        let is_kept = target.secrets.keeper(&target.namespace).is_some();
+        let Some(sources) = view.plan(writer).write.filter(|_| !is_kept) else {
             return Ok(());
         };
+        let contents = view.observed.as_ref().and_then(Observed::ours);
+        if let Some(rival) = contents.and_then(|contents| contents.overwritten_by.as_ref())
+            && !self.ledger.may_undo(&target.subject)
+        {
+            return Err(api::Error::held_back(&format!(
+                "the field manager {rival:?} keeps overwriting it. Stop that writer, or choose another secretName"
+            )));
+        }
         let credentials = calls::gather(target, view.version, sources).await?;
         let change = calls::access_change(target, &credentials).await?;
         let result = calls::replace(target, view, &credentials).await;

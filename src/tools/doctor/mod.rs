@@ -279,6 +279,9 @@ impl Report {
         self.findings
             .extend(image_token::judge(client, installed.location.parts(), now).await);
         if let Ok(settings) = &installed.settings {
+            self.findings.extend(
+                installation::rival(client, &installed.location, &settings.secret_name).await,
+            );
             self.findings
                 .push(rights::judge(client, installed.location.parts(), settings).await);
         }

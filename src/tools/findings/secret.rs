@@ -48,12 +48,18 @@ impl Expected<'_> {
         };
         let mut findings: Vec<_> = self.compare(observed).into_iter().map(explain).collect();
         // The kubelet may read a field other than the one that the entries were checked by.
-        if observed
+        if let Some(contents) = observed
             .and_then(Observed::ours)
-            .is_some_and(|contents| !contents.intact)
+            .filter(|contents| !contents.intact)
         {
+            let by = contents
+                .overwritten_by
+                .as_ref()
+                .map_or_else(String::new, |manager| {
+                    format!(" by the field manager {manager:?}")
+                });
             let message = format!(
-                "Secret {} was edited, and pullkey has not repaired it yet.",
+                "Secret {} was edited{by}, and pullkey has not repaired it yet.",
                 self.name
             );
             findings.push(Status::Warning.on(LINK, message));
