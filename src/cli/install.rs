@@ -112,11 +112,17 @@ pub fn summary(
     } else {
         " Its present policy cannot be read, so a loss of access does not show."
     };
+    let values = match &plan.changed_values[..] {
+        [_, ..] if plan.action == Action::Upgrade => {
+            format!(" These values change: {}.", plan.changed_values.join(", "))
+        }
+        _ => String::new(),
+    };
     let (changes, findings) = (
         access::changes(&plan.access.changes),
         report::lines(&plan.access.findings),
     );
-    format!("Release {name} in {namespace} {action}.{caveat}\n\n{changes}\n\n{findings}")
+    format!("Release {name} in {namespace} {action}.{values}{caveat}\n\n{changes}\n\n{findings}")
         .trim_end()
         .into()
 }

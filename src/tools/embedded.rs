@@ -56,16 +56,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_file_of_the_chart_is_inside() {
-        fn check(directory: &str) {
+    fn every_file_of_the_chart_and_the_source_is_inside() {
+        fn check(directory: &str, ending: &str) {
             for entry in
                 fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(directory)).unwrap()
             {
                 let entry = entry.unwrap();
                 let path = format!("{directory}/{}", entry.file_name().display());
                 if entry.path().is_dir() {
-                    check(&path);
-                } else {
+                    check(&path, ending);
+                } else if path.ends_with(ending) && !path.starts_with("src/released/") {
                     assert!(
                         FILES.iter().any(|(known, _)| *known == path),
                         "add {path} to .dockerignore"
@@ -73,8 +73,9 @@ mod tests {
                 }
             }
         }
-        check("charts/pullkey/templates");
-        check("charts/pullkey/files");
+        check("charts/pullkey/templates", "");
+        check("charts/pullkey/files", "");
+        check("src", ".rs");
     }
 
     #[test]

@@ -1,10 +1,10 @@
 //! From values to a running pullkey: check them, compare, run Helm, and see that it works.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use kube::Client;
-use serde_json::Value;
+use serde_json::{Map, Value};
 use tokio::time::{Instant, sleep};
 
 use super::{
@@ -33,6 +33,8 @@ pub struct Plan {
     /// Whether the running policy is known, so that `access` has all that changes.
     pub is_compared: bool,
     pub action: Action,
+    /// The top-level values that differ from those that it has.
+    pub changed_values: Vec<String>,
     /// The last one that worked.
     fallback: Option<u32>,
 }
@@ -106,8 +108,12 @@ impl<'a> Checked<'a> {
         access.findings.extend(
             installation::rival(client, &self.location, &self.policy.settings.secret_name).await,
         );
+        let installed = self.release.values().await?;
+        let changed = installed
+            .map(|old| anyhow::Ok(differing(&values::tree(&old)?, &values::tree(&self.text)?)));
         Ok(Plan {
             access,
+            changed_values: changed.transpose()?.unwrap_or_default(),
             is_compared,
             action,
             fallback,
@@ -168,4 +174,16 @@ impl<'a> Checked<'a> {
         self.release
             .command(fallback.map_or("uninstall", |_| "rollback"), fallback)
     }
+}
+
+fn differing(old: &Value, new: &Value) -> Vec<String> {
+    let keys: BTreeSet<_> = [old, new]
+        .into_iter()
+        .filter_map(Value::as_object)
+        .flat_map(Map::keys)
+        .collect();
+    keys.into_iter()
+        .filter(|&key| old[key] != new[key])
+        .cloned()
+        .collect()
 }

@@ -102,9 +102,14 @@ async fn it_shows_the_change_asks_installs_and_says_how_to_go_back() -> Result<(
         &failed.stderr,
         &[
             "narrowed",
+            "These values change:",
             "lab.local/absent:1",
             &format!("helm rollback {name} 2"),
         ],
+    );
+    assert_says(
+        &run(&["--dry-run"]).await?.stdout,
+        &["an earlier policy may still be in force"],
     );
     let (_, way_back) = failed
         .stderr

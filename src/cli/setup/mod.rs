@@ -72,7 +72,7 @@ pub struct Args {
     #[arg(long, conflicts_with = "emit")]
     install: bool,
     /// Undo what the same flags would make, and what --install made
-    #[arg(long, conflicts_with = "emit")]
+    #[arg(long, conflicts_with_all = ["emit", "install"])]
     remove: bool,
     /// Do not ask
     #[arg(short, long)]
@@ -185,7 +185,14 @@ impl Args {
         let progress = Progress::default();
         progress.show("Looking at Azure and the cluster");
         let active = ActiveCloud::of_cli().await?;
-        let on_wait = |problem: &Problem| progress.show(&format!("Retrying. {}", problem.message));
+        let on_wait = |problem: &Problem| {
+            if problem.has_status(429) {
+                // An identity takes one write in a few seconds, so this is usual.
+                progress.show("Retrying, since Azure asks for a pause");
+            } else {
+                progress.show(&format!("Retrying. {}", problem.message));
+            }
+        };
         let arm = Arm::new(&http, &active, self.tenant.clone(), self.timeout, &on_wait);
 
         let discovery = Discovery::begin(&http, &arm, &active.cloud, &request).await?;

@@ -15,7 +15,7 @@ use crate::{
     config::{Identity, Login, Settings, Source, syntax, text, values},
     k8s::api,
     tools::{
-        findings::Finding,
+        findings::{Finding, Status},
         installation::{self, Installation, Location},
         namespaces::Namespaces,
     },
@@ -28,7 +28,7 @@ pub struct Policy {
     pub settings: Settings,
     /// For each credential file of a running pullkey, its Secret as `NAME/KEY`.
     mounts: BTreeMap<PathBuf, PathBuf>,
-    /// That `settings` leaves out what a later release has added.
+    /// That `settings` leaves out what a later release has added, or may not be in force.
     pub doubt: Option<Finding>,
 }
 
@@ -77,9 +77,15 @@ impl Policy {
         let deployment = api::call(deployments.get_opt(&location.name)).await;
         let deployment =
             deployment.with_context(|| format!("cannot read Deployment {location}"))?;
+        let is_settled =
+            installation::replicas(&Ok(deployment.clone()), &location).status == Status::Ok;
+        let unsettled = format!(
+            "Not every replica of {location} is ready and current, so an earlier policy may still be in force, and not the cluster's that is used here."
+        );
         Ok(Some(Self {
             settings,
-            doubt,
+            doubt: doubt
+                .or((!is_settled).then(|| Status::Warning.on(installation::REPLICAS, unsettled))),
             mounts: deployment.and_then(mounts).unwrap_or_default(),
         }))
     }

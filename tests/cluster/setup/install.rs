@@ -158,6 +158,8 @@ async fn one_command_reaches_a_running_pod_and_another_undoes_it() -> Result<()>
 
     user.is_refused(&["--remove"], 2, &["remove  managed identity", "--yes"])
         .await?;
+    user.is_refused(&["--install", "--remove"], 2, &["cannot be used with"])
+        .await?;
     user.setup(&["--remove"]).await?;
     assert_eq!(
         (user.tenant.inventory(), user.values_text()?),

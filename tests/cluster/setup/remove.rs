@@ -63,7 +63,26 @@ async fn an_identity_stays_while_another_registry_or_role_needs_it() -> Result<(
             .await
     };
     user.setup(&[]).await?;
-    let with_one = user.tenant.inventory();
+    let (with_one, values) = (user.tenant.inventory(), user.values_text()?);
+    let mistyped = lab::pullkey(&[
+        "setup",
+        "--registry",
+        &user.registry.name,
+        "--remove",
+        "--release=mistyped",
+        "--values=values.yaml",
+        "--yes",
+    ]);
+    let mistyped = mistyped
+        .current_dir(user.directory.path())
+        .env("PATH", user.az.path()?)
+        .output()
+        .await?;
+    assert_says(&mistyped.stderr, &["so the values stay"]);
+    assert_eq!(
+        (&user.tenant.inventory(), user.values_text()?),
+        (&with_one, values)
+    );
     of_second(&[]).await?;
     // Azure alone has to show that the identity is still in use.
     user.write_values(&user.pullkey.values())?;

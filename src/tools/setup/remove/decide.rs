@@ -17,6 +17,7 @@ use crate::{
             plan::{Found, Observed},
             values::{Bootstrap, Edit},
         },
+        shell,
     },
 };
 
@@ -63,6 +64,10 @@ impl Removal {
                     installation: installation.clone(),
                 };
                 removal.add("pull Secrets", secret, None, job);
+                removal.warnings.push(
+                    "Every namespace loses its pull Secret. `pullkey access` shows which have one."
+                        .into(),
+                );
             }
         }
         let is_in_use = edit.namespace.is_none()
@@ -70,9 +75,11 @@ impl Removal {
                 .iter()
                 .chain([&in_file])
                 .any(|rest| rest.uses(&edit.identity));
-        if in_file != file.values && file.exists() {
+        if is_anothers(request, &observed.found, &installation) {
+            removal.warnings.push(format!("The identity trusts other accounts, and not that of release {} in {}, so the values stay. Check --release, --namespace and --team.", request.release.name, request.release.namespace));
+        } else if in_file != file.values && file.exists() {
             removal.add(
-                "Helm values in",
+                "Helm values",
                 &file.path.display().to_string(),
                 None,
                 Job::Values(in_file),
@@ -85,8 +92,16 @@ impl Removal {
         removal.of_identity(request, traces, &installation, is_in_use);
         if stays && (running.is_none() || running != in_release.as_ref()) {
             removal.warnings.push(format!(
-                "pullkey stays installed, and still has the entry for {}. Take it out by installing the new values.",
-                edit.server
+                "pullkey stays installed, and still has the entry for {}. Take it out with: {} {}",
+                edit.server,
+                request.release.cluster.pullkey("install"),
+                [
+                    ("release", &*request.release.name),
+                    ("namespace", &request.release.namespace),
+                    ("values", &file.path.display().to_string())
+                ]
+                .map(|(name, value)| shell::flag(name, value))
+                .join(" ")
             ));
         }
         removal
@@ -285,4 +300,16 @@ fn edit(request: &Request, observed: &Observed, installation: &str) -> Edit {
         image: given.or(Some(ImageName::own(&registry.login_server, ""))),
         cloud: decide::custom_cloud(&observed.cloud),
     }
+}
+
+/// Whether the identity is in use, but never was by this release: its name is probably mistyped.
+fn is_anothers(request: &Request, found: &Found, installation: &str) -> bool {
+    let Found::Managed { credentials, .. } = found else {
+        return false;
+    };
+    let (_, subject) = decide::account(request, installation);
+    !credentials.is_empty()
+        && credentials
+            .iter()
+            .all(|one| one.subject.as_ref() != Some(&subject))
 }
