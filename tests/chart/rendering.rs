@@ -167,6 +167,22 @@ async fn contradictory_options_fail_with_a_sentence() -> Result<()> {
         ),
         (json!({"image": {"repository": ""}}), "build the Dockerfile"),
         (
+            json!({"image": {"repository": "https://r.example/pullkey"}}),
+            "no https://",
+        ),
+        (
+            json!({"image": {"repository": "r.example/pullkey:1"}}),
+            "no https://, tag",
+        ),
+        (
+            json!({"image": {"repository": "r.example:5000/pullkey", "tag": 1.0}}),
+            "put it in quotes",
+        ),
+        (
+            json!({"image": {"repository": "pullkey", "tag": "a b"}}),
+            "up to 128 letters",
+        ),
+        (
             json!({"imagePullSecrets": [{"name": "acr-pull"}]}),
             "which pullkey itself writes",
         ),

@@ -5,6 +5,16 @@ tests/chart/cases.yaml holds these checks to those of the binary. */}}
 {{- if not .Values.image.repository -}}
   {{- fail "image.repository is required, because no image is published: build the Dockerfile, push the image to a registry that your nodes can pull from, and name it here. `pullkey setup --install` does all three." -}}
 {{- end -}}
+{{- if not (regexMatch `^([A-Za-z0-9.-]+(:[0-9]+)?/|\[[0-9a-fA-F:]+\](:[0-9]+)?/)?[a-z0-9]+([._/-]+[a-z0-9]+)*$` .Values.image.repository) -}}
+  {{- fail "image.repository must be a name such as registry.example/pullkey: in lower case, with no https://, tag or digest." -}}
+{{- end -}}
+{{- /* YAML gives 1 for 1.0. A number as large as a build's is taken as written. */ -}}
+{{- if and (kindIs "float64" .Values.image.tag) (lt (int64 .Values.image.tag) 100) -}}
+  {{- fail "image.tag is a number, so 1.0 cannot be told from 1: put it in quotes." -}}
+{{- end -}}
+{{- if and (kindIs "string" .Values.image.tag) (not (regexMatch `^(\w[\w.-]{0,127}(@sha256:[0-9a-f]{64})?)?$` .Values.image.tag)) -}}
+  {{- fail "image.tag may have up to 128 letters, digits, `_`, `.` and `-`." -}}
+{{- end -}}
 {{- if not (or .Values.registries .Values.argocd.registries) -}}
   {{- fail "registries is empty: list at least one, such as [{server: contoso.azurecr.io}]." -}}
 {{- end -}}

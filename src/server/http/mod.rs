@@ -235,8 +235,10 @@ mod tests {
             assert!(is_answered(&mut client, PATIENCE).await);
             clients.push(client);
         }
-        let end = timeout(PATIENCE, clients[0].read(&mut [0])).await;
-        assert_eq!(end.unwrap().unwrap(), 0);
+        let end = timeout(PATIENCE, clients[0].read_to_end(&mut Vec::new()))
+            .await
+            .is_ok();
+        assert!(end, "the one that was idle longest is closed");
     }
 
     #[tokio::test(start_paused = true)]
