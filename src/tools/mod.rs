@@ -13,6 +13,7 @@ pub mod leftovers;
 pub mod namespaces;
 mod probe;
 mod program;
+pub mod registration;
 pub mod repair;
 pub mod setup;
 pub mod shell;

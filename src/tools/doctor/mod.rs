@@ -29,6 +29,7 @@ use super::{
         secret,
     },
     installation::{self, Installation, Location},
+    registration,
     shell::{self, Target},
     stuck::Search,
 };
@@ -49,7 +50,7 @@ use crate::{
 const LINKS: [&str; 20] = [
     installation::LINK,
     // Replicas that start without it are not ready.
-    findings::registration::LINK,
+    registration::LINK,
     installation::REPLICAS,
     rights::LINK,
     server::LEADER,

@@ -14,8 +14,9 @@ use crate::{
     k8s::certificate::{self, Pair},
     rules::{account::Account, credential::later},
     tools::{
-        findings::{Finding, Seen, Status, identities, image_token, registration, rights, unseen},
+        findings::{Finding, Seen, Status, identities, image_token, rights, unseen},
         installation::{self, Installation, Location, REPLICAS, RESTORE},
+        registration,
     },
 };
 

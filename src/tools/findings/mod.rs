@@ -6,7 +6,7 @@ pub mod identities;
 pub mod image;
 pub mod image_token;
 pub mod pods;
-pub mod registration;
+
 pub mod rights;
 pub mod secret;
 

@@ -14,11 +14,12 @@ use super::{
     findings::{
         Finding, Status, grant, identities, image_token,
         pods::{self, Stuck},
-        registration, rights, unseen,
+        rights, unseen,
     },
     installation::{self, Installation, Location},
     leftovers::{self, Leftover},
     namespaces::{self, Namespaces},
+    registration,
     shell::Target,
     stuck::Search,
 };

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
 
-use super::{Finding, Seen, Status, unseen};
-use crate::{
-    rules::registration::Registration,
-    tools::installation::{Location, RESTORE},
+use super::{
+    findings::{Finding, Seen, Status, unseen},
+    installation::{Location, RESTORE},
 };
+use crate::rules::registration::Registration;
 
 pub const LINK: &str = "registration";
 
