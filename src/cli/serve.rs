@@ -9,7 +9,6 @@ use tracing::Level;
 use super::flags::{ConfigFlags, ExtraCaFlag, KubeFlags, dns_label};
 use crate::{
     config::Environment,
-    k8s::connect,
     rules::digest::Digest,
     server::{
         Service,
@@ -115,8 +114,8 @@ impl Args {
 fn https_proxy() -> anyhow::Result<Uri> {
     let text = env::var("HTTPS_PROXY").or_else(|_| env::var("https_proxy"));
     text.ok()
-        .filter(|text| !text.is_empty())
-        .and_then(|text| connect::proxy(&text).ok())
+        .and_then(|text| text.parse::<Uri>().ok())
+        .filter(|url| matches!(url.scheme_str(), Some("http" | "https")))
         .context("--proxy-api-server: set HTTPS_PROXY to a URL such as http://proxy.example:3128")
 }
 

@@ -89,7 +89,7 @@ pub fn client(mut config: Config) -> Result<Client> {
 }
 
 /// As kubectl reads it. The error does not quote it, since it may hold a password.
-pub fn proxy(text: &str) -> Result<Uri> {
+fn proxy(text: &str) -> Result<Uri> {
     let scheme = if text.contains("://") { "" } else { "http://" };
     let url: Uri = format!("{scheme}{text}")
         .parse()
