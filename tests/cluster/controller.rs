@@ -41,7 +41,12 @@ async fn a_namespace_with_no_pod_gets_a_secret_that_no_gitops_tool_would_prune()
     let annotations: Vec<_> = object.annotations().keys().collect();
     assert_eq!(
         annotations,
-        ["pullkey/access", "pullkey/entries", "pullkey/expires-at"]
+        [
+            "pullkey/access",
+            "pullkey/entries",
+            "pullkey/expires-at",
+            "pullkey/installation"
+        ]
     );
     Ok(())
 }

@@ -23,7 +23,7 @@ const ENTRA_CODES: [(u32, &str); 20] = [
     (700_213, "for this subject"),
     (70_025, "no federated credentials"),
     (700_024, "Check the clock"),
-    (700_027, "Register the certificate"),
+    (700_027, "With a certificate, register it"),
     (7_000_274, "publish its current keys"),
     (90_061, "discovery document"),
     (50_166, "discovery document"),

@@ -48,7 +48,7 @@ async fn each_broken_link_in_a_namespace_is_named() -> Result<()> {
         .says(&["--pod", "deploy/early"], "manifest", "ok", "sha256:")
         .await?;
     doctor
-        .says(&["--pod", "deploy/early"], "pods", "ok", "of 1")
+        .says(&["--pod", "deploy/early"], "pods", "ok", "checked: 1")
         .await?;
 
     an_ungranted_repository_is_not_blamed_on_the_role(&doctor).await?;

@@ -44,7 +44,7 @@ async fn a_tenant_gets_a_useful_walk_and_cannot_steer_anybody_elses() -> Result<
     );
     assert_eq!(
         links(&seen, "notChecked")[..2],
-        ["installation", "replicas"]
+        ["installation", "registration"]
     );
     assert_eq!(seen["ok"], true);
     assert_eq!(
