@@ -113,10 +113,8 @@ pub fn summary(
         " Its present policy cannot be read, so a loss of access does not show."
     };
     let values = match &plan.changed_values[..] {
-        [_, ..] if plan.action == Action::Upgrade => {
-            format!(" These values change: {}.", plan.changed_values.join(", "))
-        }
-        _ => String::new(),
+        [] => String::new(),
+        keys => format!(" These values change: {}.", keys.join(", ")),
     };
     let (changes, findings) = (
         access::changes(&plan.access.changes),

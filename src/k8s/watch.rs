@@ -21,8 +21,6 @@ use super::{
 
 /// A page is held whole, twice over, while it is parsed, so this sets the peak of memory.
 const PAGE_SIZE: u32 = 200;
-/// A tenant can make a Secret of any name hold 1 MiB.
-const PAGE_OF_SECRETS: u32 = 8;
 
 /// The read timeout: longer than a watch lasts. It ends a list whose API server has vanished.
 pub const SILENCE: Duration = Duration::from_secs(320);
@@ -41,6 +39,10 @@ impl<K> Watchable for K where
 {
 }
 
+pub fn all() -> Config {
+    Config::default().page_size(PAGE_SIZE)
+}
+
 /// RBAC that names an object allows a watch only with this selector.
 pub fn named(name: &str) -> Config {
     Config::default().fields(&format!("metadata.name={name}"))
@@ -53,12 +55,7 @@ pub async fn mirror<K: Watchable, V: Clone + PartialEq>(
     store: &Store<V>,
     summarise: impl Fn(&K) -> (String, V),
 ) {
-    let page = if K::kind(&()) == "Secret" {
-        PAGE_OF_SECRETS
-    } else {
-        PAGE_SIZE
-    };
-    for_each(watcher(api, config.page_size(page)), |event| match event {
+    for_each(watcher(api, config), |event| match event {
         Event::Init => store.list_started(),
         Event::InitApply(object) => {
             let (key, value) = summarise(&object);

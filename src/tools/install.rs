@@ -33,7 +33,7 @@ pub struct Plan {
     /// Whether the running policy is known, so that `access` has all that changes.
     pub is_compared: bool,
     pub action: Action,
-    /// The top-level values that differ from those that it has.
+    /// The top-level values that an upgrade changes.
     pub changed_values: Vec<String>,
     /// The last one that worked.
     fallback: Option<u32>,
@@ -108,7 +108,10 @@ impl<'a> Checked<'a> {
         access.findings.extend(
             installation::rival(client, &self.location, &self.policy.settings.secret_name).await,
         );
-        let installed = self.release.values().await?;
+        let installed = match action {
+            Action::Upgrade => self.release.values().await?,
+            Action::Install | Action::Keep => None,
+        };
         let changed = installed
             .map(|old| anyhow::Ok(differing(&values::tree(&old)?, &values::tree(&self.text)?)));
         Ok(Plan {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use futures::future::join_all;
 use k8s_openapi::api::core::v1::{self as core, ServiceAccount};
-use kube::{Api, ResourceExt, runtime::watcher::Config};
+use kube::{Api, ResourceExt};
 use tokio::sync::broadcast;
 
 pub use self::secrets::Secrets;
@@ -19,7 +19,7 @@ use crate::{
     k8s::{
         api,
         store::{Store, version_of},
-        watch::mirror,
+        watch::{all, mirror},
     },
     rules::{
         account::{Account, BINDING_ACCOUNT, Binding},
@@ -142,7 +142,7 @@ impl Cache {
 
     /// Never returns.
     pub async fn watch(self: Arc<Self>) {
-        let (client, all) = (&self.context.client, Config::default);
+        let client = &self.context.client;
         let argocd = self.argocd.iter();
         tokio::join!(
             mirror(Api::all(client.clone()), all(), &self.namespaces, |live| {

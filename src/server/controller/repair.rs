@@ -7,13 +7,17 @@ use k8s_openapi::api::{
     admissionregistration::v1::MutatingWebhookConfiguration,
     core::v1::{Namespace, Pod},
 };
-use kube::{Api, ResourceExt, runtime::watcher::Config};
+use kube::{Api, ResourceExt};
 use tokio::time::sleep;
 use tracing::debug;
 
 use super::Worker;
 use crate::{
-    k8s::{api, pods, store::Store, watch::mirror},
+    k8s::{
+        api, pods,
+        store::Store,
+        watch::{all, mirror},
+    },
     rules::{
         caps::{Caps, MAX_RELAPSES, Turn},
         cause::{Cause, Facts},
@@ -38,7 +42,7 @@ pub async fn run(worker: &Worker) {
             is_suspect.then(|| Arc::new(pod)),
         )
     };
-    let config = Config::default().fields("status.phase=Pending");
+    let config = all().fields("status.phase=Pending");
     let rounds = async {
         let mut repair = Repair {
             worker,
