@@ -32,10 +32,11 @@ identities: {}
 # The public, US Government and China clouds need no setting.
 cloud: {}
 
-# How often tokens are renewed. Half a token's life is used when that is shorter.
+# How often tokens are renewed, from 1s to 24h. Half a token's life is used when that is shorter.
 renewEvery: 30m
 
-# The name of the pull Secret in every namespace. After changing it, run `pullkey cleanup --secret-name OLD`.
+# The name of the pull Secret in every namespace, up to 100 characters.
+# After changing it, run `pullkey cleanup --secret-name OLD`.
 secretName: acr-pull
 
 # Which namespaces opt in. null means {matchLabels: {pullkey/inject: enabled}}, and {} means all.
@@ -60,11 +61,11 @@ secretMetadata:
 # Credentials for Argo CD, which every Argo CD project can use (docs/gitops.md).
 argocd:
   namespace: argocd
-  # Set this unless an Application's repoURL is a registry's host with no path.
-  # bareHost: false
+  #  bareHost: false                     # unless an Application's repoURL is a host with no path
   # Entries take server, identity, repositories and allowPush.
   registries: []
 
+# pullkey's own image.
 image:
   # Required. No image is published: build the Dockerfile, or have `pullkey setup --install` do it.
   repository: ""
@@ -77,6 +78,7 @@ image:
 # For pullkey's own image, as [{name: ...}]. pullkey cannot supply this credential itself.
 imagePullSecrets: []
 
+# Every replica answers reviews, and one of them renews.
 replicaCount: 2
 
 # What happens to a new pod in an opted-in namespace when no replica answers:
@@ -107,7 +109,7 @@ fence:
 # PEM certificates that the Azure and Kubernetes clients trust besides the usual roots.
 extraCaBundle: ""
 
-# A proxy for Azure. The instance metadata service is always reached directly.
+# An HTTP, HTTPS or SOCKS5 proxy for Azure. The instance metadata service is always reached directly.
 # If the URL holds a password, set HTTPS_PROXY from a Secret with extraEnv instead.
 proxy:
   httpsProxy: ""
@@ -119,11 +121,18 @@ proxy:
 # and the namespace needs the `privileged` Pod Security level.
 hostNetwork: false
 
+# Namespaces that your platform excludes from every webhook by editing it, as GKE Autopilot does.
+# List them as it does, and the registration does not drift.
+platformNamespaces: []
+
+# The ports of the pod.
 ports:
+  # A private GKE cluster reaches only 10250, unless you open another.
   webhook: 9443
   # /healthz, /readyz and /metrics, over plain HTTP.
   admin: 8080
 
+# A NetworkPolicy for pullkey's pods.
 networkPolicy:
   enabled: false
   # Peers that may call the webhook. Empty means any: the API server's address differs by cluster.
@@ -135,9 +144,11 @@ networkPolicy:
   # Egress rules, which must allow DNS, the API server, Entra and the registries. Empty means no limit.
   egress: []
 
-# Needs the Prometheus Operator.
+# Needs the Prometheus Operator, or Azure Managed Prometheus.
 serviceMonitor:
   enabled: false
+  # azmonitoring.coreos.com for Azure Managed Prometheus.
+  apiGroup: monitoring.coreos.com
   interval: 30s
   labels: {}
 
@@ -157,6 +168,7 @@ dashboard:
     grafana_dashboard: "1"
   annotations: {}
 
+# One line an entry, on standard error.
 log:
   # text or json.
   format: text
@@ -172,6 +184,7 @@ resources:
   limits:
     memory: 192Mi
 
+# Keeps a replica through the drain of a node.
 podDisruptionBudget:
   enabled: true
   maxUnavailable: 1
@@ -180,35 +193,43 @@ podDisruptionBudget:
 # The system classes are not the default because some clusters ration them by quota.
 priorityClassName: ""
 
-# Empty means across nodes and zones, where the cluster allows it.
+# Empty means across nodes and zones, where the cluster allows it. labelSelector may be left out.
 topologySpreadConstraints: []
+# As in a pod's spec.
 nodeSelector:
   kubernetes.io/os: linux
+# As in a pod's spec.
 tolerations: []
+# As in a pod's spec.
 affinity: {}
+# As in a pod's spec.
 dnsConfig: {}
+# More variables for the container.
 extraEnv: []
+# Added to the pods.
 podLabels: {}
+# Added to the pods.
 podAnnotations: {}
 # Added to every object of the chart.
 commonLabels: {}
 
+# pullkey's own account.
 serviceAccount:
   annotations: {}
 
-# With securityContext, this meets the `restricted` Pod Security level.
+# With securityContext, this meets the `restricted` Pod Security level. The image names its own
+# user, since OpenShift refuses a runAsUser that it did not assign. Any user works.
 podSecurityContext:
   runAsNonRoot: true
-  runAsUser: 65532
-  runAsGroup: 65532
   seccompProfile:
     type: RuntimeDefault
 
+# Of the container.
 securityContext:
   allowPrivilegeEscalation: false
   readOnlyRootFilesystem: true
   capabilities:
     drop: [ALL]
 
-# Replaces the name that the objects take from the release.
+# Replaces the name that the objects take from the release. Each alias in a parent chart needs its own.
 fullnameOverride: ""

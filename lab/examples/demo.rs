@@ -1,10 +1,17 @@
 //! `./dev demo`: one pod fails to pull, the same pod runs in a labelled namespace, and its Secret is renewed.
 
-use std::io::{IsTerminal, stdout};
+use std::{
+    io::{IsTerminal, stdout},
+    path::Path,
+};
 
 use anyhow::{Result, ensure};
 use clap::Parser;
-use lab::{Lab, Namespace, Setup, crane, pod, pull_secrets};
+use lab::{
+    Lab, Namespace, Scratch, Setup,
+    azure::{ArmRole, Role},
+    crane, pod, project, pull_secrets,
+};
 use serde_json::{Value, json};
 
 #[derive(Parser)]
@@ -12,6 +19,9 @@ struct Flags {
     /// Stay in a shell afterwards, with kubectl ready.
     #[arg(long)]
     shell: bool,
+    /// Install nothing, and open a shell with `az` signed in.
+    #[arg(long)]
+    blank: bool,
 }
 
 #[tokio::main]
@@ -21,6 +31,10 @@ async fn main() -> Result<()> {
     println!(
         "Kubernetes, the kubelet and the registry are real. Entra and ACR's token service are simulated."
     );
+
+    if flags.blank {
+        return blank(&lab).await;
+    }
 
     heading("1. Install pullkey, with a workload identity that may pull from a private registry");
     let mut setup = lab.prepare_default().await?;
@@ -44,15 +58,36 @@ async fn main() -> Result<()> {
             "Try: kubectl --namespace shop run web --image {}",
             setup.image
         );
-        // The user's start-up files could point kubectl at another cluster.
-        tokio::process::Command::new("bash")
-            .arg("--norc")
-            .env("PS1", "lab$ ")
-            .status()
-            .await?;
+        shell(&std::env::var("PATH")?, project("")).await?;
     } else {
         heading("Done. The cluster is removed; `./dev demo --shell` stays in it.");
     }
+    Ok(())
+}
+
+async fn blank(lab: &Lab) -> Result<()> {
+    let (tenant, empty) = (lab.azure.tenant(), Scratch::new()?);
+    let (registry, user) = (tenant.registry_at("contoso"), tenant.application());
+    tenant.authorise(&user, ArmRole::Owner);
+    registry.grant(&user, Role::Owner);
+    heading("You own the registry contoso, which has these images. `exit` removes the cluster.");
+    for name in ["shop/api:1.0", "bank/api:1.0", "base/tools:1.0"] {
+        println!("{}", lab.push(&registry, name).await?);
+    }
+    println!("Try: pullkey setup --registry contoso --install");
+    let az = tenant.real_az_login(&user).await?;
+    shell(&az.path()?, empty.path()).await
+}
+
+async fn shell(path: &str, directory: impl AsRef<Path>) -> Result<()> {
+    // The user's start-up files could point kubectl at another cluster.
+    let mut bash = tokio::process::Command::new("bash");
+    bash.arg("--norc")
+        .env("PS1", "lab$ ")
+        .env("PATH", path)
+        .current_dir(directory)
+        .status()
+        .await?;
     Ok(())
 }
 

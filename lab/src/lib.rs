@@ -25,7 +25,7 @@ mod workloads;
 
 pub use self::{
     admission::{Policy, patch_in, review},
-    chart::{CHART, object, objects, project},
+    chart::{CHART, object, objects, parent_chart, project},
     cluster::{Lab, Reply},
     command::{Command, Output, crane, flux, helm, helm3, kubectl, pullkey},
     images::docker_config,

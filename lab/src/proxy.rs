@@ -1,18 +1,20 @@
-//! An HTTPS proxy that remembers what it was asked for.
+//! An HTTP and SOCKS5 proxy that remembers what it was asked for.
 
 use std::{
-    net::{IpAddr, SocketAddr},
+    net::{IpAddr, Ipv4Addr, SocketAddr},
     sync::Arc,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use parking_lot::Mutex;
 use tokio::{
-    io::{AsyncBufReadExt, AsyncWriteExt, BufReader, copy_bidirectional},
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, copy_bidirectional},
     net::{TcpListener, TcpStream},
 };
 
 use crate::Lab;
+
+const SOCKS: u8 = 5;
 
 /// Serves until the test ends. Every target but the API server leads to the stand-in.
 pub struct Proxy {
@@ -42,7 +44,17 @@ impl Lab {
                 let targets = targets.clone();
                 tokio::spawn(async move {
                     let mut client = BufReader::new(client);
-                    let target = read_target(&mut client).await?;
+                    let (target, accepted) = if client.fill_buf().await?.starts_with(&[SOCKS]) {
+                        (
+                            read_socks_target(&mut client).await?,
+                            &[SOCKS, 0, 0, 1, 0, 0, 0, 0, 0, 0][..],
+                        )
+                    } else {
+                        (
+                            read_target(&mut client).await?,
+                            &b"HTTP/1.1 200 OK\r\n\r\n"[..],
+                        )
+                    };
                     let address = if target.parse() == Ok(api_server) {
                         api_server
                     } else {
@@ -50,7 +62,7 @@ impl Lab {
                     };
                     targets.lock().push(target);
                     let mut server = TcpStream::connect(address).await?;
-                    client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
+                    client.write_all(accepted).await?;
                     anyhow::Ok(copy_bidirectional(&mut client, &mut server).await?)
                 });
             }
@@ -71,4 +83,24 @@ async fn read_target(client: &mut BufReader<TcpStream>) -> Result<String> {
     let mut head = String::new();
     while !head.ends_with("\r\n\r\n") && client.read_line(&mut head).await? > 0 {}
     Ok(head.split(' ').nth(1).context("this is not HTTP")?.into())
+}
+
+/// RFC 1928, with the login `me:pw` of RFC 1929.
+async fn read_socks_target(client: &mut BufReader<TcpStream>) -> Result<String> {
+    async fn counted(client: &mut BufReader<TcpStream>) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; client.read_u8().await?.into()];
+        client.read_exact(&mut bytes).await?;
+        Ok(bytes)
+    }
+    client.read_u8().await?;
+    ensure!(counted(client).await?.contains(&2), "it offers no login");
+    client.write_all(&[SOCKS, 2]).await?;
+    client.read_u8().await?;
+    ensure!(counted(client).await? == b"me" && counted(client).await? == b"pw");
+    client.write_all(&[1, 0]).await?;
+    let host = match client.read_u32().await?.to_be_bytes() {
+        [.., 1] => Ipv4Addr::from(client.read_u32().await?).to_string(),
+        _ => String::from_utf8(counted(client).await?)?,
+    };
+    Ok(format!("{host}:{}", client.read_u16().await?))
 }

@@ -11,9 +11,12 @@ use reqwest::{
 use rustls::pki_types::CertificateDer;
 use serde_json::Value;
 
-use crate::rules::{
-    credential::until,
-    problem::{Kind, Problem, root_cause},
+use crate::{
+    config::proxy::{self, Proxy},
+    rules::{
+        credential::until,
+        problem::{Kind, Problem, root_cause},
+    },
 };
 
 /// For one request, unless the caller has a reason for another.
@@ -39,9 +42,9 @@ pub struct Reply {
 
 impl Http {
     pub fn new(extra_roots: &[CertificateDer], deadline: Duration) -> anyhow::Result<Self> {
-        let build = |adjust: fn(ClientBuilder) -> ClientBuilder| {
+        let build = |client: ClientBuilder| {
             let roots = extra_roots.iter().map(|der| Certificate::from_der(der));
-            adjust(Client::builder())
+            client
                 .user_agent(concat!("pullkey/", env!("CARGO_PKG_VERSION")))
                 .redirect(Policy::none())
                 .timeout(deadline)
@@ -49,9 +52,19 @@ impl Http {
                 .build()
                 .context("cannot load the trusted CAs")
         };
+        let mut outward = Client::builder().https_only(true).no_proxy();
+        // `az` also heeds ALL_PROXY.
+        if let Some(proxy) =
+            Proxy::of_process(&[proxy::VARIABLES, ["ALL_PROXY", "all_proxy"]].concat())?
+        {
+            outward = outward.proxy(reqwest::Proxy::custom(move |url| {
+                let is_served = proxy.serves(url.host_str()?, url.port_or_known_default()?);
+                is_served.then(|| proxy.address.to_string())
+            }));
+        }
         Ok(Self {
-            client: build(|client| client.https_only(true))?,
-            direct: build(ClientBuilder::no_proxy)?,
+            client: build(outward)?,
+            direct: build(Client::builder().no_proxy())?,
             deadline,
         })
     }

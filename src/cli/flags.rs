@@ -9,7 +9,7 @@ use crate::{
     k8s::{
         api,
         certificate::{Certificate, read_certificates},
-        connect,
+        connect, kubeconfig,
     },
     tools::{
         findings::{Finding, Status},
@@ -73,7 +73,7 @@ pub struct KubeFlags {
 impl KubeFlags {
     /// What the kubeconfig calls the context's cluster.
     pub fn cluster_name(&self) -> Option<String> {
-        let file = connect::kubeconfig(self.kubeconfig.as_deref()).ok()?;
+        let file = kubeconfig::find(self.kubeconfig.as_deref()).ok()?;
         let name = self.context.clone().or(file.current_context)?;
         let context = file
             .contexts
@@ -84,9 +84,9 @@ impl KubeFlags {
 
     /// A client that has been answered once, so that no cluster is one error and not many.
     pub async fn connect(&self) -> anyhow::Result<kube::Client> {
-        let config = self.load().await?;
+        let config = self.load()?;
         let address = config.cluster_url.clone();
-        let client = connect::client(config)?;
+        let client = connect::client(config, &[])?;
         api::call(client.list_core_api_versions())
             .await
             .with_context(|| format!("cannot use the cluster at {address}"))?;
@@ -101,8 +101,8 @@ impl KubeFlags {
         }
     }
 
-    pub async fn load(&self) -> anyhow::Result<kube::Config> {
-        connect::config(self.kubeconfig.as_deref(), self.context.as_deref()).await
+    pub fn load(&self) -> anyhow::Result<kube::Config> {
+        kubeconfig::config(self.kubeconfig.as_deref(), self.context.as_deref())
     }
 }
 

@@ -8,7 +8,10 @@ use tracing::Level;
 
 use super::flags::{ConfigFlags, ExtraCaFlag, KubeFlags, dns_label};
 use crate::{
-    config::Environment,
+    config::{
+        Environment,
+        proxy::{self, Proxy},
+    },
     rules::digest::Digest,
     server::{
         Service,
@@ -78,7 +81,7 @@ impl Args {
         let settings = self.config.load(&Environment::of_process())?;
         let extra_roots = self.extra_ca.read()?;
         let proxy = self.proxy_api_server.then(https_proxy).transpose()?;
-        let mut kube = self.kube.load().await?;
+        let mut kube = self.kube.load()?;
         kube.proxy_url = proxy.or(kube.proxy_url);
         let pod = env::var("POD_NAME").or_else(|_| env::var("HOSTNAME"));
         let service = Service {
@@ -110,13 +113,11 @@ impl Args {
     }
 }
 
-/// The error does not quote the URL, which may hold a password.
 fn https_proxy() -> anyhow::Result<Uri> {
-    let text = env::var("HTTPS_PROXY").or_else(|_| env::var("https_proxy"));
-    text.ok()
-        .and_then(|text| text.parse::<Uri>().ok())
-        .filter(|url| matches!(url.scheme_str(), Some("http" | "https")))
-        .context("--proxy-api-server: set HTTPS_PROXY to a URL such as http://proxy.example:3128")
+    let proxy = Proxy::of_process(&proxy::VARIABLES).context("--proxy-api-server")?;
+    Ok(proxy
+        .context("--proxy-api-server: set HTTPS_PROXY to a URL such as http://proxy.example:3128")?
+        .address)
 }
 
 fn validity(text: &str) -> Result<Duration, &'static str> {

@@ -34,7 +34,11 @@ impl CredentialsFile {
                     .into(),
             );
         }
-        let client_id = client_id.ok_or("has no client id (appId, clientId or aadClientId)")?;
+        let client_id = client_id.ok_or(if fields.are_terraform_outputs() {
+            "holds all of Terraform's outputs; save the one with the credentials: `terraform output -json NAME`"
+        } else {
+            "has no client id (appId, clientId or aadClientId)"
+        })?;
         let tenant = fields
             .one_of(&["tenant", "tenantId"])?
             .ok_or("has no tenant (tenant or tenantId)")?;
@@ -145,6 +149,11 @@ impl Fields {
         }
     }
 
+    fn are_terraform_outputs(&self) -> bool {
+        let is_output = |value: &Value| value.get("sensitive").and(value.get("value")).is_some();
+        self.0.iter().any(|(_, value)| is_output(value))
+    }
+
     fn is_true(&self, name: &str) -> bool {
         self.0
             .iter()
@@ -199,6 +208,10 @@ mod tests {
             ),
             (r#"{"appId":"s3~cret","tenant":"a.example"}"#, "not a GUID"),
             (r#"{"appId":"ID","password":"s3~cret"}"#, "no tenant"),
+            (
+                r#"{"sp":{"sensitive":true,"type":"string","value":"s3~cret"}}"#,
+                "terraform output -json NAME",
+            ),
             (
                 r#"{"aadClientId":"msi","aadClientSecret":"msi"}"#,
                 "managedIdentity",

@@ -203,6 +203,10 @@ impl Resolver<'_> {
             Some(_) if server.split('.').nth(2) == Some("data") => Err(format!(
                 "{server} is a data endpoint, which takes no credential; give the login server"
             )),
+            Some(_) if server.contains(".privatelink.") => Err(format!(
+                "{server} is the name in the private DNS zone, which the registry's certificate does not have; write {}",
+                server.replace(".privatelink.", ".")
+            )),
             Some(cloud) => Ok(cloud.clone()),
             None if server.contains(':') => Err(format!(
                 "{server} has a port, but ACR serves only on 443; remove it, or use a static identity"

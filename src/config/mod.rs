@@ -11,6 +11,7 @@ mod grant;
 mod host;
 mod identity;
 pub mod pattern;
+pub mod proxy;
 mod recipients;
 pub mod syntax;
 #[cfg(test)]

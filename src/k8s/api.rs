@@ -7,6 +7,7 @@ use k8s_openapi::NamespaceResourceScope;
 use kube::{
     Api, Client, Resource,
     api::{DeleteParams, ListParams, Preconditions},
+    client::AuthError,
     core::{Status, request},
 };
 use serde::de::DeserializeOwned;
@@ -163,8 +164,30 @@ impl From<kube::Error> for Error {
     fn from(error: kube::Error) -> Self {
         match error {
             kube::Error::Api(status) => Self::Refused(status),
-            error => Self::NoAnswer(root_cause(&error)),
+            error => Self::NoAnswer(cause(&error)),
         }
+    }
+}
+
+pub fn cause(error: &kube::Error) -> String {
+    // kube's own words would quote what a sign-in plugin printed, which is a token.
+    match anyhow::Chain::new(error).find_map(|cause| cause.downcast_ref()) {
+        Some(AuthError::AuthExecRun { cmd, out }) => {
+            let said = String::from_utf8_lossy(&out.stderr);
+            return format!("{cmd} failed ({}). {}", out.status, said.trim());
+        }
+        Some(AuthError::AuthExecParse(_)) => {
+            return "the kubeconfig's plugin printed no ExecCredential".into();
+        }
+        _ => {}
+    }
+    let cause = root_cause(error);
+    // rustls tells these apart only in its text.
+    if cause.contains("UnknownIssuer") || cause.contains("CaUsedAsEndEntity") {
+        "its certificate was not signed by a trusted CA. Unlike kubectl, pullkey cannot trust the server's own certificate: \
+         name the CA that signed it, or go through `kubectl proxy`".into()
+    } else {
+        cause
     }
 }
 

@@ -60,8 +60,11 @@ impl Pair {
             .first()
             .and_then(expiry)
             .ok_or("the certificate is not valid X.509")?;
+        // rustls does not look at a CA's dates, but the API server does.
+        let ca_expires_at = authorities.iter().flatten().filter_map(expiry).max();
+        let expires_at = ca_expires_at.map_or(expires_at, |at| at.min(expires_at));
         if expires_at <= now {
-            return Err(format!("the certificate expired at {expires_at}"));
+            return Err(format!("the certificate or its CA expired at {expires_at}"));
         }
         if let Some(authorities) = &authorities {
             verify(&chain, authorities, now)
@@ -225,5 +228,37 @@ mod tests {
         ] {
             assert!(result.as_ref().unwrap_err().contains(cause), "{result:?}");
         }
+    }
+
+    #[test]
+    fn a_pair_expires_with_its_ca() {
+        let mut params = CertificateParams::default();
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.not_after = rcgen::date_time_ymd(2030, 1, 1);
+        let (ca, key) = (
+            CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap(),
+            KeyPair::generate().unwrap(),
+        );
+        let leaf = CertificateParams::new(["a.b.svc".into()])
+            .unwrap()
+            .signed_by(&key, &ca)
+            .unwrap();
+        let at = |time: &str| {
+            Pair::parse(
+                leaf.pem().as_bytes(),
+                key.serialize_pem().as_bytes(),
+                Some(ca.pem().as_bytes()),
+                time.parse().unwrap(),
+            )
+        };
+        assert_eq!(
+            at("2029-01-01T00:00:00Z").unwrap().expires_at.to_string(),
+            "2030-01-01T00:00:00Z"
+        );
+        assert!(
+            at("2031-01-01T00:00:00Z")
+                .unwrap_err()
+                .contains("its CA expired")
+        );
     }
 }

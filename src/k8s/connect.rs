@@ -1,105 +1,340 @@
-//! From a kubeconfig or a pod's account to a client, with errors that quote no credential.
+//! A client for the API server, assembled here because kube's own has no TCP keepalive, and
+//! cannot both reload the cluster's CA and trust another.
 
-use std::{
-    env,
-    io::ErrorKind,
-    path::{Path, PathBuf},
+use std::{io::ErrorKind, sync::Arc, time::Duration};
+
+use anyhow::{Context, Result, anyhow};
+use hyper::{
+    Uri,
+    rt::{Read, Write},
 };
-
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use hyper::Uri;
+use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
+use hyper_timeout::TimeoutConnector;
+use hyper_util::{
+    client::{
+        legacy::{
+            self,
+            connect::{
+                Connection, HttpConnector,
+                proxy::{SocksV5, Tunnel},
+            },
+        },
+        proxy::matcher::Matcher,
+    },
+    rt::{TokioExecutor, TokioTimer},
+};
 use kube::{
     Client, Config,
-    client::AuthError,
-    config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
+    client::{AuthError, ConfigExt, retry::RetryPolicy},
+};
+use rustls::{
+    ClientConfig,
+    crypto::aws_lc_rs,
+    pki_types::{PrivateKeyDer, ServerName, pem::PemObject},
+    sign::{CertifiedKey, SingleCertAndKey},
+};
+use secrecy::ExposeSecret;
+use tower::{BoxError, Service, ServiceBuilder, ServiceExt, retry::RetryLayer, service_fn};
+
+use super::{
+    api,
+    certificate::{Certificate, certificates, read_certificates},
+    kubeconfig,
 };
 
-/// The file at `path`, or else what kubectl would read.
-pub fn kubeconfig(path: Option<&Path>) -> Result<Kubeconfig> {
-    if let Some(path) = path {
-        return read(path);
-    }
-    let listed = env::var_os("KUBECONFIG").filter(|paths| !paths.is_empty());
-    let paths: Vec<PathBuf> = match listed {
-        Some(paths) => env::split_paths(&paths).collect(),
-        None => Vec::from_iter(env::home_dir().map(|home| home.join(".kube").join("config"))),
-    };
-    // As kubectl, pass over a file that is not there.
-    let mut found = paths
-        .iter()
-        .filter(|path| path.try_exists().unwrap_or(true));
-    let first = found.next().with_context(|| {
-        let paths: Vec<_> = paths
-            .iter()
-            .map(|path| path.display().to_string())
-            .collect();
-        format!(
-            "there is no kubeconfig at {}; set KUBECONFIG, or pass --kubeconfig",
-            paths.join(" or ")
-        )
-    })?;
-    found.try_fold(read(first)?, |merged, path| Ok(merged.merge(read(path)?)?))
-}
+/// A watch is silent for minutes, and a load balancer drops such a connection without a word.
+const KEEPALIVE: Duration = Duration::from_secs(15);
+const KEEPALIVE_PROBES: u32 = 3;
 
-fn read(path: &Path) -> Result<Kubeconfig> {
-    let read = Kubeconfig::read_from(path).map_err(|error| match error {
-        // The parser quotes the lines around the fault, which may hold a token.
-        KubeconfigError::Parse(_) => anyhow!("it is not valid; `kubectl config view` says where"),
-        error => error.into(),
+pub fn client(config: Config, extra_roots: &[Certificate]) -> Result<Client> {
+    let mut tcp = HttpConnector::new();
+    tcp.enforce_http(false);
+    tcp.set_nodelay(true);
+    tcp.set_keepalive(Some(KEEPALIVE));
+    tcp.set_keepalive_interval(Some(KEEPALIVE));
+    tcp.set_keepalive_retries(Some(KEEPALIVE_PROBES));
+
+    let proxy = config.proxy_url.as_ref().and_then(|proxy| {
+        Matcher::builder()
+            .all(proxy.to_string())
+            .build()
+            .intercept(&config.cluster_url)
     });
-    read.with_context(|| format!("cannot use the kubeconfig {}", path.display()))
-}
-
-/// With neither argument, a pod's own account stands in for the kubeconfig.
-pub async fn config(path: Option<&Path>, context: Option<&str>) -> Result<Config> {
-    let options = KubeConfigOptions {
-        context: context.map(Into::into),
-        ..KubeConfigOptions::default()
+    let tls = Tls::new(config, extra_roots).context("cannot set up TLS for the API server")?;
+    let Some(proxy) = proxy else {
+        return over(tcp, tls);
     };
-    let of_file = async {
-        let config = Config::from_custom_kubeconfig(kubeconfig(path)?, &options).await;
-        config.context("cannot use the kubeconfig")
-    };
-    match of_file.await {
-        Err(error) if path.is_none() && context.is_none() => {
-            Config::incluster().map_err(|_| error.context("found no cluster"))
+    if proxy.uri().scheme_str() == Some("socks5h") {
+        let mut socks = SocksV5::new(proxy.uri().clone(), tcp);
+        if let Some((user, password)) = proxy.raw_auth() {
+            socks = socks.with_auth(user.into(), password.into());
         }
-        result => result,
+        return over(socks, tls);
     }
+    let to_proxy = HttpsConnectorBuilder::new()
+        .with_tls_config(tls.current()?)
+        .https_or_http()
+        .enable_http1();
+    let mut tunnel = Tunnel::new(proxy.uri().clone(), to_proxy.wrap_connector(tcp));
+    if let Some(login) = proxy.basic_auth() {
+        tunnel = tunnel.with_auth(login.clone());
+    }
+    over(tunnel, tls)
 }
 
-pub fn client(mut config: Config) -> Result<Client> {
-    config.proxy_url = config
-        .proxy_url
-        .map(|url| proxy(&url.to_string()))
-        .transpose()?;
+fn over<T>(transport: T, tls: Tls) -> Result<Client>
+where
+    T: Service<Uri, Future: Send, Error: Into<BoxError>> + Clone + Send + Sync + 'static,
+    T::Response: Connection + Read + Write + Send + Unpin,
+{
+    let (config, tls) = (tls.config.clone(), Arc::new(tls));
+    let mut connector = TimeoutConnector::new(service_fn(move |uri| {
+        let (transport, tls) = (transport.clone(), tls.clone());
+        Box::pin(async move {
+            let mut https = HttpsConnectorBuilder::new()
+                .with_tls_config(tls.current()?)
+                .https_or_http();
+            if let Some(name) = tls.config.tls_server_name.clone() {
+                https = https.with_server_name_resolver(FixedServerNameResolver::new(
+                    ServerName::try_from(name)?,
+                ));
+            }
+            https
+                .enable_http1()
+                .wrap_connector(transport)
+                .oneshot(uri)
+                .await
+        })
+    }));
+    connector.set_connect_timeout(config.connect_timeout);
+    connector.set_read_timeout(config.read_timeout);
+    connector.set_write_timeout(config.write_timeout);
+    let http = legacy::Client::builder(TokioExecutor::new())
+        .pool_timer(TokioTimer::new())
+        .build(connector);
+    let service = ServiceBuilder::new()
+        .layer(config.base_uri_layer())
+        .option_layer(
+            config
+                .default_retry
+                .then(|| RetryLayer::new(RetryPolicy::server_retry())),
+        )
+        .option_layer(
+            config
+                .auth_layer()
+                .map_err(|error| sign_in_failure(&config, error))?,
+        )
+        .layer(config.extra_headers_layer()?)
+        .map_err(BoxError::from)
+        .service(http);
+    Ok(Client::new(service, config.default_namespace))
+}
+
+fn sign_in_failure(config: &Config, error: kube::Error) -> anyhow::Error {
     let plugin = config
         .auth_info
         .exec
         .as_ref()
-        .and_then(|exec| exec.command.clone());
-    match (Client::try_from(config), plugin) {
-        (Err(kube::Error::Auth(AuthError::AuthExecStart(error))), Some(plugin))
+        .and_then(|exec| exec.command.as_ref());
+    match (error, plugin) {
+        (kube::Error::Auth(AuthError::AuthExecStart(error)), Some(plugin))
             if error.kind() == ErrorKind::NotFound =>
         {
-            bail!("the kubeconfig signs in with {plugin}, which is not installed or not on PATH")
+            anyhow!("the kubeconfig signs in with {plugin}, which is not installed or not on PATH")
         }
-        (client, _) => client.context("cannot set up the Kubernetes client"),
+        (error, _) => anyhow!(
+            "cannot sign in to the cluster: {}",
+            api::redact(&api::cause(&error))
+        ),
     }
 }
 
-/// As kubectl reads it. The error does not quote it, since it may hold a password.
-fn proxy(text: &str) -> Result<Uri> {
-    let scheme = if text.contains("://") { "" } else { "http://" };
-    let url: Uri = format!("{scheme}{text}")
-        .parse()
-        .context("the proxy's address is not a URL")?;
-    ensure!(
-        matches!(
-            url.scheme_str(),
-            Some("http" | "https" | "socks5" | "socks5h")
-        ),
-        "the proxy in HTTPS_PROXY or the kubeconfig must be http://, https:// or socks5://"
-    );
-    Ok(url)
+struct Tls {
+    config: Config,
+    extra_roots: Vec<Certificate>,
+    at_start: ClientConfig,
+}
+
+impl Tls {
+    fn new(mut config: Config, extra_roots: &[Certificate]) -> Result<Self> {
+        let identity = take_identity(&mut config)?;
+        if config.root_cert.is_none() && !extra_roots.is_empty() {
+            // A kubeconfig that names no CA relies on the system's.
+            let system = rustls_native_certs::load_native_certs().certs;
+            config.root_cert = Some(system.iter().map(|root| root.to_vec()).collect());
+        }
+        let mut at_start = trusting(config.clone(), extra_roots)?;
+        if let Some(identity) = identity {
+            at_start.client_auth_cert_resolver = Arc::new(SingleCertAndKey::from(identity));
+        }
+        Ok(Self {
+            config,
+            extra_roots: extra_roots.into(),
+            at_start,
+        })
+    }
+
+    /// In a pod the cluster's CA is a file that rotates, so it is read for each connection.
+    fn current(&self) -> Result<ClientConfig> {
+        let Some(file) = &self.config.root_cert_file else {
+            return Ok(self.at_start.clone());
+        };
+        let roots = read_certificates(file).map_err(|why| anyhow!(why))?;
+        let mut config = self.config.clone();
+        config.root_cert = Some(roots.iter().map(|root| root.to_vec()).collect());
+        trusting(config, &self.extra_roots)
+    }
+}
+
+fn trusting(mut config: Config, more: &[Certificate]) -> Result<ClientConfig> {
+    // While this is set, kube trusts that file alone.
+    config.root_cert_file = None;
+    if let Some(roots) = &mut config.root_cert {
+        roots.extend(more.iter().map(|root| root.to_vec()));
+    }
+    Ok(config.rustls_client_config()?)
+}
+
+/// kube would have rustls parse the certificate, which fails on the X.509 v1 that `openssl x509 -req` makes.
+fn take_identity(config: &mut Config) -> Result<Option<CertifiedKey>> {
+    let user = &mut config.auth_info;
+    let chain = kubeconfig::pem(
+        user.client_certificate_data.take().as_deref(),
+        user.client_certificate.take().as_deref(),
+    )?;
+    let key = user.client_key_data.take();
+    let key = kubeconfig::pem(
+        key.as_ref().map(ExposeSecret::expose_secret),
+        user.client_key.take().as_deref(),
+    )?;
+    let Some(chain) = chain else { return Ok(None) };
+    let chain = certificates(&chain).map_err(|why| anyhow!("the client certificate {why}"))?;
+    let key = key.and_then(|pem| PrivateKeyDer::from_pem_slice(&pem).ok());
+    let key = key.context("the client certificate has no whole, unencrypted PEM key")?;
+    Ok(Some(CertifiedKey::new(
+        chain,
+        aws_lc_rs::sign::any_supported_type(&key)?,
+    )))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use jiff::Timestamp;
+    use rustls::ServerConfig;
+    use tokio::{
+        io::{AsyncReadExt, AsyncWriteExt},
+        net::TcpListener,
+    };
+    use tokio_rustls::TlsAcceptor;
+
+    use super::*;
+    use crate::k8s::certificate::{Issued, Pair, issue};
+
+    fn issued() -> Issued {
+        issue("localhost", Timestamp::now(), Duration::from_hours(1)).unwrap()
+    }
+
+    /// Answers each request with `{}`, and keeps the connection open.
+    async fn server(issued: &Issued) -> Config {
+        aws_lc_rs::default_provider().install_default().ok();
+        let pair = Pair::parse(
+            issued.certificate.as_bytes(),
+            issued.key.expose_secret().as_bytes(),
+            None,
+            Timestamp::now(),
+        );
+        let key = Arc::new(SingleCertAndKey::from(pair.unwrap().key));
+        let builder = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into())
+            .with_safe_default_protocol_versions();
+        let tls = TlsAcceptor::from(Arc::new(
+            builder
+                .unwrap()
+                .with_no_client_auth()
+                .with_cert_resolver(key),
+        ));
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let mut config = Config::new(
+            format!("https://{}", listener.local_addr().unwrap())
+                .parse()
+                .unwrap(),
+        );
+        config.tls_server_name = Some("localhost".into());
+        tokio::spawn(async move {
+            loop {
+                let Ok(mut stream) = tls.accept(listener.accept().await.unwrap().0).await else {
+                    continue;
+                };
+                while stream
+                    .read(&mut [0; 4096])
+                    .await
+                    .is_ok_and(|length| length > 0)
+                {
+                    stream
+                        .write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\n{}")
+                        .await
+                        .unwrap();
+                }
+            }
+        });
+        config
+    }
+
+    fn roots(pem: &str) -> Vec<Vec<u8>> {
+        certificates(pem.as_bytes())
+            .unwrap()
+            .iter()
+            .map(|root| root.to_vec())
+            .collect()
+    }
+
+    async fn ask(client: &Client) -> Result<String, String> {
+        let request = hyper::Request::get("/").body(Vec::new()).unwrap();
+        api::call(client.request_text(request))
+            .await
+            .map_err(|error| error.to_string())
+    }
+
+    #[tokio::test]
+    async fn a_rotated_cluster_ca_is_trusted_beside_an_extra_one() {
+        let (old, new, extra) = (issued(), issued(), issued());
+        let (mut config, file) = (server(&new).await, tempfile::NamedTempFile::new().unwrap());
+        fs::write(&file, &old.authority).unwrap();
+        (config.root_cert, config.root_cert_file) =
+            (Some(roots(&old.authority)), Some(file.path().into()));
+        let client = client(config, &certificates(extra.authority.as_bytes()).unwrap()).unwrap();
+        assert!(ask(&client).await.is_err());
+        fs::write(&file, &new.authority).unwrap();
+        assert_eq!(ask(&client).await.unwrap(), "{}");
+    }
+
+    #[tokio::test]
+    async fn a_pinned_server_certificate_is_named_with_a_way_round() {
+        let issued = issued();
+        let mut config = server(&issued).await;
+        config.root_cert = Some(roots(&issued.certificate));
+        let error = ask(&client(config, &[]).unwrap()).await.unwrap_err();
+        assert!(error.contains("kubectl proxy"), "{error}");
+    }
+
+    #[cfg(target_os = "linux")]
+    #[tokio::test]
+    async fn an_idle_connection_is_kept_alive() {
+        let issued = issued();
+        let mut config = server(&issued).await;
+        config.root_cert = Some(roots(&issued.authority));
+        let peer = format!("0100007F:{:04X}", config.cluster_url.port_u16().unwrap());
+        let client = client(config, &[]).unwrap();
+        ask(&client).await.unwrap();
+        let sockets = fs::read_to_string("/proc/net/tcp").unwrap();
+        let mut rows = sockets
+            .lines()
+            .map(|line| line.split_whitespace().collect::<Vec<_>>());
+        // The kernel's timer number 2 is the keepalive.
+        assert!(
+            rows.any(|row| row[2] == peer && row[5].starts_with("02:")),
+            "{sockets}"
+        );
+    }
 }

@@ -4,6 +4,7 @@ pub mod accounts;
 pub mod api;
 pub mod certificate;
 pub mod connect;
+pub mod kubeconfig;
 pub mod pods;
 pub mod secrets;
 pub mod store;

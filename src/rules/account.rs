@@ -1,6 +1,7 @@
 //! What a ServiceAccount's metadata means to pullkey, and what pullkey asks of its own webhook.
 
 use k8s_openapi::api::core::v1::ServiceAccount;
+use kube::core::ObjectMeta;
 
 use super::MANAGER;
 use crate::config::INJECT;
@@ -102,6 +103,35 @@ impl Account {
     pub fn lacks_reference(&self) -> bool {
         !self.lists_secret && self.exclusion.is_none()
     }
+}
+
+/// What the review of a new account says of its name.
+#[derive(Clone, Debug)]
+pub enum NewName {
+    Given(String),
+    /// Its `generateName`.
+    Prefix(String),
+}
+
+impl NewName {
+    pub fn may_be(&self, name: &str) -> bool {
+        match self {
+            Self::Given(given) => given == name,
+            // The API server adds five characters, to at most 58.
+            Self::Prefix(prefix) => name
+                .strip_prefix(&format!("{prefix:.58}"))
+                .is_some_and(|rest| rest.len() == 5),
+        }
+    }
+}
+
+/// Whether somebody has written an account's `imagePullSecrets` since it was created.
+pub fn list_was_set_later(account: &ObjectMeta) -> bool {
+    account.managed_fields.iter().flatten().any(|entry| {
+        let mut fields = entry.fields_v1.iter();
+        entry.time > account.creation_timestamp
+            && fields.any(|fields| fields.0.get("f:imagePullSecrets").is_some())
+    })
 }
 
 /// The purpose of an empty patch. It travels as the field manager, so that the replica that gets

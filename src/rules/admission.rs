@@ -8,7 +8,7 @@ use std::sync::Arc;
 use json_patch::PatchOperation;
 
 use super::{
-    account::{ENFORCE_MOUNTABLE, Exclusion, Intent, how_to_bind},
+    account::{ENFORCE_MOUNTABLE, Exclusion, Intent, NewName, how_to_bind},
     event::{self, Event},
     exemption::Exemption,
     grants::{self, OptIn},
@@ -48,6 +48,8 @@ pub struct Pod {
 #[derive(Debug)]
 pub struct AccountChange {
     pub name: String,
+    /// If the account is new.
+    pub created_as: Option<NewName>,
     pub pull_secrets: PullSecrets,
     pub exclusion: Option<Exclusion>,
     /// Whether this very request brings the exclusion.
@@ -105,6 +107,10 @@ impl Verdict {
     pub fn warn(mut self, warning: &str) -> Self {
         self.warnings.push(format!("pullkey: {warning}"));
         self
+    }
+
+    pub fn changes_it(&self) -> bool {
+        self.patch.iter().any(|operations| !operations.is_empty())
     }
 
     pub fn outcome(&self) -> &'static str {
@@ -320,6 +326,7 @@ mod tests {
     ) -> AccountChange {
         let names: Vec<_> = names.iter().map(|&name| Some(name.into())).collect();
         AccountChange {
+            created_as: None,
             name: "web".into(),
             pull_secrets: PullSecrets::new(IN_ACCOUNT, &names, "acr-pull"),
             exclusion,

@@ -18,6 +18,7 @@ pub enum Reason {
     AdoptionRefused,
     Adopted,
     SecretWriteFailed,
+    SecretReplaced,
     CredentialUnavailable,
     OptInLost,
     CleanupBlocked,

@@ -8,7 +8,10 @@ use std::{
 use jiff::Timestamp;
 use kube::core::{Expression, Selector, SelectorExt};
 
-use super::{image, scope, secret::Contents};
+use super::{
+    image, scope,
+    secret::{Contents, Observed},
+};
 use crate::config::{
     Effect, Grant, Host, INJECT, Rights, Settings, cloud,
     pattern::{self, Variable},
@@ -116,11 +119,20 @@ impl OptIn {
         }
     }
 
+    /// Whether no account should have pullkey's reference any more.
+    pub fn has_left(&self, secret: Option<&Observed>, now: Timestamp) -> bool {
+        let is_going =
+            |ours: &Contents| ours.deleted || self.clean_up_at(ours).is_some_and(|at| at <= now);
+        self.grants().is_empty() && secret.is_none_or(|secret| secret.ours().is_some_and(is_going))
+    }
+
     /// When to remove our Secret, or `None` while it is to be kept.
     pub fn clean_up_at(&self, secret: &Contents) -> Option<Timestamp> {
         match self {
             // Clean-up is over, and an entry that an account has from now on is its owner's.
             _ if secret.deleted => None,
+            // Whoever put it there would put it back.
+            _ if secret.is_copy => None,
             Self::Selected(grants) if !grants.is_empty() => None,
             Self::Selected(_) | Self::Disabled => Some(Timestamp::MIN),
             // A label that merely vanished is often an accident, so what still works may stay.

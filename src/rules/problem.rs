@@ -52,6 +52,12 @@ impl Kind {
 }
 
 impl Problem {
+    /// What stays the same when it comes again: no date, address or correlation id.
+    pub fn gist(&self) -> String {
+        let words = self.message.replace(|c: char| c.is_ascii_digit(), "");
+        words + self.code.as_deref().unwrap_or_default()
+    }
+
     pub fn has_status(&self, status: u16) -> bool {
         self.code
             .as_ref()
@@ -79,4 +85,30 @@ pub fn root_cause(error: &(dyn Error + 'static)) -> String {
         .last()
         .unwrap_or(error)
         .to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_repeat_has_the_same_gist_whatever_its_date() {
+        let gist = |message: &str, code: &str| {
+            Problem {
+                code: Some(code.into()),
+                ..Kind::Refused.because(message)
+            }
+            .gist()
+        };
+        let first = gist("It expired at 2026-01-31T10:00:09Z.", "HTTP 401");
+        assert_eq!(
+            first,
+            gist("It expired at 2026-02-01T11:30:59Z.", "HTTP 401")
+        );
+        assert_ne!(
+            first,
+            gist("It expired at 2026-01-31T10:00:09Z.", "HTTP 403")
+        );
+        assert_ne!(first, gist("It began at 2026-01-31T10:00:09Z.", "HTTP 401"));
+    }
 }

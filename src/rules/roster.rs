@@ -76,6 +76,14 @@ impl Failure {
     }
 }
 
+/// A merge patch that frees the Lease, unless it has changed.
+pub fn clearance(lease: &Lease) -> Value {
+    json!({
+        "metadata": {"resourceVersion": lease.resource_version()},
+        "spec": {"holderIdentity": null, "acquireTime": null, "renewTime": null},
+    })
+}
+
 impl Roster {
     pub fn of(lease: &Lease, now: Timestamp) -> Self {
         let holder = lease

@@ -59,14 +59,24 @@ pub struct Contents {
     pub listed_by: Box<[Box<str>]>,
     /// Whether everything but `entries` is as pullkey wrote it, too.
     pub intact: bool,
-    /// Whether it can be mended only by replacing it: it is immutable or of another type.
-    pub must_recreate: bool,
+    /// Why it can be mended only by replacing it.
+    pub frozen: Option<Frozen>,
+    /// Whether somebody else, such as a replicator, made it from one of ours.
+    pub is_copy: bool,
     /// Whether it has been deleted, and only a finalizer keeps it.
     pub deleted: bool,
     /// The installation that wrote it last, if that is another. A tenant can write this.
     pub written_by: Option<Box<str>>,
     /// The field manager that has changed its data since.
     pub overwritten_by: Option<Box<str>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
+pub enum Frozen {
+    #[display("immutable")]
+    Immutable,
+    #[display("of another type")]
+    OtherType,
 }
 
 impl Observed {
@@ -118,9 +128,12 @@ pub fn is_ours(meta: &ObjectMeta) -> bool {
         .labels
         .as_ref()
         .and_then(|labels| labels.get(MANAGED_BY));
+    label.is_some_and(|label| label == MANAGER) || has_our_manager(meta)
+}
+
+fn has_our_manager(meta: &ObjectMeta) -> bool {
     let mut managers = meta.managed_fields.iter().flatten();
-    label.is_some_and(|label| label == MANAGER)
-        || managers.any(|fields| fields.manager.as_deref() == Some(MANAGER))
+    managers.any(|fields| fields.manager.as_deref() == Some(MANAGER))
 }
 
 /// The last one but pullkey to have set any of the data.
@@ -219,10 +232,13 @@ impl Template {
     }
 
     pub fn observe(&self, secret: &Secret) -> Observed {
-        let must_recreate =
-            secret.immutable == Some(true) || secret.type_.as_deref() != Some(self.secret_type());
+        let frozen = if secret.immutable == Some(true) {
+            Some(Frozen::Immutable)
+        } else {
+            (secret.type_.as_deref() != Some(self.secret_type())).then_some(Frozen::OtherType)
+        };
         if !is_ours(&secret.metadata) {
-            let adoptable = !must_recreate && matches!(self.layout, Layout::DockerConfig);
+            let adoptable = frozen.is_none() && matches!(self.layout, Layout::DockerConfig);
             // Something may read another key, so a copy of the credential there can be neither kept nor dropped.
             let has_one_key = secret.data.as_ref().is_some_and(|data| data.len() == 1);
             let auths = auths(secret).filter(|auths| adoptable && has_one_key && auths.is_whole());
@@ -236,14 +252,15 @@ impl Template {
             entries: credentials.into_iter().map(|held| held.entry).collect(),
             names: records::names(secret.annotations()),
             listed_by: adoption::listed_by(secret.annotations()),
-            intact: !must_recreate
+            intact: frozen.is_none()
                 && has_our_data
                 && includes(secret.metadata.labels.as_ref(), wanted.metadata.labels)
                 && includes(
                     secret.metadata.annotations.as_ref(),
                     wanted.metadata.annotations,
                 ),
-            must_recreate,
+            frozen,
+            is_copy: !secret.managed_fields().is_empty() && !has_our_manager(&secret.metadata),
             deleted: secret.metadata.deletion_timestamp.is_some(),
             written_by: writer
                 .filter(|writer| self.installation.as_ref() != Some(writer))

@@ -92,7 +92,10 @@ impl Needs {
                 _ => (Reason::CredentialUnavailable, secret),
             };
             let note = format!("{}: {problem}", offer.server);
-            needs.report(reason.on(namespace, object, &problem.message, note), now);
+            needs.report(
+                reason.on(namespace, object, (&offer.server, problem.gist()), note),
+                now,
+            );
         }
         if plan.write.is_some() {
             needs

@@ -8,6 +8,7 @@ mod events;
 #[cfg(test)]
 pub mod harness;
 mod http;
+mod latecomers;
 pub mod listen;
 mod presence;
 mod self_test;
@@ -38,6 +39,7 @@ use self::{
     controller::{Worker, lease},
     events::Events,
     http::{Server, Shutdown},
+    latecomers::Latecomers,
     listen::Listen,
     presence::Presence,
     supervisor::Supervisor,
@@ -73,6 +75,7 @@ impl Service {
     /// Serves until SIGTERM or SIGINT. Only start-up can fail.
     pub async fn run(self) -> anyhow::Result<()> {
         let (mut terminate, mut interrupt) = signals::listen()?;
+        warn_of_dead_entries(&self.settings);
         let (client, lease_client) = clients(self.kube, &self.extra_roots)?;
         let (events, queued) = Events::new();
         let publishing = events::publish(client.clone(), self.replica.pod.clone(), queued);
@@ -95,15 +98,13 @@ impl Service {
         let (listen, admin_listen) = (listener.local_addr()?, admin_listener.local_addr()?);
         info!(version = env!("CARGO_PKG_VERSION"), %listen, %admin_listen, "pullkey is starting");
 
-        for dead in policy::dead_entries(&context.settings) {
-            warn!("{dead}");
-        }
-
         let (tasks, stopping) = (Supervisor::default(), CancellationToken::new());
         let draining = tasks.draining.clone();
         let (waiting_for, readiness) = watch::channel(Some("the caches are filling"));
+        let (latecomers, looking) = Latecomers::new(context.clone(), cache.clone());
+        tasks.keep("the second look at new accounts", looking);
         let webhook = Server {
-            router: webhook::router(context.clone(), cache.clone(), writer.clone()),
+            router: webhook::router(context.clone(), cache.clone(), writer.clone(), latecomers),
             tls: Some(tls.acceptor),
             max_connections: WEBHOOK_CONNECTIONS,
             on_shed: context.metrics.shed_connections("webhook"),
@@ -180,25 +181,25 @@ impl Service {
     }
 }
 
+fn warn_of_dead_entries(settings: &Settings) {
+    for dead in policy::dead_entries(settings) {
+        warn!("{dead}");
+    }
+}
+
 /// A client for everything, and one with a read timeout for the Lease.
 fn clients(
     mut config: kube::Config,
-    extra_roots: &[CertificateDer],
+    extra_roots: &[CertificateDer<'static>],
 ) -> anyhow::Result<(Client, Client)> {
     // Retries belong to the callers, which know their deadlines.
     config.default_retry = false;
     config.read_timeout = Some(SILENCE);
-    if !extra_roots.is_empty() {
-        // A kubeconfig that names no CA relies on the system's.
-        let roots = config.root_cert.get_or_insert_with(|| {
-            let system = rustls_native_certs::load_native_certs().certs;
-            system.iter().map(|root| root.to_vec()).collect()
-        });
-        roots.extend(extra_roots.iter().map(|root| root.to_vec()));
-        // While this is set, kube trusts that file alone.
-        config.root_cert_file = None;
-    }
+
     let mut impatient = config.clone();
     impatient.read_timeout = Some(lease::DEADLINE);
-    Ok((connect::client(config)?, connect::client(impatient)?))
+    Ok((
+        connect::client(config, extra_roots)?,
+        connect::client(impatient, extra_roots)?,
+    ))
 }

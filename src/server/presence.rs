@@ -8,13 +8,14 @@ use kube::{
     Api,
     api::{Patch, PatchParams},
 };
+use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::{
     sync::watch,
-    time::{sleep, timeout},
+    time::{Instant, sleep, timeout},
 };
 use tokio_util::sync::CancellationToken;
-use tracing::debug;
+use tracing::{debug, warn};
 
 use super::{broker::Broker, context::Context};
 use crate::{
@@ -53,6 +54,8 @@ pub struct Presence {
     can_serve: CancellationToken,
     /// Set once this replica's note is up and no superseded one leads, or the Lease is of no use.
     settled: CancellationToken,
+    /// The Lease's `renewTime`, and when this replica first saw it.
+    last_renewal: Mutex<(Option<Timestamp>, Instant)>,
 }
 
 impl Presence {
@@ -64,6 +67,7 @@ impl Presence {
             standing: watch::Sender::new(Standing::Unknown),
             can_serve: CancellationToken::new(),
             settled: CancellationToken::new(),
+            last_renewal: Mutex::new((None, Instant::now())),
         })
     }
 
@@ -117,17 +121,15 @@ impl Presence {
             .iter()
             .filter(|login| !login.is_per_namespace())
         {
-            let failure = self
-                .broker
-                .failure(login)
-                .map(|problem| Failure::of(login, &problem));
+            let problem = self.broker.failure(login);
+            let failure = problem.as_ref().map(|problem| Failure::of(login, problem));
             let lasting = failure.as_ref().filter(|failure| !failure.is_outage);
             metrics.identity_failing(login, lasting.is_some());
             if let Some(failure) = lasting {
                 events.raise(Reason::IdentityFailed.on(
                     &replica.namespace,
                     &replica.name,
-                    failure,
+                    (login.id, problem.map(|problem| problem.gist())),
                     failure.sentence(),
                 ));
             }
@@ -142,7 +144,14 @@ impl Presence {
     async fn look(&self, failures: Option<Vec<Failure>>) -> api::Result<(Standing, bool)> {
         let (own, configuration, at) =
             (&self.context.replica, self.configuration, Timestamp::now());
-        let mut roster = Roster::of(&api::call(self.leases().get(&own.name)).await?, at);
+        let mut lease = api::call(self.leases().get(&own.name)).await?;
+        if self.is_abandoned(&lease) {
+            warn!(
+                "the Lease's holder has stopped renewing it, but its dates lie in the future, so it is cleared"
+            );
+            lease = self.patch(roster::clearance(&lease)).await?;
+        }
+        let mut roster = Roster::of(&lease, at);
         let note = failures.map(|failures| Note {
             pod: own.pod.clone(),
             configuration,
@@ -164,6 +173,19 @@ impl Presence {
             Some(_) => Standing::Eligible,
         };
         Ok((standing, !roster.awaits_handover(current)))
+    }
+
+    /// By this replica's own clock. The Lease library believes the holder's.
+    fn is_abandoned(&self, lease: &Lease) -> bool {
+        let renewed_at = lease
+            .spec
+            .as_ref()
+            .and_then(|spec| Some(spec.renew_time.as_ref()?.0));
+        let mut seen = self.last_renewal.lock();
+        if seen.0 != renewed_at {
+            *seen = (renewed_at, Instant::now());
+        }
+        renewed_at > Some(Timestamp::now()) && seen.1.elapsed() > HANDOVER
     }
 
     /// That of the ConfigMap, which Helm changes before it rolls the pods.

@@ -59,7 +59,7 @@ pub fn pull_secrets(answer: &Reply<Pod>) -> Vec<String> {
         .collect()
 }
 
-/// Passes the `restricted` Pod Security level.
+/// Passes the `restricted` Pod Security level, and policies that ask for probes.
 fn manifest(account: &str, image: &str) -> Value {
     json!({
         "apiVersion": "v1",
@@ -72,6 +72,9 @@ fn manifest(account: &str, image: &str) -> Value {
             "containers": [{
                 "name": NAME,
                 "image": image,
+                "startupProbe": { "httpGet": { "port": 8080, "path": "/started" } },
+                "livenessProbe": { "httpGet": { "port": 8080, "path": "/live" } },
+                "readinessProbe": { "httpGet": { "port": 8080, "path": "/ready" } },
                 "securityContext": {
                     "allowPrivilegeEscalation": false,
                     "readOnlyRootFilesystem": true,

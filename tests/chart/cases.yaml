@@ -30,7 +30,8 @@ accepted:
   - tls: {validity: 30s}
   - tls: {validity: 3653d}
   - proxy: {apiServer: true, httpsProxy: "http://proxy.example:3128"}
-  - proxy: {httpsProxy: "proxy.example:3128"}
+  - proxy: {apiServer: true, httpsProxy: "proxy.example:3128"}
+  - proxy: {apiServer: true, httpsProxy: "socks5://proxy.example:1080"}
   - secretMetadata: {annotations: {example.com/note: any text at all}}
 
 refused:
@@ -38,6 +39,7 @@ refused:
   - {values: {registries: [{server: contoso.azurecr.io.example}]}, helm: or set cloud, binary: not an ACR login server}
   - {values: {registries: [{server: contoso.azurecr.io/shop}]}, helm: not a login server, binary: has a path}
   - {values: {registries: [{server: "contoso.azurecr.io:5000"}]}, helm: not a login server, binary: has a port}
+  - {values: {registries: [{server: demo.privatelink.azurecr.io}]}, helm: write demo.azurecr.io, binary: write demo.azurecr.io}
   - {values: {registries: [{server: contoso.eastus.data.azurecr.io}]}, helm: data endpoint, binary: data endpoint}
   - values: {argocd: {registries: [{server: contoso.eastus.data.azurecr.io}]}}
     helm: data endpoint
@@ -135,7 +137,7 @@ refused:
   - {values: {tls: {validity: 29s}}, helm: from 30s to 10, binary: from 30s to 10}
   - {values: {tls: {validity: 3654d}}, helm: from 30s to 10, binary: from 30s to 10}
   - {values: {proxy: {apiServer: true}}, helm: needs a proxy, binary: set HTTPS_PROXY}
-  - {values: {proxy: {apiServer: true, httpsProxy: "proxy.example:3128"}}, helm: a URL such as, binary: a URL such as}
+  - {values: {proxy: {apiServer: true, httpsProxy: "ftp://proxy.example"}}, helm: an address such as, binary: an address such as}
   - {values: {extraCaBundle: /etc/ca.pem}, helm: --set-file, binary: no PEM certificate}
   - {values: {extraCaBundle: "-----BEGIN CERTIFICATE-----\nMIIB\n"}, helm: --set-file, binary: cut short}
   - {release: pullkey-0.1.0, values: {}, helm: fullnameOverride, binary: --name}

@@ -4,5 +4,8 @@
 #![cfg(test)]
 
 mod agreement;
+mod manual;
+mod platforms;
+mod reference;
 mod released;
 mod rendering;

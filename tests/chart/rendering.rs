@@ -25,7 +25,7 @@ fn template(helm: &str, base: &str, values: &Value) -> Command {
     .stdin(values.to_string())
 }
 
-async fn render(values: Value) -> Result<Vec<Value>> {
+pub async fn render(values: Value) -> Result<Vec<Value>> {
     objects(&template("helm", "minimal", &values).run().await?)
 }
 
@@ -40,7 +40,7 @@ fn config(objects: &[Value]) -> Result<Value> {
     Ok(serde_saphyr::from_str(config_text(objects)?)?)
 }
 
-async fn refuses(cases: impl IntoIterator<Item = (Value, &str)>) -> Result<()> {
+pub async fn refuses(cases: impl IntoIterator<Item = (Value, &str)>) -> Result<()> {
     for (values, expected) in cases {
         let failure = template("helm", "minimal", &values).failure().await?;
         assert!(failure.contains(expected), "{values}: {failure}");
@@ -104,30 +104,6 @@ async fn pullkey_accepts_the_configuration_that_the_chart_renders() -> Result<()
         );
         let failure = serve.arg(file.path()).failure().await?;
         assert!(failure.contains("/absent/kubeconfig"), "{base}: {failure}");
-    }
-    Ok(())
-}
-
-#[test]
-fn the_schema_and_the_readme_cover_every_value() -> Result<()> {
-    let read = |file| fs::read_to_string(project("charts/pullkey").join(file));
-    let values: serde_json::Map<String, Value> = serde_saphyr::from_str(&read("values.yaml")?)?;
-    let (schema, readme): (Value, _) = (
-        serde_json::from_str(&read("values.schema.json")?)?,
-        read("README.md")?,
-    );
-
-    for key in schema["properties"]
-        .as_object()
-        .context("no properties")?
-        .keys()
-    {
-        let for_parent_charts = key == "global" || key == "enabled";
-        assert_eq!(values.contains_key(key), !for_parent_charts, "{key}");
-        assert!(
-            for_parent_charts || readme.contains(&format!("`{key}`")),
-            "{key}"
-        );
     }
     Ok(())
 }

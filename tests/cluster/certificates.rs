@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use k8s_openapi::api::core::v1::Secret;
 use lab::{A_WHILE, Installation, Lab, Setup, Traffic, eventually, kubectl, throughout, until};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use serde_json::{Value, json};
@@ -44,9 +45,24 @@ async fn the_built_in_ca_and_certificate_rotate_by_themselves() -> Result<()> {
     let setup = lab.prepare().await?;
     let traffic = install(&setup, json!({"validity": "60s"})).await?;
     let first = served(&setup.pullkey).await?;
+    // As after a restore. Some clusters would refuse pullkey a write that changes its owners.
+    let disown = json!({"metadata": {"ownerReferences": null}});
+    let (home, tls) = (
+        &setup.pullkey.namespace,
+        format!("{}-tls", setup.pullkey.name),
+    );
+    home.merge::<Secret>(&tls, disown).await?;
     let rotation = stays_trusted_until(&setup.pullkey, |der| first.iter().all(|old| old != der));
     let name = "Rotation of the built-in CA and certificate";
     traffic.during(name, rotation).await?.unharmed()?;
+    assert_eq!(
+        home.api::<Secret>()
+            .get(&tls)
+            .await?
+            .metadata
+            .owner_references,
+        None
+    );
 
     let remove = json!([{"op": "remove", "path": "/webhooks/0/clientConfig/caBundle"}]);
     kubectl(&["patch", "mutatingwebhookconfiguration", &setup.pullkey.name])

@@ -104,8 +104,19 @@ async fn a_secret_that_is_deleted_or_made_immutable_is_made_anew() -> Result<()>
     let second = setup.secret(&namespace).await?;
     assert_ne!(second.uid(), first.uid());
 
+    let finalizers = |list| json!({"immutable": true, "metadata": {"finalizers": list}});
     namespace
-        .merge::<Secret>("acr-pull", json!({"immutable": true}))
+        .merge::<Secret>("acr-pull", finalizers(json!(["example.test/hold"])))
+        .await?;
+    let event = namespace.event("SecretWriteFailed").await?;
+    assert!(
+        event.contains("a finalizer keeps it. Remove example.test/hold"),
+        "{event}"
+    );
+    let event = namespace.event("SecretReplaced").await?;
+    assert!(event.contains("restart those pods"), "{event}");
+    namespace
+        .merge::<Secret>("acr-pull", finalizers(json!(null)))
         .await?;
     until(
         "the Secret can be renewed again",

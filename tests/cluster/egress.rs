@@ -58,7 +58,7 @@ async fn an_extra_ca_is_trusted_beside_the_kubeconfigs_or_the_systems() -> Resul
         if [system, extra].contains(&right) {
             serves_a_namespace(&server).await?;
         } else {
-            server.logged("will keep trying: the API server could not be reached: invalid peer certificate").await?;
+            server.logged("will keep trying: the API server could not be reached: its certificate was not signed by a trusted CA").await?;
         }
     }
     Ok(())
@@ -68,15 +68,20 @@ async fn an_extra_ca_is_trusted_beside_the_kubeconfigs_or_the_systems() -> Resul
 async fn with_a_kubeconfig_the_api_server_is_proxied_unless_it_is_exempt() -> Result<()> {
     let lab = Lab::join().await?;
     let (mut server, config) = local_server(&lab).await?;
-    for exempt in [false, true] {
+    for (scheme, exempt) in [
+        ("http://", true),
+        ("http://", false),
+        ("", false),
+        ("socks5://me:pw@", false),
+    ] {
         let proxy = lab.proxy().await?;
         let host = proxy.api_server.trim_end_matches(":443");
-        let no_proxy = if exempt { host } else { "other.example" };
+        let no_proxy = format!("{},", if exempt { host } else { "other.example" });
         server
             .start_with(config.clone(), |serve| {
                 serve
-                    .env("HTTPS_PROXY", &proxy.url)
-                    .env("NO_PROXY", no_proxy)
+                    .env("HTTPS_PROXY", proxy.url.replace("http://", scheme))
+                    .env("NO_PROXY", &no_proxy)
             })
             .await?;
         serves_a_namespace(&server).await?;
@@ -112,10 +117,13 @@ async fn an_unusable_proxy_for_the_api_server_stops_start_up_and_is_not_quoted()
     let lab = Lab::join().await?;
     let (server, config) = local_server(&lab).await?;
     let config = server.files.write("config.yaml", config.to_string())?;
-    for proxy in ["", "user:hunter2@proxy.example:3128"] {
+    for proxy in ["", "ftp://user:hunter2@proxy.example:3128"] {
         let serve = pullkey(&["serve", "--proxy-api-server", "--config", &config]);
         let failure = serve.env("HTTPS_PROXY", proxy).failure().await?;
-        assert!(failure.contains("set HTTPS_PROXY to a URL"), "{failure}");
+        assert!(
+            failure.contains("such as http://proxy.example:3128"),
+            "{failure}"
+        );
         assert!(!failure.contains("hunter2"), "{failure}");
     }
     Ok(())

@@ -175,19 +175,26 @@ async fn a_leader_that_alone_cannot_reach_azure_harms_nothing() -> Result<()> {
     let (setup, traffic) = two_replicas(&lab).await?;
     let (namespace, leader) = (&traffic.namespace, setup.pullkey.leader().await?);
     let life = Duration::from_secs(32);
-    // This is also the test that a token which expires before the last one is written.
+
     setup.registry.set_token_lifetime(life);
     let is_short = |secret: &PullSecret| {
         secret
             .expires_at()
             .is_ok_and(|at| at <= Timestamp::now() + life)
     };
-    until(
-        "a shorter token is written",
-        || setup.secret(namespace),
-        is_short,
-    )
-    .await?;
+    let shorter = async {
+        until(
+            "a shorter token is written",
+            || setup.secret(namespace),
+            is_short,
+        )
+        .await
+        .map(drop)
+    };
+    traffic
+        .during("A token that expires before the last one", shorter)
+        .await?
+        .unharmed()?;
 
     let outage = async {
         setup.registry.fail(&Fault::HangFor(leader.ip));
@@ -266,10 +273,11 @@ async fn a_writer_that_keeps_overwriting_the_secret_is_named_and_not_fought_for_
 {
     let lab = Lab::join().await?;
     let setup = lab.setup(json!({})).await?;
-    let (namespace, name) = (setup.served_namespace().await?, setup.pullkey.secret_name());
-    let patch = Patch::Merge(
-        json!({"stringData": {".dockerconfigjson": setup.registry.owner_config()?.to_string()}}),
-    );
+    let traffic = setup.pullkey.traffic(from_ref(&setup.registry)).await?;
+    let (namespace, name) = (&traffic.namespace, setup.pullkey.secret_name());
+    // A token that works, as a CronJob's would.
+    let config = setup.registry.owner_config()?;
+    let patch = Patch::Merge(json!({"stringData": {".dockerconfigjson": config.to_string()}}));
     let params = PatchParams {
         field_manager: Some("old-cronjob".into()),
         ..PatchParams::default()
@@ -284,14 +292,21 @@ async fn a_writer_that_keeps_overwriting_the_secret_is_named_and_not_fought_for_
         )
     };
     let (before, start) = (writes().await?, Instant::now());
-    for _ in 0..40 {
-        namespace
-            .api::<Secret>()
-            .patch(&name, &params, &patch)
-            .await?;
-        let pod = namespace.post("pods", &idle_pod(&setup.image)).await?;
-        assert_eq!(pull_secrets(&pod.body), [&*name]);
-    }
+    let rivalry = async {
+        for _ in 0..40 {
+            namespace
+                .api::<Secret>()
+                .patch(&name, &params, &patch)
+                .await?;
+            let pod = namespace.post("pods", &idle_pod(&setup.image)).await?;
+            assert_eq!(pull_secrets(&pod.body), [&*name]);
+        }
+        Ok(())
+    };
+    traffic
+        .during("Another writer keeps overwriting the Secret", rivalry)
+        .await?
+        .unharmed()?;
     assert!(writes().await? - before <= 11 + start.elapsed().as_secs() / 30);
     assert_says(
         &namespace.event("SecretWriteFailed").await?,
@@ -464,4 +479,16 @@ async fn with_every_replica_down_the_lease_is_free_and_the_account_is_the_net() 
     let refusal = until("`Fail` refuses a pod", dry_run, |reply| reply.status != 201).await?;
     assert_says(&refusal.body.to_string(), &["failed calling webhook"]);
     Ok(())
+}
+
+#[tokio::test]
+async fn a_dead_leader_whose_clock_was_ahead_is_replaced() -> Result<()> {
+    let lab = Lab::join().await?;
+    let setup = lab.prepare().await?;
+    let spec = json!({"holderIdentity": "gone", "leaseDurationSeconds": 15, "renewTime": "2099-01-01T00:00:00.000000Z"});
+    let lease = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": setup.pullkey.name}, "spec": spec});
+    setup.pullkey.namespace.apply(&lease).await?;
+    setup.pullkey.install(json!({})).await?;
+    setup.pullkey.leader().await?;
+    setup.pullkey.logged("its dates lie in the future").await
 }

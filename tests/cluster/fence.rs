@@ -156,3 +156,42 @@ async fn the_policies_pass_type_checking() -> Result<()> {
     }
     Ok(())
 }
+
+/// On some versions, a policy that sees a request in a brand-new namespace fails it.
+#[tokio::test]
+async fn other_peoples_secrets_leases_and_tokens_never_reach_the_policies() -> Result<()> {
+    let lab = Lab::join().await?;
+    let fenced = Fenced::install(&lab, json!({})).await?;
+    let (pullkey, namespace) = (&fenced.pullkey, lab.namespace().await?);
+    let looks = async |policy: &str| {
+        let text = lab::kubectl(&["get", "--raw", "/metrics"]).run().await?;
+        let name = format!("{}-{policy}", pullkey.name);
+        anyhow::Ok(lab::Metrics { text }.count(
+            "apiserver_admission_match_condition_evaluation_seconds_count",
+            &[("name", &name)],
+        ))
+    };
+    let dry_run = async |name: &str| {
+        namespace
+            .post("secrets?dryRun=All", &json!({"metadata": {"name": name}}))
+            .await
+    };
+    let seen = || async {
+        dry_run(&pullkey.secret_name()).await?;
+        looks("secrets").await
+    };
+    let before = lab::until("a Secret of pullkey's name is looked at", seen, |&count| {
+        count > 0
+    })
+    .await?;
+
+    dry_run("theirs").await?;
+    namespace.account("default").await?;
+    namespace.account_token("default", "theirs").await?;
+    namespace.apply(&json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": "theirs"}})).await?;
+    assert_eq!(
+        tokio::try_join!(looks("secrets"), looks("lease"), looks("tokens"))?,
+        (before, 0, 0)
+    );
+    Ok(())
+}

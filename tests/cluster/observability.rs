@@ -132,10 +132,7 @@ async fn the_dashboard_the_alerts_and_the_docs_fit_a_real_scrape() -> Result<()>
 
 #[test]
 fn every_alert_is_documented_tested_and_linked_to_its_section() -> Result<()> {
-    let (table, sections) = (
-        read("docs/observability.md")?,
-        read("docs/troubleshooting.md")?,
-    );
+    let sections = read("docs/troubleshooting.md")?;
     let tests = read("charts/pullkey/ci/alerts-test.yaml")?;
     let headings: Vec<_> = sections
         .lines()
@@ -147,10 +144,7 @@ fn every_alert_is_documented_tested_and_linked_to_its_section() -> Result<()> {
         let link = format!("docs/troubleshooting.md#{}", name.to_lowercase());
         assert_eq!(alert["annotations"]["runbook_url"], link);
         assert!(headings.contains(&name), "{name} has no section");
-        assert!(
-            table.contains(&format!("| `{name}` |")),
-            "{name} is not in the table"
-        );
+
         assert!(
             tests.contains(&format!("alertname: {name}\n")),
             "{name} has no test"

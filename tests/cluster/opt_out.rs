@@ -1,13 +1,16 @@
 //! Leaving: the references go first, and the Secret last.
 
-use std::time::Duration;
+use std::{slice::from_ref, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Secret, ServiceAccount};
 use kube::ResourceExt;
-use lab::{Lab, Setup, account, clock_passes, pull_secrets, references, until};
+use lab::{Lab, Setup, account, clock_passes, eventually, pull_secrets, references, until};
 use serde_json::json;
+use tokio::sync::Semaphore;
+
+use crate::other_webhook::OtherWebhook;
 
 fn version(object: &impl ResourceExt) -> u64 {
     object.resource_version().unwrap().parse().unwrap()
@@ -147,4 +150,112 @@ async fn a_reference_that_stays_keeps_an_empty_secret_even_over_a_restart(
     namespace.secret_goes(&name).await?;
     assert_eq!(pull_secrets(&namespace.account("audited").await?), ["own"]);
     Ok(())
+}
+
+#[tokio::test]
+async fn a_replicators_copy_is_neither_reported_nor_removed() -> Result<()> {
+    let lab = Lab::join().await?;
+    let setup = lab.shared().await?;
+    let original = json!(setup.secret(&setup.namespace().await?).await?.object);
+    let (namespace, metadata) = (lab.namespace().await?, &original["metadata"]);
+    let mut copy = original.clone();
+    copy["metadata"] = json!({"name": "acr-pull", "labels": metadata["labels"], "annotations": metadata["annotations"]});
+    namespace.create("secrets", &copy).await?;
+    let copy = namespace.pull_secret("acr-pull").await?;
+
+    // Events are written in order, so a later one shows that there was none before it.
+    let control = setup.served_namespace().await?;
+    control.label(json!({"pullkey/inject": null})).await?;
+    control.event("OptInLost").await?;
+    assert_eq!(namespace.events("OptInLost").await?, []);
+    namespace
+        .label(json!({"pullkey/inject": "disabled"}))
+        .await?;
+    namespace
+        .secret_stays(&copy, setup.controller_has_looked())
+        .await
+}
+
+#[tokio::test]
+async fn accounts_that_are_stored_after_the_clean_up_lose_the_reference_too() -> Result<()> {
+    let lab = Lab::join().await?;
+    let setup = lab.shared().await?;
+    let (namespace, traffic) = (
+        setup.served_namespace().await?,
+        setup.pullkey.traffic(from_ref(&setup.registry)).await?,
+    );
+    // Somebody else's webhook holds each account between pullkey's review and its storage.
+    let (arrived, gate) = (Arc::new(Semaphore::new(0)), Arc::new(Semaphore::new(0)));
+    let slow = OtherWebhook {
+        kind: "Validating",
+        namespace_labels: json!({"kubernetes.io/metadata.name": namespace.name}),
+        operations: &["CREATE"],
+        resource: "serviceaccounts",
+    };
+    let signals = (arrived.clone(), gate.clone());
+    slow.start(&lab, &namespace, move |request| {
+        let (arrived, gate) = signals.clone();
+        async move {
+            if request["dryRun"] != true {
+                arrived.add_permits(1);
+                gate.acquire().await.ok();
+            }
+            json!({"warnings": ["held"]})
+        }
+    })
+    .await?;
+    let dry_run = account("probe", &[]);
+    eventually("the other webhook is called", || async {
+        let reply = namespace
+            .post("serviceaccounts?dryRun=All", &dry_run)
+            .await?;
+        anyhow::ensure!(
+            reply
+                .warnings
+                .iter()
+                .any(|warning| warning.contains("held"))
+        );
+        Ok(())
+    })
+    .await?;
+
+    let race = async {
+        let manifests = [
+            account("declared", &["acr-pull"]),
+            account("own-list", &["own"]),
+            json!({"metadata": {"generateName": "job-"}}),
+        ];
+        let posts = futures::future::try_join_all(
+            manifests
+                .iter()
+                .map(|manifest| namespace.create("serviceaccounts", manifest)),
+        );
+        let opt_out = async {
+            arrived.acquire_many(3).await?.forget();
+            namespace
+                .label(json!({"pullkey/inject": "disabled"}))
+                .await?;
+            namespace.secret_goes("acr-pull").await?;
+            gate.close();
+            Ok(())
+        };
+        let (created, ()) = tokio::try_join!(posts, opt_out)?;
+        assert_eq!(pull_secrets(&created[1].body), ["own", "acr-pull"]);
+        assert_eq!(pull_secrets(&created[2].body), ["acr-pull"]);
+        namespace.account_lists("own-list", &["own"]).await?;
+        namespace
+            .account_lists(created[2].body["metadata"]["name"].as_str().unwrap(), &[])
+            .await?;
+        namespace
+            .account_lists("declared", &["acr-pull"])
+            .await
+            .map(drop)
+    };
+    traffic
+        .during(
+            "Another namespace opts out while its accounts are being created",
+            race,
+        )
+        .await?
+        .unharmed()
 }

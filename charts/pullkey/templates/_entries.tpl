@@ -40,6 +40,8 @@
   {{- fail (printf "%s.server is %s, but an ACR login server ends in .azurecr.io, .azurecr.us or .azurecr.cn: correct it, or set cloud. Another registry needs a static identity." $path $host) -}}
 {{- else if regexMatch "^[^.]+[.][^.]+[.]data[.]" $host -}}
   {{- fail (printf "%s.server is %s, a data endpoint, which takes no credential: give the login server." $path $host) -}}
+{{- else if contains ".privatelink." $host -}}
+  {{- fail (printf "%s.server is %s, the name in the private DNS zone, which the registry's certificate does not have: write %s." $path $host (replace ".privatelink." "." $host)) -}}
 {{- end -}}
 {{- end -}}
 

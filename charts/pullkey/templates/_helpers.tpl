@@ -18,6 +18,25 @@ app.kubernetes.io/name: pullkey
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end -}}
 
+{{/* What tells this copy of the chart from others in the same release, if it can have any. */}}
+{{- define "pullkey.copy" -}}
+{{- if ne .Chart.Name "pullkey" }}{{ .Values.fullnameOverride }}{{ end -}}
+{{- end -}}
+
+{{/*
+Selects this copy's pods alone. A Deployment's selector is immutable, so it does without.
+Pods from before that label have to stay selected until they have been replaced.
+*/}}
+{{- define "pullkey.podSelector" -}}
+{{ include "pullkey.selectorLabels" . }}
+{{- with include "pullkey.copy" . }}
+{{- $live := lookup "apps/v1" "Deployment" $.Release.Namespace . }}
+{{- if or (not $live) (hasKey $live.spec.template.metadata.labels "pullkey/copy") }}
+pullkey/copy: {{ quote . }}
+{{- end }}
+{{- end }}
+{{- end -}}
+
 {{/* Takes (list $ EXTRA_LABELS). The chart's own labels win. */}}
 {{- define "pullkey.labelsWith" -}}
 {{- $root := first . -}}
@@ -26,6 +45,7 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
   "app.kubernetes.io/managed-by" $root.Release.Service
   "helm.sh/chart" (printf "%s-%s" $root.Chart.Name $root.Chart.Version | replace "+" "_" | trunc 63) -}}
 {{- $selector := include "pullkey.selectorLabels" $root | fromYaml -}}
+{{- with include "pullkey.copy" $root }}{{ $_ := set $own "pullkey/copy" . }}{{ end -}}
 {{- merge $selector $own (last . | default dict) ($root.Values.commonLabels | default dict) | toYaml -}}
 {{- end -}}
 

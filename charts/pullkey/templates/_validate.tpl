@@ -30,9 +30,10 @@ tests/chart/cases.yaml holds these checks to those of the binary. */}}
 {{- if not (include "pullkey.lastsBetween" (list .Values.renewEvery 1 86400)) -}}
   {{- fail (printf "renewEvery is %q: write a duration from 1s to 24h, such as 30m." .Values.renewEvery) -}}
 {{- end -}}
-{{- if contains "." (include "pullkey.fullname" .) -}}
-  {{- fail "The release's name has a dot, which a Service's name cannot: choose another, or set fullnameOverride." -}}
+{{- if regexMatch "^[0-9]|[.]" (include "pullkey.fullname" .) -}}
+  {{- fail "The release's name has a dot or starts with a digit, which a Service's name cannot: choose another, or set fullnameOverride." -}}
 {{- end -}}
+{{- include "pullkey.validate.copies" . -}}
 {{- range $name, $identity := .Values.identities -}}
   {{- include "pullkey.validate.identity" (list (print "identities." $name) $identity) -}}
 {{- end -}}
@@ -42,6 +43,15 @@ tests/chart/cases.yaml holds these checks to those of the binary. */}}
 {{- include "pullkey.validate.secret" . -}}
 {{- include "pullkey.validate.tls" .Values.tls -}}
 {{- include "pullkey.validate.pod" .Values -}}
+{{- end -}}
+
+{{/* Helm gives every subchart the same .Release, which is the only way for copies to see each other. */}}
+{{- define "pullkey.validate.copies" -}}
+{{- $copies := append (.Release.pullkeyCopies | default list) (include "pullkey.copy" .) -}}
+{{- $_ := set .Release "pullkeyCopies" $copies -}}
+{{- if and (rest $copies) (ne (len $copies) (len (compact $copies | uniq))) -}}
+  {{- fail "This release has the chart more than once, so the copies would merge: give each an alias and a fullnameOverride of its own. One that is installed already keeps its name if that is its fullnameOverride." -}}
+{{- end -}}
 {{- end -}}
 
 {{/* Not empty if this is a host name in lower case, with a dot. */}}
@@ -178,6 +188,9 @@ tests/chart/cases.yaml holds these checks to those of the binary. */}}
 {{- if and (eq .source "builtIn") (not (include "pullkey.lastsBetween" (list .validity 30 (mul 3653 86400)))) -}}
   {{- fail (printf "tls.validity is %s: write a duration from 30s to 10 years, such as 365d." .validity) -}}
 {{- end -}}
+{{- if and (eq .source "certManager") (not (include "pullkey.lastsBetween" (list .validity 3600 (mul 3653 86400)))) -}}
+  {{- fail (printf "tls.validity is %s, but cert-manager takes an hour or more: write a duration from 1h to 10 years." .validity) -}}
+{{- end -}}
 {{- if and .issuerRef (ne .source "certManager") -}}
   {{- fail "tls.issuerRef is used only with tls.source=certManager: set that, or remove it." -}}
 {{- end -}}
@@ -190,6 +203,9 @@ tests/chart/cases.yaml holds these checks to those of the binary. */}}
 {{- if eq (int .ports.webhook) (int .ports.admin) -}}
   {{- fail "ports.webhook and ports.admin are the same: give each its own port." -}}
 {{- end -}}
+{{- if and .hostNetwork (has 10250 (list (int .ports.webhook) (int .ports.admin))) -}}
+  {{- fail "With hostNetwork, port 10250 is the kubelet's: choose another." -}}
+{{- end -}}
 {{- if and .hostNetwork .networkPolicy.enabled -}}
   {{- fail "networkPolicy has no effect on a pod with hostNetwork: turn one of them off." -}}
 {{- end -}}
@@ -198,8 +214,8 @@ tests/chart/cases.yaml holds these checks to those of the binary. */}}
 {{- if and .proxy.apiServer (not $proxied) -}}
   {{- fail "proxy.apiServer needs a proxy: set proxy.httpsProxy, or HTTPS_PROXY in extraEnv." -}}
 {{- end -}}
-{{- if and .proxy.apiServer .proxy.httpsProxy (not (regexMatch "(?i)^https?://[^ ]+$" .proxy.httpsProxy)) -}}
-  {{- fail "With proxy.apiServer, proxy.httpsProxy must be a URL such as http://proxy.example:3128." -}}
+{{- if and .proxy.apiServer .proxy.httpsProxy (not (regexMatch "(?i)^((https?|socks5h?)://)?[^ /]+/?$" .proxy.httpsProxy)) -}}
+  {{- fail "With proxy.apiServer, proxy.httpsProxy must be an address such as http://proxy.example:3128." -}}
 {{- end -}}
 {{- $pem := .extraCaBundle | default "" -}}
 {{- $whole := len (regexFindAll "-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\\s]+-----END CERTIFICATE-----" $pem -1) -}}

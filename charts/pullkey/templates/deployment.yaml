@@ -24,6 +24,20 @@ upgrade. Annotations may take 256 KiB together, so a file too large for half of 
     {{- $identityVolumes = append $identityVolumes (dict "identity" $identity "sources" .) -}}
   {{- end -}}
 {{- end -}}
+{{- /* Under strict mTLS, a sidecar would refuse the API server. Istio lets the label win over the annotation. */ -}}
+{{- $sidecar := "sidecar.istio.io/inject" -}}
+{{- $podLabels := merge (dict) (.Values.podLabels | default dict) (dict $sidecar (get (.Values.podAnnotations | default dict) $sidecar | default "false")) -}}
+{{- /* A constraint with no selector would spread nothing. */ -}}
+{{- $ownPods := dict "matchLabels" (include "pullkey.selectorLabels" . | fromYaml) -}}
+{{- $spread := list -}}
+{{- range .Values.topologySpreadConstraints -}}
+  {{- $spread = append $spread (set (deepCopy .) "labelSelector" (.labelSelector | default $ownPods)) -}}
+{{- else -}}
+  {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" -}}
+    {{- $constraint := dict "topologyKey" . "maxSkew" 1 "whenUnsatisfiable" "ScheduleAnyway" "matchLabelKeys" (list "pod-template-hash") -}}
+    {{- $spread = append $spread (set $constraint "labelSelector" $ownPods) -}}
+  {{- end -}}
+{{- end -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -46,7 +60,7 @@ spec:
   template:
     metadata:
       labels:
-        {{- include "pullkey.labelsWith" (list . .Values.podLabels) | nindent 8 }}
+        {{- include "pullkey.labelsWith" (list . $podLabels) | nindent 8 }}
       annotations:
         {{- merge $annotations (.Values.podAnnotations | default dict) | toYaml | nindent 8 }}
     spec:
@@ -57,24 +71,14 @@ spec:
       hostNetwork: true
       dnsPolicy: ClusterFirstWithHostNet
       {{- end }}
-      {{- range $key, $value := pick .Values "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "dnsConfig" "topologySpreadConstraints" }}
+      {{- range $key, $value := pick .Values "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "dnsConfig" }}
       {{- with $value }}
       {{ $key }}:
         {{- toYaml . | nindent 8 }}
       {{- end }}
       {{- end }}
-      {{- if not .Values.topologySpreadConstraints }}
       topologySpreadConstraints:
-        {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
-        - topologyKey: {{ . }}
-          maxSkew: 1
-          whenUnsatisfiable: ScheduleAnyway
-          matchLabelKeys: [pod-template-hash]
-          labelSelector:
-            matchLabels:
-              {{- include "pullkey.selectorLabels" $ | nindent 14 }}
-        {{- end }}
-      {{- end }}
+        {{- toYaml $spread | nindent 8 }}
       securityContext:
         {{- toYaml .Values.podSecurityContext | nindent 8 }}
       containers:
@@ -85,6 +89,8 @@ spec:
             - serve
             - --config=/etc/pullkey/config/config.yaml
             - --name={{ $name }}
+            {{- /* The fence names this namespace in text, so a copy that is moved elsewhere must not work. */}}
+            - --namespace={{ .Release.Namespace }}
             - --listen=:{{ int .Values.ports.webhook }}
             - --admin-listen=:{{ int .Values.ports.admin }}
             - --log-format={{ .Values.log.format }}

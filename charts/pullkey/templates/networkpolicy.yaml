@@ -7,7 +7,7 @@ metadata:
 spec:
   podSelector:
     matchLabels:
-      {{- include "pullkey.selectorLabels" . | nindent 6 }}
+      {{- include "pullkey.podSelector" . | nindent 6 }}
   policyTypes: [Ingress, Egress]
   ingress:
     {{- range $port, $peers := dict "webhook" $policy.webhookFrom "admin" $policy.adminFrom }}

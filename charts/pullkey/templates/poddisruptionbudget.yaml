@@ -9,5 +9,5 @@ spec:
   unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels:
-      {{- include "pullkey.selectorLabels" . | nindent 6 }}
+      {{- include "pullkey.podSelector" . | nindent 6 }}
 {{- end }}

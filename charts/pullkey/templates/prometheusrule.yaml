@@ -5,6 +5,8 @@
 {{- $spec := .Files.Get "files/alerts.yaml" | fromYaml -}}
 {{- range (first $spec.groups).rules -}}
   {{- $_ := set . "expr" (replace `job="pullkey"` $selector .expr) -}}
+  {{- /* absent() has no series to take it from, and Alertmanager routes by it. */ -}}
+  {{- if hasPrefix "absent(" .expr }}{{ $_ := set .labels "namespace" $.Release.Namespace }}{{ end -}}
   {{- $_ := set .annotations "runbook_url" (print $docs (trimPrefix "docs" .annotations.runbook_url)) -}}
 {{- end -}}
 apiVersion: monitoring.coreos.com/v1

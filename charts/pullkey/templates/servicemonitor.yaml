@@ -1,5 +1,5 @@
 {{- if .Values.serviceMonitor.enabled -}}
-apiVersion: monitoring.coreos.com/v1
+apiVersion: {{ .Values.serviceMonitor.apiGroup | default "monitoring.coreos.com" }}/v1
 kind: ServiceMonitor
 metadata:
   name: {{ include "pullkey.fullname" . | quote }}
@@ -9,7 +9,7 @@ metadata:
 spec:
   selector:
     matchLabels:
-      {{- include "pullkey.selectorLabels" . | nindent 6 }}
+      pullkey/service: {{ include "pullkey.fullname" . | quote }}
   endpoints:
     - {port: admin, path: /metrics, interval: {{ .Values.serviceMonitor.interval }}}
 {{- end }}

@@ -11,7 +11,9 @@ clientConfig:
 {{- end -}}
 
 {{- $system := dict "key" "kubernetes.io/metadata.name" "operator" "NotIn" "values" (list "kube-system" .Release.Namespace | uniq) -}}
-{{- $selector := dict "matchExpressions" (append (include "pullkey.optInRequirements" . | fromJsonArray) $system) -}}
+{{- $excluded := list -}}
+{{- with .Values.platformNamespaces }}{{ $excluded = list (dict "key" "kubernetes.io/metadata.name" "operator" "NotIn" "values" .) }}{{ end -}}
+{{- $selector := dict "matchExpressions" (concat (include "pullkey.optInRequirements" . | fromJsonArray) (list $system) $excluded) -}}
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
@@ -46,11 +48,16 @@ webhooks:
     timeoutSeconds: 1
   {{- end }}
   # pullkey's own empty patches, which add or remove the reference without owning the field.
-  # It covers every namespace, because clean-up happens after a namespace has opted out.
+  # It covers every tenant's namespace, because clean-up happens after a namespace has opted out.
   - name: upkeep.admission.pullkey
     {{- include "pullkey.webhook.common" . | nindent 4 }}
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [serviceaccounts], operations: [UPDATE], scope: Namespaced}
+    {{- with $excluded }}
+    namespaceSelector:
+      matchExpressions:
+        {{- toYaml . | nindent 8 }}
+    {{- end }}
     matchConditions:
       - name: only-pullkey
         expression: {{ include "pullkey.isOwnRequest" . | quote }}

@@ -210,7 +210,7 @@ impl Args {
                 .clone()
                 .or_else(|| self.kube.cluster_name())
                 .unwrap_or_default(),
-            config: self.kube.load().await,
+            config: self.kube.load(),
         };
         let observed = discovery.finish(kubernetes).await?;
         let run = Run {

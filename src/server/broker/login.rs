@@ -53,9 +53,9 @@ pub struct LoginState {
 
 impl LoginState {
     /// Whether the log has yet to hear of this complaint, or of the lack of one.
-    pub fn is_first_to_say(&self, complaint: Option<&str>) -> bool {
-        let last = std::mem::replace(&mut *self.last_said.lock(), complaint.map(Into::into));
-        last.as_deref() != complaint
+    pub fn is_first_to_say(&self, complaint: Option<String>) -> bool {
+        let mut last = self.last_said.lock();
+        std::mem::replace(&mut *last, complaint) != *last
     }
 }
 
@@ -67,7 +67,7 @@ pub async fn follow_password(broker: Arc<Broker>, login: Arc<Login>, source: Sta
         sleep(POLL).await;
         let read = read_password(&source.password_file).map_err(entra::misconfigured);
         let (password, problem) = &mut *state.password.lock();
-        let is_news = state.is_first_to_say(read.as_ref().err().map(|problem| &*problem.message));
+        let is_news = state.is_first_to_say(read.as_ref().err().map(Problem::gist));
         *problem = read.as_ref().err().cloned().map(Arc::new);
         match read {
             Ok(read)
@@ -126,7 +126,7 @@ pub async fn scout(broker: Arc<Broker>, login: Arc<Login>, acr: Acr, lists: bool
             trouble = problem.map(|problem| (format!("{problem} {WITHOUT_IT}"), problem));
         }
         let (text, problem) = trouble.unzip();
-        let before = std::mem::replace(&mut complaint, problem.map(|problem| problem.message));
+        let before = std::mem::replace(&mut complaint, problem.as_ref().map(Problem::gist));
         match text {
             _ if before == complaint => {}
             Some(text) => warn!(registry, identity, "{text}"),

@@ -57,9 +57,8 @@ impl State {
         (next, is_news)
     }
 
-    /// The problem without its correlation id, which differs every time.
-    pub fn complaint(&self) -> Option<&str> {
-        Some(&self.problem.as_ref()?.message)
+    pub fn complaint(&self) -> Option<String> {
+        self.problem.as_deref().map(Problem::gist)
     }
 
     /// One in its last tenth is worth handing out only if no other is to be had.

@@ -22,7 +22,7 @@ use crate::{
         watch::{all, mirror},
     },
     rules::{
-        account::{Account, BINDING_ACCOUNT, Binding},
+        account::{Account, BINDING_ACCOUNT, Binding, NewName},
         admission::Given,
         argocd::Form,
         exemption::Exemption,
@@ -205,6 +205,14 @@ impl Cache {
     pub fn accounts_without_reference(&self, namespace: &str) -> Vec<Box<str>> {
         self.accounts
             .keys(&account_key(namespace, ""), Account::lacks_reference)
+    }
+
+    pub fn accounts_with_reference(&self, namespace: &str, name: &NewName) -> Vec<Box<str>> {
+        let mut names = self
+            .accounts
+            .keys(&account_key(namespace, ""), |account| account.lists_secret);
+        names.retain(|found| name.may_be(found));
+        names
     }
 
     pub fn secret_is_foreign(&self, namespace: &str) -> bool {

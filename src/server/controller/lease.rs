@@ -15,7 +15,10 @@ use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 use super::Worker;
-use crate::server::presence::{POLL, Standing};
+use crate::{
+    k8s::api,
+    server::presence::{POLL, Standing},
+};
 
 const DURATION_SECONDS: u64 = 15;
 /// How long before its end the Lease is renewed.
@@ -70,12 +73,21 @@ pub async fn campaign(
         if let Err(error) = ended {
             if !std::mem::replace(&mut reported, true) {
                 warn!(
-                    "cannot use Lease {}/{}, and will keep trying: {error}",
-                    own.namespace, own.name
+                    "cannot use Lease {}/{}, and will keep trying: {}",
+                    own.namespace,
+                    own.name,
+                    in_words(error)
                 );
             }
             stop.run_until_cancelled(sleep(RETRY)).await;
         }
+    }
+}
+
+fn in_words(error: LeaseManagerError) -> String {
+    match error {
+        LeaseManagerError::KubeError(error) => api::Error::from(error).to_string(),
+        error => error.to_string(),
     }
 }
 
@@ -131,5 +143,19 @@ async fn lead(worker: &Arc<Worker>) -> Infallible {
 async fn release(lease: &LeaseManager) {
     if !matches!(timeout(RETRY, lease.release()).await, Ok(Ok(()))) {
         warn!("could not release the Lease; it expires within {DURATION_SECONDS} s");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refusal_is_logged_as_the_api_server_words_it() {
+        let status = kube::core::Status::failure("leases is forbidden", "Forbidden");
+        assert_eq!(
+            in_words(kube::Error::Api(status.boxed()).into()),
+            "leases is forbidden"
+        );
     }
 }

@@ -292,7 +292,8 @@ impl Worker {
         Ok(namespace.and_then(|namespace| {
             let (version, observed) = self.cache.pull_secrets.store.versioned(name)?;
             let contents = observed.ours()?.clone();
-            let is_due = namespace.opt_in.clean_up_at(&contents)? <= Timestamp::now();
+            let is_due = namespace.opt_in.clean_up_at(&contents)? <= Timestamp::now()
+                && self.cache.pull_secrets.keeper(name).is_none();
             is_due.then(|| {
                 (
                     self.cache.target(name.into(), &namespace),

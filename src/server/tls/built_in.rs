@@ -99,9 +99,17 @@ async fn replace(
         "it is not pullkey's; delete it, or serve it with --tls-cert and --tls-key"
     );
     let issued = issue(host, Timestamp::now(), validity)?;
-    // Owned by our account, so that it goes when pullkey is uninstalled.
-    let accounts = Api::<ServiceAccount>::namespaced(client.clone(), &replica.namespace);
-    let account = api::call(accounts.get_opt(&replica.name)).await?;
+    // Owned by our account, so that it goes when pullkey is uninstalled. Some clusters let only
+    // those who may delete an object change its owners, so one that exists keeps them.
+    let owner_references = if let Some(old) = &old {
+        old.metadata.owner_references.clone()
+    } else {
+        let accounts = Api::<ServiceAccount>::namespaced(client.clone(), &replica.namespace);
+        let account = api::call(accounts.get_opt(&replica.name)).await?;
+        account
+            .and_then(|account| account.owner_ref(&()))
+            .map(|owner| vec![owner])
+    };
     let data = [
         (CERTIFICATE, issued.certificate.as_str()),
         (KEY, issued.key.expose_secret()),
@@ -111,9 +119,7 @@ async fn replace(
         metadata: ObjectMeta {
             name: Some(name.into()),
             labels: Some([(MANAGED_BY.into(), MANAGER.into())].into()),
-            owner_references: account
-                .and_then(|account| account.owner_ref(&()))
-                .map(|owner| vec![owner]),
+            owner_references,
             ..ObjectMeta::default()
         },
         type_: Some("kubernetes.io/tls".into()),

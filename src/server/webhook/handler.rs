@@ -26,6 +26,7 @@ use crate::{
     server::{
         cache::{Cache, Namespace, Target},
         context::Context,
+        latecomers::Latecomers,
         writer::{SecretWriter, WriteBudget},
     },
 };
@@ -43,14 +44,21 @@ struct Webhook {
     context: Arc<Context>,
     cache: Arc<Cache>,
     writer: Arc<SecretWriter>,
+    latecomers: Latecomers,
     bodies: Budget,
 }
 
-pub fn router(context: Arc<Context>, cache: Arc<Cache>, writer: Arc<SecretWriter>) -> Router {
+pub fn router(
+    context: Arc<Context>,
+    cache: Arc<Cache>,
+    writer: Arc<SecretWriter>,
+    latecomers: Latecomers,
+) -> Router {
     let webhook = Webhook {
         context,
         cache,
         writer,
+        latecomers,
         bodies: Budget::default(),
     };
     Router::new()
@@ -161,7 +169,14 @@ impl Webhook {
         account.screen(settings, observed.as_ref())?;
         let budget = WriteBudget::Write(start + ACCOUNT_PATIENCE);
         let state = self.ensure(request, &target, &[], budget);
-        Ok(account.verdict(&state.await, &settings.secret_name))
+        let verdict = account.verdict(&state.await, &settings.secret_name);
+        if let Some(new) = &account.created_as
+            && verdict.changes_it()
+            && !request.dry_run
+        {
+            self.latecomers.expect(name, new);
+        }
+        Ok(verdict)
     }
 
     async fn ensure(

@@ -9,7 +9,7 @@ use super::shapes::{List, Map};
 use crate::{
     config::syntax,
     rules::{
-        account::{Exclusion, Intent},
+        account::{Exclusion, Intent, NewName},
         admission::{AccountChange, Pod, Reason, Verdict},
         exemption::Exemption,
         image::{self, Image},
@@ -189,8 +189,10 @@ struct OldObject {
 }
 
 #[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct Metadata {
     name: Option<String>,
+    generate_name: Option<String>,
     labels: Option<Marks>,
     annotations: Option<Marks>,
 }
@@ -267,11 +269,17 @@ impl RawRequest {
                 .old_object
                 .map(|old| old.metadata.unwrap_or_default().exclusion());
             let (exclusion, options) = (metadata.exclusion(), self.options.unwrap_or_default());
+            let name = metadata.name.filter(|name| syntax::is_object_name(name));
+            let prefix = metadata
+                .generate_name
+                .map(|prefix| NewName::Prefix(format!("{prefix:.253}")));
             Subject::Account(AccountChange {
-                name: metadata
-                    .name
-                    .filter(|name| syntax::is_object_name(name))
-                    .unwrap_or_default(),
+                created_as: name
+                    .clone()
+                    .map(NewName::Given)
+                    .or(prefix)
+                    .filter(|_| before.is_none()),
+                name: name.unwrap_or_default(),
                 pull_secrets: pull_secrets(IN_ACCOUNT, object.image_pull_secrets, secret),
                 exclusion,
                 newly_excluded: exclusion.is_some() && before == Some(None),

@@ -10,14 +10,19 @@ use tower::ServiceExt;
 use super::router;
 use crate::{
     rules::{account::ENFORCE_MOUNTABLE, status::Census},
-    server::harness::{Harness, ONE_REGISTRY},
+    server::{
+        harness::{Harness, ONE_REGISTRY},
+        latecomers::Latecomers,
+    },
 };
 
 fn webhook(server: &Harness) -> Router {
+    let (latecomers, _) = Latecomers::new(server.context.clone(), server.cache.clone());
     router(
         server.context.clone(),
         server.cache.clone(),
         server.writer.clone(),
+        latecomers,
     )
 }
 

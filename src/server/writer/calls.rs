@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Secret;
+use kube::ResourceExt;
 
 use super::view::View;
 use crate::{
@@ -15,7 +16,7 @@ use crate::{
         access,
         credential::{Credential, Entry},
         plan::Source,
-        secret::{self, Observed},
+        secret::{self, Contents, Observed},
     },
     server::cache::{Subject, Target},
 };
@@ -92,8 +93,16 @@ pub async fn replace(
             secrets.learn(namespace, Some(&released), view.version);
             version_of(&released)
         }
-        Some(Observed::Ours(contents)) if contents.must_recreate => {
-            delete(target, view.version).await?;
+        Some(Observed::Ours(Contents {
+            frozen: Some(frozen),
+            ..
+        })) => {
+            if let Some(held) = delete(target, view.version).await? {
+                let finalizers = held.finalizers().join(", ");
+                return Err(api::Error::held_back(&format!(
+                    "it is {frozen}, so it has to be replaced, but a finalizer keeps it. Remove {finalizers}"
+                )));
+            }
             ABSENT
         }
         _ => view.version,
@@ -113,9 +122,10 @@ pub async fn apply(
     Ok(())
 }
 
-pub async fn delete(target: &Target, version: Version) -> api::Result<()> {
+/// Returns the Secret if a finalizer keeps it.
+pub async fn delete(target: &Target, version: Version) -> api::Result<Option<Secret>> {
     let (secrets, namespace) = (&target.secrets, &target.namespace);
     let remains = secrets::delete(&secrets.api(namespace), &secrets.template.name, version).await?;
     secrets.learn(namespace, remains.as_ref(), version);
-    Ok(())
+    Ok(remains)
 }

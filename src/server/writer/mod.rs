@@ -36,7 +36,7 @@ use crate::{
         event::Reason,
         plan::Writer,
         scope,
-        secret::Observed,
+        secret::{Frozen, Observed},
         secret_state::{self, SecretState, Write},
         status::{Census, Health},
     },
@@ -307,6 +307,17 @@ impl SecretWriter {
         }
         let credentials = calls::gather(target, view.version, sources).await?;
         let change = calls::access_change(target, &credentials).await?;
+        if let (Some(Frozen::Immutable), Subject::Namespace(namespace)) = (
+            contents.and_then(|contents| contents.frozen),
+            &target.subject,
+        ) {
+            let note = format!(
+                "Secret {name} was made immutable, so pullkey replaces it. A node keeps the old copy, which will expire, while any of its pods names it: restart those pods."
+            );
+            self.context
+                .events
+                .raise(Reason::SecretReplaced.on(namespace, name, (), note));
+        }
         let result = calls::replace(target, view, &credentials).await;
         let namespace = &*target.namespace;
         let outcome = self.context.metrics.secret_write(writer, &result);

@@ -348,7 +348,7 @@ fn at_most_one<T>(mut found: Vec<T>, id: impl Fn(&T) -> String, advice: &str) ->
 
 /// The issuer of the cluster's tokens, and the keys that sign them.
 async fn read_issuer(config: kube::Config) -> Result<(String, Option<Value>)> {
-    let client = connect::client(config)?;
+    let client = connect::client(config, &[])?;
     let get = async |path: &str| -> Result<Value> {
         let request = axum::http::Request::get(path).body(Vec::new())?;
         api::call(client.request(request))

@@ -168,6 +168,15 @@ async fn the_dry_run_passes_strict_namespaces_and_other_refusals_are_not_blamed(
         setup,
         namespace,
     };
+    let lacks_probes = "object.spec.containers.exists(c, !has(c.livenessProbe) || !has(c.readinessProbe) || c.livenessProbe == c.readinessProbe)";
+    namespace
+        .refuse(
+            ("CREATE", "pods"),
+            lacks_probes,
+            "'no probes'",
+            &["run", "probe", "--image=a"],
+        )
+        .await?;
     namespace
         .label(json!({"pod-security.kubernetes.io/enforce": "restricted"}))
         .await?;

@@ -3,9 +3,14 @@ The fence: one ValidatingAdmissionPolicy for each kind of object that pullkey wr
 pullkey's own user. RBAC limits the names; these limit the contents. See docs/security.md.
 */}}
 
-{{/* A binding, and its policy up to the variables. Takes (list $ SUFFIX API_GROUP RESOURCE OPERATIONS). */}}
+{{/*
+A binding, and its policy up to the variables. Takes (list $ SUFFIX API_GROUP RESOURCE OPERATIONS LIMITS).
+LIMITS may have `names` or a `namespace`, which keep other users' requests away from the policy.
+It must give only what RBAC already limits: anything outside it is not fenced.
+*/}}
 {{- define "pullkey.fence.policy" -}}
 {{- $root := first . -}}
+{{- $limits := last . -}}
 {{- $name := printf "%s-%s" (include "pullkey.fullname" $root) (index . 1) -}}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -30,13 +35,20 @@ spec:
   matchConstraints:
     # The API server's defaults, spelled out so that a second apply changes nothing.
     matchPolicy: Equivalent
+    {{- with $limits.namespace }}
+    namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: {{ quote . }}}}
+    {{- else }}
     namespaceSelector: {}
+    {{- end }}
     objectSelector: {}
     resourceRules:
       - apiGroups: [{{ index . 2 | quote }}]
         apiVersions: [v1]
         resources: [{{ index . 3 }}]
         operations: {{ index . 4 | toJson }}
+        {{- with $limits.names }}
+        resourceNames: {{ toJson . }}
+        {{- end }}
         scope: "*"
   matchConditions:
     - name: only-pullkey

@@ -1,6 +1,6 @@
 {{- if .Values.fence.enabled -}}
 {{- $secret := toJson .Values.secretName -}}
-{{ include "pullkey.fence.policy" (list . "accounts" "" "serviceaccounts" (list "UPDATE")) }}
+{{ include "pullkey.fence.policy" (list . "accounts" "" "serviceaccounts" (list "UPDATE") dict) }}
   validations:
     - message: pullkey may add or remove only its own entry in imagePullSecrets
       expression: >-

@@ -1,5 +1,5 @@
 {{- if and .Values.fence.enabled .Values.repairPods -}}
-{{ include "pullkey.fence.policy" (list . "pods" "" "pods" (list "DELETE")) }}
+{{ include "pullkey.fence.policy" (list . "pods" "" "pods" (list "DELETE") dict) }}
   variables:
     {{- include "pullkey.fence.optedIn" . | nindent 4 }}
     - name: containers

@@ -1,5 +1,5 @@
 {{- if .Values.fence.enabled -}}
-{{ include "pullkey.fence.policy" (list . "registration" "admissionregistration.k8s.io" "mutatingwebhookconfigurations" (list "UPDATE")) }}
+{{ include "pullkey.fence.policy" (list . "registration" "admissionregistration.k8s.io" "mutatingwebhookconfigurations" (list "UPDATE") (dict "names" (list (include "pullkey.fullname" .)))) }}
   validations:
     - message: pullkey may not change its registration's metadata
       expression: >-

@@ -8,7 +8,9 @@
   {{- $_ := set $forms (printf "%s/%s" $.Values.argocd.namespace $name) $secret.form -}}
   {{- $_ := set $urls $name (b64enc $secret.url) -}}
 {{- end -}}
-{{ include "pullkey.fence.policy" (list . "secrets" "" "secrets" (list "CREATE" "UPDATE" "DELETE")) }}
+{{- $names := list .Values.secretName -}}
+{{- range keys $forms | sortAlpha }}{{ $names = append $names (base .) }}{{ end -}}
+{{ include "pullkey.fence.policy" (list . "secrets" "" "secrets" (list "CREATE" "UPDATE" "DELETE") (dict "names" $names)) }}
   variables:
     {{- include "pullkey.fence.optedIn" . | nindent 4 }}
     # Which of pullkey's Secrets this is, or "" for none of them.

@@ -1,5 +1,5 @@
 {{- if .Values.fence.enabled -}}
-{{ include "pullkey.fence.policy" (list . "tokens" "" "serviceaccounts/token" (list "CREATE")) }}
+{{ include "pullkey.fence.policy" (list . "tokens" "" "serviceaccounts/token" (list "CREATE") (dict "names" (list "acr-pull"))) }}
   {{- with include "pullkey.namespaceAudiences" . | fromJsonArray }}
   variables:
     {{- include "pullkey.fence.optedIn" $ | nindent 4 }}
