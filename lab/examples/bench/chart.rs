@@ -2,15 +2,17 @@
 
 use crate::results::{Comparison, count};
 
-const LABELS: f64 = 370.0;
+const LABELS: f64 = 430.0;
 const BARS: f64 = 380.0;
 const ROW: f64 = 34.0;
 const TOP: f64 = 44.0;
+/// The rows on scaling would dwarf the others.
+const SCALING: f64 = 10.0;
 
 pub fn draw(comparisons: &[Comparison]) -> String {
     let rows: Vec<_> = comparisons
         .iter()
-        .filter_map(|row| Some((row, row.target?)))
+        .filter_map(|row| Some((row, row.target.filter(|&target| target < SCALING)?)))
         .collect();
     let widest = rows
         .iter()
@@ -32,7 +34,11 @@ pub fn draw(comparisons: &[Comparison]) -> String {
 <path d="M{target:.0} {y}m0-13v26" stroke="#b3261e" stroke-width="2"/>
 <text x="{figure}" y="{text}">{median:.2}×</text>
 "##,
-            work = row.work.replace('`', ""),
+            work = format_args!(
+                "{}: {}",
+                row.work.replace('`', ""),
+                row.baseline.split_once(", ").unwrap_or_default().1
+            ),
             label = LABELS - 10.0,
             figure = LABELS + BARS + 14.0,
             text = y + 4.0,

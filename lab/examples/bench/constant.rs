@@ -17,7 +17,20 @@ use crate::server::{Server, Shutdown};
 
 /// A name that the lab's certificate bears.
 pub const HOST: &str = "localhost";
-const ANSWER: &str = r#"{"apiVersion":"admission.k8s.io/v1","kind":"AdmissionReview","response":{"uid":"705ab4f5-6393-11e8-b7cc-42010a800002","allowed":true,"patchType":"JSONPatch","patch":"W3sib3AiOiJhZGQiLCJwYXRoIjoiL3NwZWMvaW1hZ2VQdWxsU2VjcmV0cy8tIiwidmFsdWUiOnsibmFtZSI6ImFjci1wdWxsIn19XQ=="}}"#;
+const HEAD: &str =
+    r#"{"apiVersion":"admission.k8s.io/v1","kind":"AdmissionReview","response":{"uid":""#;
+const TAIL: &str = r#"","allowed":true,"patchType":"JSONPatch","patch":"W3sib3AiOiJhZGQiLCJwYXRoIjoiL3NwZWMvaW1hZ2VQdWxsU2VjcmV0cy8tIiwidmFsdWUiOnsibmFtZSI6ImFjci1wdWxsIn19XQ=="}}"#;
+
+/// The API server wants it echoed, and puts it at the start, so there is nothing to parse.
+fn uid(review: &[u8]) -> &[u8] {
+    const KEY: &[u8] = br#""uid":""#;
+    let key = review
+        .windows(KEY.len())
+        .take(100)
+        .position(|window| window == KEY);
+    key.and_then(|key| review.get(key + KEY.len()..)?.get(..36))
+        .unwrap_or_default()
+}
 
 pub async fn serve(address: SocketAddr) -> Result<()> {
     let pki = Path::new(&env::var("LAB_DIR")?).join("pki");
@@ -28,7 +41,12 @@ pub async fn serve(address: SocketAddr) -> Result<()> {
             vec![CertificateDer::from_pem_file(pki.join("lab.crt"))?],
             PrivateKeyDer::from_pem_file(pki.join("lab.key"))?,
         )?;
-    let handler = async |_body: Bytes| ([(CONTENT_TYPE, "application/json")], ANSWER);
+    let handler = async |body: Bytes| {
+        (
+            [(CONTENT_TYPE, "application/json")],
+            [HEAD.as_bytes(), uid(&body), TAIL.as_bytes()].concat(),
+        )
+    };
     let server = Server {
         router: Router::new()
             .route("/mutate", post(handler))

@@ -1,51 +1,88 @@
-//! From a new namespace to its first pod being ready.
+//! From a new namespace, team or repository to its first pod being ready, with a distant Azure.
 
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{ResourceExt, runtime::wait::await_condition};
-use lab::{Lab, Namespace, Setup, azure::TOKEN_USER, docker_config, pod};
+use lab::{
+    Lab, Namespace, Setup,
+    azure::{Endpoint, Fault, TOKEN_USER},
+    docker_config, pod, unique,
+};
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
-use crate::results::{Results, Series};
+use crate::results::{Results, Series, count};
 
-const PODS_PER_ROUND: usize = 5;
+const PODS_PER_ROUND: u32 = 5;
 const LATE: Duration = Duration::from_secs(2);
+/// Added to each call to Entra and ACR, the kubelet's sign-in included.
+const DISTANCE: Duration = Duration::from_millis(100);
 const HAND_MADE: &str = "hand-made";
+const SIDES: [&str; 5] = ["namespace", "team", "beforehand", "repository", "warm"];
+
+/// The repository of each team that is going to join, which the catalog has when pullkey starts.
+pub fn repositories(rounds: u32) -> impl Iterator<Item = String> {
+    (0..rounds * PODS_PER_ROUND).map(|index| format!("team-{index}/api"))
+}
 
 pub async fn run(lab: &Lab, setup: &Setup, rounds: u32, results: &mut Results) -> Result<()> {
-    eprintln!("New namespace to first pod ready");
-    let config = docker_config(
-        &setup.registry.host,
-        TOKEN_USER,
-        &setup.registry.owner_password()?,
+    eprintln!("First pods");
+    let registry = &setup.registry;
+    let config = docker_config(&registry.host, TOKEN_USER, &registry.owner_password()?);
+    let mut images = Vec::new();
+    for name in repositories(rounds) {
+        images.push([
+            lab.push(registry, &format!("{name}:1")).await?,
+            lab.push(registry, &format!("{name}-new:1")).await?,
+        ]);
+    }
+    setup.tenant.fail(&Fault::Slow(DISTANCE));
+    registry.fail_at(
+        &[Endpoint::Exchange, Endpoint::Token, Endpoint::Login],
+        &Fault::Slow(DISTANCE),
     );
     let mut random = fastrand::Rng::with_seed(1);
     // The kubelet looks at its containers once a second, so each pod starts at a random phase.
     let mut shift = || sleep(Duration::from_millis(random.u64(..1000)));
+    let mut teams = images.iter().enumerate();
     for _ in 0..rounds {
-        let (mut ours, mut theirs) = (Series::default(), Series::default());
-        for _ in 0..PODS_PER_ROUND {
+        let mut times = SIDES.map(|_| Series::default());
+        for (index, [known, new]) in teams.by_ref().take(PODS_PER_ROUND as usize) {
             shift().await;
             let start = Instant::now();
-            ready(setup.namespace().await?, &pod(&setup.image)).await?;
-            ours.0.push(start.elapsed().as_secs_f64());
+            ready(&kept(setup.namespace().await?), &pod(&setup.image)).await?;
+            times[0].0.push(start.elapsed().as_secs_f64());
+
+            shift().await;
+            let labels = json!({"pullkey/inject": "enabled", "team": format!("team-{index}")});
+            let (before, start) = (effort(setup).await?, Instant::now());
+            let team = kept(lab.namespace_named(&unique("team"), labels).await?);
+            ready(&team, &pod(known)).await?;
+            times[1].0.push(start.elapsed().as_secs_f64());
+            add_effort("team", before, effort(setup).await?, results);
 
             shift().await;
             let start = Instant::now();
-            let namespace = lab.namespace().await?;
+            let plain = kept(lab.namespace().await?);
             let before_secret = start.elapsed();
-            namespace.create_pull_secret(HAND_MADE, &config).await?;
-            let start = Instant::now();
-            ready(namespace, &referring(&setup.image)).await?;
-            theirs
+            plain.create_pull_secret(HAND_MADE, &config).await?;
+            times[2]
                 .0
-                .push((before_secret + start.elapsed()).as_secs_f64());
+                .push(before_secret.as_secs_f64() + ready(&plain, &referring(known)).await?);
+
+            shift().await;
+            let before = effort(setup).await?;
+            times[3].0.push(ready(&team, &pod(new)).await?);
+            add_effort("repository", before, effort(setup).await?, results);
+
+            shift().await;
+            times[4].0.push(ready(&plain, &referring(new)).await?);
         }
-        results.add("first_pod.pullkey", ours.median());
-        results.add("first_pod.beforehand", theirs.median());
+        for (side, times) in SIDES.iter().zip(times) {
+            results.add(&format!("first_pod.{side}"), times.mean());
+        }
     }
 
     let (start, namespace) = (Instant::now(), lab.namespace().await?);
@@ -57,17 +94,38 @@ pub async fn run(lab: &Lab, setup: &Setup, rounds: u32, results: &mut Results) -
     Ok(())
 }
 
+/// Token calls and attempted writes so far, by both replicas.
+async fn effort(setup: &Setup) -> Result<[f64; 2]> {
+    let writes = setup
+        .pullkey
+        .metrics()
+        .await?
+        .sum("pullkey_secret_writes_total", &[]);
+    Ok([count(setup.registry.calls(Endpoint::Token).len()), writes])
+}
+
+fn add_effort(side: &str, before: [f64; 2], after: [f64; 2], results: &mut Results) {
+    results.add(&format!("first_pod.{side}.tokens"), after[0] - before[0]);
+    results.add(&format!("first_pod.{side}.writes"), after[1] - before[1]);
+}
+
 fn referring(image: &str) -> Value {
     let mut pod = pod(image);
     pod["spec"]["imagePullSecrets"] = json!([{"name": HAND_MADE}]);
     pod
 }
 
-async fn ready(mut namespace: Namespace, manifest: &Value) -> Result<()> {
-    // Deleting it would disturb the next pod.
+/// Deleting it would disturb the next pod.
+fn kept(mut namespace: Namespace) -> Namespace {
     namespace.keep();
-    let pod = namespace.create_pod(manifest).await?;
-    wait(&namespace, &pod).await
+    namespace
+}
+
+/// Returns the seconds that it took.
+async fn ready(namespace: &Namespace, manifest: &Value) -> Result<f64> {
+    let start = Instant::now();
+    wait(namespace, &namespace.create_pod(manifest).await?).await?;
+    Ok(start.elapsed().as_secs_f64())
 }
 
 /// By a watch, since polling would round the time up.

@@ -21,14 +21,22 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
-/// The same as pullkey's controller.
+/// Enough to keep the API server busy.
 const CONCURRENCY: usize = 16;
 const PREFIX: &str = "fleet-";
 pub const PATIENCE: Duration = Duration::from_mins(15);
 
+pub fn name(index: u32) -> String {
+    format!("{PREFIX}{index:05}")
+}
+
+pub fn has(namespace: Option<&str>) -> bool {
+    namespace.is_some_and(|name| name.starts_with(PREFIX))
+}
+
 /// Runs `work` for the name of each of the first `size` namespaces.
 pub async fn for_each(size: u32, work: impl AsyncFn(String) -> Result<()>) -> Result<()> {
-    let names = stream::iter(0..size).map(|index| work(format!("{PREFIX}{index:05}")));
+    let names = stream::iter(0..size).map(|index| work(name(index)));
     names.buffer_unordered(CONCURRENCY).try_collect().await
 }
 
@@ -92,9 +100,7 @@ impl Writes {
             let mut secrets = pin!(secrets.default_backoff().applied_objects());
             while let Some(secret) = secrets.next().await {
                 if let Ok(secret) = secret
-                    && secret
-                        .namespace()
-                        .is_some_and(|name| name.starts_with(PREFIX))
+                    && has(secret.namespace().as_deref())
                     && seen.insert(secret.resource_version())
                 {
                     sender.send_modify(|times| times.push(Instant::now()));

@@ -4,6 +4,7 @@
 
 mod chart;
 mod constant;
+mod figures;
 mod first_pod;
 mod fleet;
 mod identities;
@@ -14,13 +15,16 @@ mod results;
 mod reviews;
 #[path = "../../../src/server/http/mod.rs"]
 mod server;
+mod steady;
 mod sweep;
+mod teams;
 
 use std::{net::SocketAddr, path::PathBuf};
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 use lab::{Lab, Setup};
+use serde_json::json;
 
 use crate::results::Results;
 
@@ -37,8 +41,10 @@ struct Args {
 
 #[derive(Subcommand)]
 enum Part {
-    /// Pod creation in a warm namespace, and a new namespace's first pod
+    /// Pod creation in a warm namespace
     Pods,
+    /// The first pod of a new namespace, team or repository
+    First,
     /// Reviews sent straight to a replica
     Reviews,
     /// Installing into 10 namespaces, to count the calls to Azure
@@ -49,6 +55,8 @@ enum Part {
     Large,
     /// 2,000 namespaces with an identity each
     Identities,
+    /// 1,000 teams in a catalog of 50,000 names
+    Teams,
     /// Print the table and draw the chart
     Report,
     /// The baseline for the cost of a review
@@ -71,27 +79,42 @@ async fn main() -> Result<()> {
         Part::Report => return report::write(&results, &directory),
         Part::Constant { address } => return constant::serve(address).await,
         Part::Pods => {
-            let (lab, setup) = installed().await?;
-            pods::run(&lab, &setup, rounds(9), &mut results).await?;
-            Box::pin(first_pod::run(&lab, &setup, rounds(5), &mut results)).await?;
+            let (lab, setup) = installed(0).await?;
+            pods::run(&lab, &setup, &directory, rounds(9), &mut results).await?;
+        }
+        Part::First => {
+            let (lab, setup) = installed(rounds(3)).await?;
+            Box::pin(first_pod::run(&lab, &setup, rounds(3), &mut results)).await?;
         }
         Part::Reviews => {
-            let (_lab, setup) = installed().await?;
+            let (_lab, setup) = installed(0).await?;
             reviews::run(&setup, &directory, rounds(9), &mut results).await?;
         }
         Part::Tiny => sweep::run("tiny", 10, 1, &mut results).await?,
         Part::Small => sweep::run("small", size(1000), rounds(3), &mut results).await?,
         Part::Large => sweep::run("large", size(10_000), rounds(3), &mut results).await?,
+        Part::Teams => teams::run(size(1000), &mut results).await?,
         Part::Identities => identities::run(size(2000), &mut results).await?,
     }
     results.save(&directory)
 }
 
-/// The chart with its defaults.
-async fn installed() -> Result<(Lab, Setup)> {
+/// With `repairPods`, and a prefix grant for the namespaces that have a team.
+async fn installed(rounds_of_teams: u32) -> Result<(Lab, Setup)> {
     let lab = Lab::exclusive().await?;
     let mut setup = lab.prepare_default().await?;
-    setup.pullkey.install(serde_json::json!({})).await?;
+    setup
+        .registry
+        .list(first_pod::repositories(rounds_of_teams));
+    let (host, has_team) = (
+        &setup.registry.host,
+        json!({"matchExpressions": [{"key": "team", "operator": "Exists"}]}),
+    );
+    let registries = json!([{"server": host, "namespaceSelector": has_team, "repositories": ["{labels.team}/*"]}, {"server": host}]);
+    setup
+        .pullkey
+        .install(json!({"repairPods": true, "registries": registries}))
+        .await?;
     setup.pullkey.keep();
     Ok((lab, setup))
 }

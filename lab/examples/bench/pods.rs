@@ -1,9 +1,10 @@
-//! Pod creation in a warm namespace: with pullkey, with an in-process policy, and with neither.
+//! Pod creation in a warm namespace: with pullkey, with each baseline, and with no admission.
 
-use std::time::Instant;
+use std::{env, net::SocketAddr, path::Path, time::Instant};
 
 use anyhow::{Result, ensure};
-use lab::{Lab, Namespace, Setup, eventually, idle_pod, kubectl, pull_secrets, until};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use lab::{Command, Lab, Namespace, Setup, eventually, idle_pod, kubectl, pull_secrets, until};
 use serde_json::{Value, json};
 
 use crate::{
@@ -11,49 +12,52 @@ use crate::{
     results::{Results, Series, count},
 };
 
-const PODS_PER_ROUND: usize = 500;
+const PODS_PER_ROUND: usize = 300;
 const WARM_UP: usize = 100;
-const SIDES: [&str; 3] = ["pullkey", "policy", "none"];
+const SIDES: [&str; 5] = ["pullkey", "prefix", "policy", "constant", "none"];
 
-pub async fn run(lab: &Lab, setup: &Setup, rounds: u32, results: &mut Results) -> Result<()> {
+pub async fn run(
+    lab: &Lab,
+    setup: &Setup,
+    directory: &Path,
+    rounds: u32,
+    results: &mut Results,
+) -> Result<()> {
     eprintln!("Pod creation in a warm namespace");
-    // Once the self-test has passed, start-up has nothing more to do.
-    let passed = async || {
-        Ok(setup
-            .pullkey
-            .metrics()
-            .await?
-            .count("pullkey_self_test_success", &[]))
-    };
-    until("both replicas have settled", passed, |&passed| passed == 2).await?;
+    settled(setup).await?;
     results.add("memory.idle", process::peak_mib(&setup.pullkey).await?);
 
-    kubectl(&["apply", "--filename=-"])
-        .stdin(policy().to_string())
-        .run()
-        .await?;
-    let mut namespaces = [
-        setup.namespace().await?,
-        lab.namespace_named("policy", json!({"bench/policy": "on"}))
-            .await?,
-        lab.namespace().await?,
-    ];
-    setup.secret(&namespaces[0]).await?;
-    for namespace in &mut namespaces {
+    let address = SocketAddr::new(lab.ip, 9444);
+    let _constant = Command::new(env::current_exe()?, &[])
+        .arg(directory)
+        .args(&["constant", &address.to_string()])
+        .spawn(&env::temp_dir().join("constant.log"))?;
+    let baselines = [policy(), constant_webhook(address, &lab.ca()?)];
+    for baseline in &baselines {
+        kubectl(&["apply", "--filename=-"])
+            .stdin(baseline.to_string())
+            .run()
+            .await?;
+    }
+    let mut namespaces = Vec::new();
+    for side in SIDES {
+        let labels = match side {
+            "pullkey" => json!({"pullkey/inject": "enabled"}),
+            "prefix" => json!({"pullkey/inject": "enabled", "team": "shop"}),
+            _ => json!({"bench": side}),
+        };
+        let mut namespace = lab.namespace_named(&format!("side-{side}"), labels).await?;
         // Deleting thousands of pods would disturb whatever is measured next.
         namespace.keep();
-        namespace.account("default").await?;
+        eventually("the side is in force", || {
+            create(&namespace, &setup.image, side != "none")
+        })
+        .await?;
+        namespaces.push(namespace);
     }
-    eventually("the policy is in force", || {
-        create(&namespaces[1], &setup.image, true)
-    })
-    .await?;
     measure(&namespaces, &setup.image, WARM_UP).await?;
 
-    let (calls, memory) = (
-        outside_calls(setup).await?,
-        process::peak_mib(&setup.pullkey).await?,
-    );
+    let calls = outside_calls(setup).await?;
     for _ in 0..rounds {
         for (side, times) in SIDES
             .iter()
@@ -67,26 +71,54 @@ pub async fn run(lab: &Lab, setup: &Setup, rounds: u32, results: &mut Results) -
         "pods.created",
         f64::from(rounds) * count(PODS_PER_ROUND * SIDES.len()),
     );
-    results.add(
-        "pods.memory",
-        process::peak_mib(&setup.pullkey).await? - memory,
-    );
     results.add("pods.calls", outside_calls(setup).await? - calls);
-    kubectl(&["delete", "--filename=-"])
-        .stdin(policy().to_string())
-        .run()
-        .await?;
+    for baseline in &baselines {
+        kubectl(&["delete", "--filename=-"])
+            .stdin(baseline.to_string())
+            .run()
+            .await?;
+    }
+    let (peak, _) = peak_through_a_restart(setup).await?;
+    results.add("pods.memory", peak);
     Ok(())
 }
 
+/// Once the self-test has passed and a replica leads, start-up has nothing more to do.
+async fn settled(setup: &Setup) -> Result<()> {
+    let passed = async || {
+        Ok(setup
+            .pullkey
+            .metrics()
+            .await?
+            .count("pullkey_self_test_success", &[]))
+    };
+    until("both replicas have settled", passed, |&passed| passed == 2).await?;
+    setup.pullkey.leader().await.map(drop)
+}
+
+/// The highest peak of the old replicas and the new, and the seconds that the rollout took.
+pub async fn peak_through_a_restart(setup: &Setup) -> Result<(f64, f64)> {
+    let (before, start) = (process::peak_mib(&setup.pullkey).await?, Instant::now());
+    setup.pullkey.restart().await?;
+    let took = start.elapsed().as_secs_f64();
+    settled(setup).await?;
+    // The leader lists the pods once it leads.
+    process::until_quiet(&setup.pullkey).await?;
+    Ok((before.max(process::peak_mib(&setup.pullkey).await?), took))
+}
+
 /// The sides take turns pod by pod, in a new order each time.
-async fn measure(namespaces: &[Namespace; 3], image: &str, pods: usize) -> Result<[Series; 3]> {
-    let mut times: [Series; 3] = Default::default();
-    let mut order = [0, 1, 2];
+async fn measure(
+    namespaces: &[Namespace],
+    image: &str,
+    pods: usize,
+) -> Result<[Series; SIDES.len()]> {
+    let mut times = SIDES.map(|_| Series::default());
+    let mut order: Vec<_> = (0..SIDES.len()).collect();
     let mut random = fastrand::Rng::with_seed(1);
     for _ in 0..pods {
         random.shuffle(&mut order);
-        for side in order {
+        for &side in &order {
             times[side]
                 .0
                 .push(create(&namespaces[side], image, SIDES[side] != "none").await?);
@@ -136,10 +168,10 @@ fn policy() -> Value {
             "apiVersion": api_version, "kind": "MutatingAdmissionPolicy", "metadata": {"name": "bench"},
             "spec": {
                 "matchConstraints": {
-                    "namespaceSelector": {"matchLabels": {"bench/policy": "on"}},
+                    "namespaceSelector": {"matchLabels": {"bench": "policy"}},
                     "resourceRules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}],
                 },
-                "reinvocationPolicy": "IfNeeded",
+                "reinvocationPolicy": "Never",
                 "mutations": [{"patchType": "JSONPatch", "jsonPatch": {"expression": patch}}],
             },
         },
@@ -148,4 +180,19 @@ fn policy() -> Value {
             "spec": {"policyName": "bench"},
         },
     ]})
+}
+
+/// It is on the node's own address, which spares it the bridge that pullkey's pods are behind.
+fn constant_webhook(address: SocketAddr, ca: &str) -> Value {
+    json!({
+        "apiVersion": "admissionregistration.k8s.io/v1", "kind": "MutatingWebhookConfiguration", "metadata": {"name": "bench"},
+        "webhooks": [{
+            "name": "constant.bench.test",
+            "admissionReviewVersions": ["v1"],
+            "sideEffects": "None",
+            "clientConfig": {"url": format!("https://{address}/mutate"), "caBundle": BASE64_STANDARD.encode(ca)},
+            "namespaceSelector": {"matchLabels": {"bench": "constant"}},
+            "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}],
+        }],
+    })
 }

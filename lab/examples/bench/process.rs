@@ -1,9 +1,12 @@
 //! What the kernel knows of a process.
 
-use std::fs;
+use std::{fs, time::Duration};
 
-use anyhow::{Context, Result};
-use lab::{Installation, Replica};
+use anyhow::{Context, Result, ensure};
+use lab::{Installation, Replica, eventually_within};
+use tokio::time::sleep;
+
+use crate::fleet::PATIENCE;
 
 #[derive(Clone, Copy)]
 pub struct Process(pub u32);
@@ -72,6 +75,25 @@ pub fn cpu_seconds_of(program: &str) -> Result<f64> {
 pub async fn peak_mib(pullkey: &Installation) -> Result<f64> {
     let mut processes = Process::all(pullkey).await?.into_iter();
     processes.try_fold(0.0, |peak, process| Ok(process.peak_mib()?.max(peak)))
+}
+
+/// Returns when no replica is receiving a list any more.
+pub async fn until_quiet(pullkey: &Installation) -> Result<()> {
+    let processes = Process::all(pullkey).await?;
+    let received = || {
+        processes
+            .iter()
+            .map(|process| process.received_bytes())
+            .sum::<Result<f64>>()
+    };
+    eventually_within(PATIENCE, "the replicas have listed everything", || async {
+        let before = received()?;
+        sleep(Duration::from_secs(3)).await;
+        let lately = received()? - before;
+        ensure!(lately < 3e5, "they have just received {lately} bytes");
+        Ok(())
+    })
+    .await
 }
 
 fn first_number(text: &str) -> Option<f64> {

@@ -69,6 +69,10 @@ impl Series {
         self.percentile(50)
     }
 
+    pub fn mean(&self) -> f64 {
+        self.0.iter().sum::<f64>() / count(self.0.len())
+    }
+
     pub fn min(&self) -> f64 {
         self.percentile(0)
     }

@@ -1,27 +1,30 @@
-//! Installing into many labelled namespaces, against bare applies; then a renewal and a re-list.
+//! Installing into many labelled namespaces, against bare applies and patches.
 
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use axum::http::Request;
-use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::api::core::v1::{Secret, ServiceAccount};
 use kube::{
-    Api,
-    api::{Patch, PatchParams},
+    Api, Client, Config, ResourceExt,
+    api::{ListParams, Patch, PatchParams},
 };
 use lab::{
-    Lab, Metrics, Namespace, Setup, azure::TOKEN_USER, docker_config, eventually_within,
-    pull_secrets, unique,
+    Lab, Metrics, Namespace, Setup, azure::TOKEN_USER, docker_config, eventually,
+    eventually_within, pull_secrets, unique,
 };
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use crate::{
     fleet::{self, PATIENCE, Writes},
-    pods,
-    process::{self, Process},
-    results::{Results, Series, count},
+    pods, process,
+    results::{Results, Series},
 };
+
+const ACCOUNTS: [&str; 3] = ["api", "default", "worker"];
+/// They take most of a round's time, so only so many of the last rounds wait for them.
+const ACCOUNT_ROUNDS: u32 = 2;
 
 /// Between one new namespace and the next, during a sweep.
 const PROBE_PAUSE: Duration = Duration::from_millis(250);
@@ -29,11 +32,11 @@ const PROBE_PAUSE: Duration = Duration::from_millis(250);
 /// Those that a sweep keeps busy. `bench` is this program, which makes the bare applies.
 const PROGRAMS: [&str; 4] = ["kube-apiserver", "etcd", "pullkey", "bench"];
 
-struct Bench<'a> {
-    lab: Lab,
-    setup: Setup,
+pub struct Bench<'a> {
+    pub lab: Lab,
+    pub setup: Setup,
     name: &'a str,
-    size: u32,
+    pub size: u32,
     results: &'a mut Results,
 }
 
@@ -72,19 +75,25 @@ pub async fn run(name: &str, size: u32, rounds: u32, results: &mut Results) -> R
     bench.add("namespaces", size.into());
     // Long enough that the first renewal comes after the sweep, and its spread outlasts its writes.
     let period = Duration::from_millis(20 * u64::from(size)).max(Duration::from_secs(20));
-    eprintln!("A sweep without the fence, to show its share");
-    bench.install("unfenced", period, false).await?;
-    bench.uninstall().await?;
     for round in 1..=rounds {
         eprintln!("Sweep {round} of {rounds}");
+        let has_accounts = rounds - round < ACCOUNT_ROUNDS;
         // Each sweep uses a new name, so the Secrets of the earlier ones are unrelated to it.
-        bench.bare().await?;
-        let (writes, start) = bench.install("pullkey", period, true).await?;
-        if round < rounds {
-            bench.uninstall().await?;
-        } else {
-            bench.add("unrelated", f64::from(size * 2 * rounds));
+        bench
+            .bare("bare", bench.lab.client.clone(), &unique("bare"))
+            .await?;
+        bench.fenced().await?;
+        let (writes, start) = bench.install(period).await?;
+        if has_accounts {
+            bench.accounts(start).await?;
+        }
+        if round == rounds {
+            bench.add("unrelated", f64::from(size * (3 * rounds - 1)));
             bench.steady_state(&writes, start, period).await?;
+        }
+        bench.uninstall().await?;
+        if has_accounts {
+            bench.bare_patches().await?;
         }
     }
     bench.setup.pullkey.keep();
@@ -92,26 +101,57 @@ pub async fn run(name: &str, size: u32, rounds: u32, results: &mut Results) -> R
 }
 
 impl Bench<'_> {
-    fn add(&mut self, key: &str, value: f64) {
+    pub fn add(&mut self, key: &str, value: f64) {
         self.results.add(&format!("{}.{key}", self.name), value);
     }
 
-    async fn bare(&mut self) -> Result<()> {
-        let (name, registry) = (unique("bare"), &self.setup.registry);
+    /// The same applies by pullkey's own account, with the chart installed and no replica.
+    async fn fenced(&mut self) -> Result<()> {
+        let (pullkey, name) = (&self.setup.pullkey, unique("fenced"));
+        pullkey
+            .install(json!({"secretName": name, "replicaCount": 0, "injectServiceAccounts": false}))
+            .await?;
+        let token = pullkey
+            .namespace
+            .kubectl(&["create", "token", &pullkey.name])
+            .run()
+            .await?;
+        let mut config = Config::infer().await?;
+        config.auth_info.token = Some(token.trim().into());
+        let client = Client::try_from(config)?;
+        let outside = Api::<Secret>::namespaced(client.clone(), "default");
+        let attempt = Patch::Apply(json!({"apiVersion": "v1", "kind": "Secret"}));
+        eventually("the fence is in force", || async {
+            let reply = outside
+                .patch(&name, &PatchParams::apply("bench").dry_run(), &attempt)
+                .await;
+            ensure!(reply.is_err_and(|error| error.to_string().contains("pullkey may")));
+            Ok(())
+        })
+        .await?;
+        self.bare("fenced", client, &name).await?;
+        self.setup
+            .pullkey
+            .set(&json!({"replicaCount": null, "injectServiceAccounts": null}));
+        self.uninstall().await
+    }
+
+    async fn bare(&mut self, side: &str, client: Client, name: &str) -> Result<()> {
+        let registry = &self.setup.registry;
         let secret = Patch::Apply(json!({
             "apiVersion": "v1", "kind": "Secret", "metadata": {"name": name},
             "type": "kubernetes.io/dockerconfigjson",
             "stringData": {".dockerconfigjson": docker_config(&registry.host, TOKEN_USER, &registry.owner_password()?).to_string()},
         }));
         let (writes, start, params) = (
-            Writes::watch(&self.lab, &name),
+            Writes::watch(&self.lab, name),
             Instant::now(),
             PatchParams::apply("bench"),
         );
         let cpu = cpu_seconds()?;
         let apply = async |namespace: String| {
-            Api::<Secret>::namespaced(self.lab.client.clone(), &namespace)
-                .patch(&name, &params, &secret)
+            Api::<Secret>::namespaced(client.clone(), &namespace)
+                .patch(name, &params, &secret)
                 .await?;
             Ok(())
         };
@@ -119,23 +159,57 @@ impl Bench<'_> {
             fleet::for_each(self.size, apply),
             self.probe(&writes, false)
         )?;
-        self.add(
-            "bare",
-            fleet::seconds(start, &writes.first(self.size).await?),
+        self.add(side, fleet::seconds(start, &writes.first(self.size).await?));
+        self.add(&format!("pods.{side}"), pods.median());
+        self.add_cpu(side, cpu)
+    }
+
+    /// By the administrator, with pullkey uninstalled.
+    async fn bare_patches(&mut self) -> Result<()> {
+        let patch = Patch::Merge(json!({"imagePullSecrets": [{"name": unique("bare")}]}));
+        let (start, cpu) = (Instant::now(), cpu_seconds()?);
+        fleet::for_each(self.size, async |namespace| {
+            let accounts = Api::<ServiceAccount>::namespaced(self.lab.client.clone(), &namespace);
+            for name in ACCOUNTS {
+                accounts
+                    .patch(name, &PatchParams::default(), &patch)
+                    .await?;
+            }
+            Ok(())
+        })
+        .await?;
+        self.add("accounts.bare", start.elapsed().as_secs_f64());
+        self.add_cpu("accounts.bare", cpu)
+    }
+
+    /// The controller goes by name, so only the last account is polled. A list then confirms the rest.
+    async fn accounts(&mut self, start: Instant) -> Result<()> {
+        let (secret, cpu, after_secrets) = (
+            self.setup.pullkey.secret_name(),
+            cpu_seconds()?,
+            Instant::now(),
         );
-        self.add("pods.bare", pods.median());
-        self.add_cpu("bare", cpu)?;
+        let last = Namespace::existing(&self.lab, &fleet::name(self.size - 1));
+        let all = Api::<ServiceAccount>::all(self.lab.client.clone());
+        let (end, cpu_at_end) =
+            eventually_within(PATIENCE, "every account has the reference", || async {
+                ensure!(pull_secrets(&last.account("worker").await?).contains(&secret));
+                let end = (Instant::now(), cpu_seconds()?);
+                let mut accounts = all.list(&ListParams::default()).await?.into_iter();
+                ensure!(accounts.all(|one| !fleet::has(one.namespace().as_deref())
+                    || pull_secrets(&one).contains(&secret)));
+                Ok(end)
+            })
+            .await?;
+        self.add("accounts.pullkey", (end - start).as_secs_f64());
+        self.add("accounts.patching", (end - after_secrets).as_secs_f64());
+        self.add_cpu_between("accounts.patching", cpu, cpu_at_end);
         Ok(())
     }
 
-    async fn install(
-        &mut self,
-        side: &str,
-        period: Duration,
-        fence: bool,
-    ) -> Result<(Writes, Instant)> {
-        let name = unique("pull");
-        let values = json!({"secretName": name, "renewEvery": format!("{}s", period.as_secs()), "fence": {"enabled": fence}});
+    async fn install(&mut self, period: Duration) -> Result<(Writes, Instant)> {
+        let (side, name) = ("pullkey", unique("pull"));
+        let values = json!({"secretName": name, "renewEvery": format!("{}s", period.as_secs()), "repairPods": true});
         let (writes, start, cpu) = (
             Writes::watch(&self.lab, &name),
             Instant::now(),
@@ -164,10 +238,14 @@ impl Bench<'_> {
     }
 
     fn add_cpu(&mut self, side: &str, before: [f64; 4]) -> Result<()> {
-        for ((program, before), after) in PROGRAMS.iter().zip(before).zip(cpu_seconds()?) {
+        self.add_cpu_between(side, before, cpu_seconds()?);
+        Ok(())
+    }
+
+    fn add_cpu_between(&mut self, side: &str, before: [f64; 4], after: [f64; 4]) {
+        for ((program, before), after) in PROGRAMS.iter().zip(before).zip(after) {
             self.add(&format!("cpu.{side}.{program}"), after - before);
         }
-        Ok(())
     }
 
     /// Creates a pod in one new namespace after another, until the sweep is over.
@@ -194,102 +272,6 @@ impl Bench<'_> {
             .request_text(Request::get("/metrics").body(Vec::new())?)
             .await?;
         Ok(Metrics { text }.sum("apiserver_admission_webhook_fail_open_count", &[]))
-    }
-
-    async fn steady_state(
-        &mut self,
-        writes: &Writes,
-        start: Instant,
-        period: Duration,
-    ) -> Result<()> {
-        eprintln!("Waiting for the renewal, {period:?} after the start");
-        let times = writes.first(2 * self.size).await?;
-        let renewal = &times[self.size as usize..];
-        self.add("renewal.period", period.as_secs_f64());
-        self.add("renewal.seconds", fleet::seconds(renewal[0], renewal));
-        self.add(
-            "renewal.busiest",
-            count(fleet::busiest(renewal, Duration::from_secs(1))),
-        );
-        // Both replicas started, and so renew, within half a period of the installation.
-        let second_period =
-            (start + period.mul_f64(0.9)).into_std()..(start + period.mul_f64(1.9)).into_std();
-        let both_renewed = || async {
-            let renewed = async |replica: lab::Replica| {
-                anyhow::Ok(
-                    replica
-                        .metrics()
-                        .await?
-                        .count("pullkey_token_requests_total", &[])
-                        >= 2,
-                )
-            };
-            for replica in self.setup.pullkey.replicas().await? {
-                ensure!(renewed(replica).await?, "a replica has not renewed");
-            }
-            Ok(())
-        };
-        eventually_within(PATIENCE, "both replicas have renewed", both_renewed).await?;
-        let calls = fleet::azure_calls(&self.setup);
-        self.add(
-            "renewal.calls",
-            count(
-                calls
-                    .iter()
-                    .filter(|call| second_period.contains(&call.at))
-                    .count(),
-            ),
-        );
-
-        eprintln!("Waiting for every account to have the reference");
-        let secret = self.setup.pullkey.secret_name();
-        fleet::for_each(self.size, async |name| {
-            let namespace = Namespace::existing(&self.lab, &name);
-            loop {
-                if pull_secrets(&namespace.account("worker").await?).contains(&secret) {
-                    return Ok(());
-                }
-                ensure!(start.elapsed() < PATIENCE, "{name}/worker has no reference");
-                sleep(Duration::from_secs(2)).await;
-            }
-        })
-        .await?;
-        self.add("accounts", start.elapsed().as_secs_f64());
-
-        self.relist().await?;
-        self.add("memory", process::peak_mib(&self.setup.pullkey).await?);
-        Ok(())
-    }
-
-    /// A new API server has no history, so every watch has to list again.
-    async fn relist(&self) -> Result<()> {
-        eprintln!("Restarting the API server, to force a re-list");
-        let processes = Process::all(&self.setup.pullkey).await?;
-        let before: Vec<_> = processes
-            .iter()
-            .map(|process| process.received_bytes())
-            .collect::<Result<_>>()?;
-        self.lab.restart_api_server().await?;
-        // A namespace's Secret, three accounts and itself come to more than this.
-        let expected = 5000.0 * f64::from(self.size);
-        for (process, before) in processes.iter().zip(before) {
-            eventually_within(
-                PATIENCE,
-                "the replica has listed everything again",
-                || async {
-                    let so_far = process.received_bytes()?;
-                    sleep(Duration::from_secs(2)).await;
-                    let (all, lately) = (so_far - before, process.received_bytes()? - so_far);
-                    ensure!(
-                        all > expected && lately < 1e6,
-                        "it has received {all} bytes, and {lately} since"
-                    );
-                    Ok(())
-                },
-            )
-            .await?;
-        }
-        Ok(())
     }
 }
 

@@ -1,5 +1,7 @@
 //! ACR's `/v2/_catalog`.
 
+use std::ops::Bound::{Excluded, Unbounded};
+
 use anyhow::{Context, Result};
 use axum::{
     http::{StatusCode, header},
@@ -38,24 +40,29 @@ pub(super) fn answer(azure: &Azure, host: &str, request: &Request) -> Result<Res
             name.to_owned(),
         )
     };
-    let last = last.map(rank);
-    let mut names: Vec<_> = registry
-        .catalog
-        .iter()
-        .map(|name| rank(name))
-        .filter(|name| Some(name) > last.as_ref())
-        .collect();
-    names.sort();
     let asked = request
         .query
         .get("n")
         .and_then(|n| n.parse().ok())
         .unwrap_or(100);
-    let page: Vec<_> = names
-        .iter()
-        .take(switches.page_size.min(asked))
-        .map(|(_, name)| name)
+    let length = switches.page_size.min(asked);
+    // In plain order, a large catalog need not be sorted for each page.
+    let (skipped, looked_at) = if switches.ignores_punctuation {
+        (Unbounded, usize::MAX)
+    } else {
+        (last.map_or(Unbounded, Excluded), length + 1)
+    };
+    let last = last.map(rank);
+    let candidates = registry
+        .catalog
+        .range::<str, _>((skipped, Unbounded))
+        .take(looked_at);
+    let mut names: Vec<_> = candidates
+        .map(|name| rank(name))
+        .filter(|name| Some(name) > last.as_ref())
         .collect();
+    names.sort();
+    let page: Vec<_> = names.iter().take(length).map(|(_, name)| name).collect();
 
     let body = json!({"repositories": (!page.is_empty() || switches.empty_list).then_some(&page)});
     let mut reply = (

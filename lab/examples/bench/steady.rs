@@ -1,0 +1,135 @@
+//! What follows the last installation: a renewal, many pods, a re-list, a restart, and the commands.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use lab::{Namespace, eventually_within, idle_pod, pullkey};
+use tokio::time::Instant;
+
+use crate::{
+    fleet::{self, PATIENCE, Writes},
+    pods,
+    process::{self, Process},
+    results::count,
+    sweep::Bench,
+};
+
+const COMMAND_RUNS: usize = 3;
+
+impl Bench<'_> {
+    pub async fn steady_state(
+        &mut self,
+        writes: &Writes,
+        start: Instant,
+        period: Duration,
+    ) -> Result<()> {
+        self.renewal(writes, start, period).await?;
+        let pods = self.size * 27 / 20;
+        eprintln!("Creating {pods} pods that are never scheduled");
+        fleet::for_each(pods, async |_| {
+            let namespace =
+                Namespace::existing(&self.lab, &fleet::name(fastrand::u32(..self.size)));
+            namespace
+                .create("pods", &idle_pod(&self.setup.image))
+                .await
+                .map(drop)
+        })
+        .await?;
+        self.add("pods", pods.into());
+        self.relist().await?;
+        let before = process::peak_mib(&self.setup.pullkey).await?;
+        // A renewal in the middle would disturb what is left.
+        self.setup
+            .pullkey
+            .upgrade(serde_json::json!({"renewEvery": null}))
+            .await?;
+        let (peak, seconds) = pods::peak_through_a_restart(&self.setup).await?;
+        self.add("memory", peak.max(before));
+        self.add("restart", seconds);
+        self.commands().await
+    }
+
+    async fn commands(&mut self) -> Result<()> {
+        for _ in 0..COMMAND_RUNS {
+            for args in [
+                &["access"][..],
+                &["status"],
+                &["doctor", "-n", &fleet::name(0)],
+            ] {
+                let start = Instant::now();
+                pullkey(args).run().await?;
+                self.add(args[0], start.elapsed().as_secs_f64());
+            }
+        }
+        Ok(())
+    }
+
+    async fn renewal(&mut self, writes: &Writes, start: Instant, period: Duration) -> Result<()> {
+        eprintln!("Waiting for the renewal, {period:?} after the start");
+        let times = writes.first(2 * self.size).await?;
+        let renewal = &times[self.size as usize..];
+        self.add("renewal.period", period.as_secs_f64());
+        self.add("renewal.seconds", fleet::seconds(renewal[0], renewal));
+        self.add(
+            "renewal.busiest",
+            count(fleet::busiest(renewal, Duration::from_secs(1))),
+        );
+        // Both replicas started, and so renew, within half a period of the installation.
+        let second_period =
+            (start + period.mul_f64(0.9)).into_std()..(start + period.mul_f64(1.9)).into_std();
+        let both_renewed = || async {
+            let renewed = async |replica: lab::Replica| {
+                anyhow::Ok(
+                    replica
+                        .metrics()
+                        .await?
+                        .count("pullkey_token_requests_total", &[])
+                        >= 2,
+                )
+            };
+            for replica in self.setup.pullkey.replicas().await? {
+                ensure!(renewed(replica).await?, "a replica has not renewed");
+            }
+            Ok(())
+        };
+        eventually_within(PATIENCE, "both replicas have renewed", both_renewed).await?;
+        let calls = fleet::azure_calls(&self.setup);
+        self.add(
+            "renewal.calls",
+            count(
+                calls
+                    .iter()
+                    .filter(|call| second_period.contains(&call.at))
+                    .count(),
+            ),
+        );
+
+        Ok(())
+    }
+
+    /// A new API server has no history, so every watch has to list again.
+    async fn relist(&self) -> Result<()> {
+        eprintln!("Restarting the API server, to force a re-list");
+        let processes = Process::all(&self.setup.pullkey).await?;
+        let before: Vec<_> = processes
+            .iter()
+            .map(|process| process.received_bytes())
+            .collect::<Result<_>>()?;
+        self.lab.restart_api_server().await?;
+        // A namespace's Secret, three accounts and itself come to more than this.
+        let expected = 5000.0 * f64::from(self.size);
+        for (process, before) in processes.iter().zip(before) {
+            eventually_within(
+                PATIENCE,
+                "the replica has listed everything again",
+                || async {
+                    let all = process.received_bytes()? - before;
+                    ensure!(all > expected, "it has received {all} bytes");
+                    Ok(())
+                },
+            )
+            .await?;
+        }
+        process::until_quiet(&self.setup.pullkey).await
+    }
+}
