@@ -168,6 +168,15 @@ async fn a_replicators_copy_is_neither_reported_nor_removed() -> Result<()> {
     control.label(json!({"pullkey/inject": null})).await?;
     control.event("OptInLost").await?;
     assert_eq!(namespace.events("OptInLost").await?, []);
+    let status = lab::pullkey(&[
+        "status",
+        "-n",
+        &namespace.name,
+        "--installation=pullkey-system/pullkey",
+    ])
+    .output()
+    .await?;
+    assert!(!status.text().contains("No longer opted in"), "{status:?}");
     namespace
         .label(json!({"pullkey/inject": "disabled"}))
         .await?;

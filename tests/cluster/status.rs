@@ -167,3 +167,20 @@ async fn a_namespace_hears_nothing_of_an_identity_that_it_does_not_use() -> Resu
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn a_missing_secret_for_pullkeys_own_image_is_named() -> Result<()> {
+    let lab = Lab::join().await?;
+    let pullkey = lab.installation().await?;
+    pullkey.set(&json!({"imagePullSecrets": [{"name": format!("{}-image", pullkey.name)}]}));
+    crate::chart::install_without_replicas(&pullkey).await?;
+    let at = format!("{}/{}", pullkey.namespace.name, pullkey.name);
+    let said = lab::pullkey(&["status", "--installation", &at])
+        .failure()
+        .await?;
+    assert!(
+        said.contains(&format!("Secret {at}-image is missing")),
+        "{said}"
+    );
+    Ok(())
+}

@@ -21,7 +21,7 @@ use crate::{
         account::{Account, BINDING_ACCOUNT},
         argocd::Form,
         grants::{Decision, OptIn},
-        secret::{Layout, Observed, Template},
+        secret::{Contents, Layout, Observed, Template},
     },
     tools::{
         findings::{
@@ -226,7 +226,7 @@ fn ungranted(
         (OptIn::Selected(_), _) => refusal
             .as_deref()
             .unwrap_or("Opted in, but no entry of `registries` matches it."),
-        (_, None) => return None,
+        (_, None | Some(Contents { is_copy: true, .. })) => return None,
         (OptIn::Unselected, _) => {
             "No longer opted in. The Secret is not renewed, and goes when it expires."
         }
