@@ -47,9 +47,9 @@ enum Command {
 /// could not run: bad flags, bad configuration, or no cluster.
 pub fn run() -> ExitCode {
     let Cli { command } = Cli::parse();
-    // The work is waiting, not computing. One thread a core would only cost memory on a large node.
+    // The work is waiting, not computing. A second worker would be woken for each review, in vain.
     let runtime = tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(2)
+        .worker_threads(1)
         .enable_all()
         .build();
     let result = runtime.map_err(Into::into).and_then(|runtime| {

@@ -11,7 +11,7 @@ use rustls::{
     crypto::aws_lc_rs,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
-use tokio::net::TcpListener;
+use tokio::{net::TcpListener, runtime::Builder};
 
 use crate::server::{Server, Shutdown};
 
@@ -32,7 +32,16 @@ fn uid(review: &[u8]) -> &[u8] {
         .unwrap_or_default()
 }
 
-pub async fn serve(address: SocketAddr) -> Result<()> {
+/// With as many workers as pullkey has.
+pub fn run(address: SocketAddr) -> Result<()> {
+    let runtime = Builder::new_multi_thread()
+        .worker_threads(1)
+        .enable_all()
+        .build()?;
+    runtime.block_on(serve(address))
+}
+
+async fn serve(address: SocketAddr) -> Result<()> {
     let pki = Path::new(&env::var("LAB_DIR")?).join("pki");
     let config = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into())
         .with_safe_default_protocol_versions()?

@@ -64,7 +64,6 @@ enum Part {
     Constant { address: SocketAddr },
 }
 
-// As many threads as pullkey has, since the baseline server runs in this program too.
 #[tokio::main(worker_threads = 2)]
 async fn main() -> Result<()> {
     let Args {
@@ -77,7 +76,9 @@ async fn main() -> Result<()> {
     let rounds = |full: u32| if quick { full.div_ceil(3) } else { full };
     match part {
         Part::Report => return report::write(&results, &directory),
-        Part::Constant { address } => return constant::serve(address).await,
+        Part::Constant { address } => {
+            return tokio::task::spawn_blocking(move || constant::run(address)).await?;
+        }
         Part::Pods => {
             let (lab, setup) = installed(0).await?;
             pods::run(&lab, &setup, &directory, rounds(9), &mut results).await?;

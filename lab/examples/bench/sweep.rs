@@ -120,12 +120,17 @@ impl Bench<'_> {
         config.auth_info.token = Some(token.trim().into());
         let client = Client::try_from(config)?;
         let outside = Api::<Secret>::namespaced(client.clone(), "default");
-        let attempt = Patch::Apply(json!({"apiVersion": "v1", "kind": "Secret"}));
+        let attempt =
+            Patch::Apply(json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}}));
         eventually("the fence is in force", || async {
             let reply = outside
                 .patch(&name, &PatchParams::apply("bench").dry_run(), &attempt)
                 .await;
-            ensure!(reply.is_err_and(|error| error.to_string().contains("pullkey may")));
+            let refusal = reply
+                .err()
+                .map(|error| error.to_string())
+                .unwrap_or_default();
+            ensure!(refusal.contains("pullkey may"), "{refusal}");
             Ok(())
         })
         .await?;

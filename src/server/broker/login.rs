@@ -1,7 +1,10 @@
 //! What the broker knows of one registry and identity, and the task that keeps it current.
 
 use std::{
-    sync::{Arc, atomic::AtomicUsize},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicUsize, Ordering},
+    },
     time::Duration,
 };
 
@@ -46,6 +49,7 @@ pub struct LoginState {
     /// How long its tokens are before any name is added.
     pub overhead: AtomicUsize,
     pub catalog: Mutex<Catalog>,
+    pub awaits_catalog: AtomicBool,
     /// A static identity's last good password, and why its file cannot be read now.
     pub password: Mutex<(Option<SecretString>, Option<Arc<Problem>>)>,
     last_said: Mutex<Option<String>>,
@@ -125,6 +129,7 @@ pub async fn scout(broker: Arc<Broker>, login: Arc<Login>, acr: Acr, lists: bool
             retry = problem.clone().filter(|_| !is_read);
             trouble = problem.map(|problem| (format!("{problem} {WITHOUT_IT}"), problem));
         }
+        state.awaits_catalog.store(false, Ordering::Relaxed);
         let (text, problem) = trouble.unzip();
         let before = std::mem::replace(&mut complaint, problem.as_ref().map(Problem::gist));
         match text {

@@ -121,6 +121,9 @@ impl Broker {
                     broker.start(login::follow_password(this, login, source));
                 }
                 (Source::Acr(acr), Some(lists)) if !login.is_per_namespace() => {
+                    broker.logins[login.id]
+                        .awaits_catalog
+                        .store(lists, Ordering::Relaxed);
                     broker.start(login::scout(this, login, acr, lists));
                 }
                 (Source::Acr(_), _) => {}
@@ -142,6 +145,11 @@ impl Broker {
         let state = &self.logins[login.id];
         let unread = state.password.lock().1.as_deref().cloned();
         unread.or_else(|| state.session.failure.lock().clone())
+    }
+
+    /// Whether the first attempt to read the catalog is under way.
+    pub fn awaits_catalog(&self, login: &Login) -> bool {
+        self.logins[login.id].awaits_catalog.load(Ordering::Relaxed)
     }
 
     pub fn catalog(&self, login: &Login) -> Catalog {

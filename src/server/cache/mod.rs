@@ -8,6 +8,7 @@ mod secrets;
 use std::sync::Arc;
 
 use futures::future::join_all;
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{self as core, ServiceAccount};
 use kube::{Api, ResourceExt};
 use tokio::sync::broadcast;
@@ -51,6 +52,7 @@ pub struct Namespace {
     pub dropped: Box<[String]>,
     pub terminating: bool,
     uid: Box<str>,
+    created_at: Option<Timestamp>,
 }
 
 /// What is looked after as one unit: a Secret, and the accounts beside it.
@@ -68,6 +70,7 @@ pub struct Target {
     pub secrets: Arc<Secrets>,
     pub namespace: Arc<str>,
     pub uid: Box<str>,
+    pub created_at: Option<Timestamp>,
     pub grants: Box<[Arc<Grant>]>,
     /// The registries that `grants` leaves out until the namespace brings an identity.
     pub unbound: Box<[Host]>,
@@ -118,6 +121,7 @@ impl Cache {
                     secrets: secrets(&name, layout, store),
                     namespace: wanted.namespace.as_str().into(),
                     uid: Box::default(),
+                    created_at: None,
                     grants: [grant.clone()].into(),
                     unbound: Box::default(),
                     binding: None,
@@ -258,6 +262,7 @@ impl Cache {
             secrets: self.pull_secrets.clone(),
             namespace: name,
             uid: namespace.uid.clone(),
+            created_at: namespace.created_at,
             grants: grants.iter().filter(is_owed).cloned().collect(),
             unbound: unbound.map(|grant| grant.server.clone()).collect(),
             binding,
@@ -275,6 +280,7 @@ impl Cache {
                 .collect(),
             terminating: live.metadata.deletion_timestamp.is_some(),
             uid: live.uid().unwrap_or_default().into(),
+            created_at: live.creation_timestamp().map(|time| time.0),
         };
         (name, namespace)
     }

@@ -19,7 +19,8 @@ use crate::{
     server::context::Context,
 };
 
-/// A page is held whole, and a tenant can make a Secret of any name hold 1 MiB.
+/// For an API server that cannot stream a list. A page is held whole, and
+/// a tenant can make a Secret of any name hold 1 MiB.
 const PAGE_SIZE: u32 = 8;
 
 pub struct Secrets {

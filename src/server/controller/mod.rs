@@ -32,9 +32,9 @@ use crate::{
     },
 };
 
-const CONCURRENCY: usize = 16;
-/// Each of these passes through a webhook, and may hang where a Secret's write would not.
-const ACCOUNT_CONCURRENCY: usize = 4;
+/// Of Secrets, and apart from them of accounts, whose patches pass through a webhook and may hang.
+/// More would write no faster, and would make new pods queue longer at the API server.
+const CONCURRENCY: usize = 8;
 /// Timers follow the wall clock, which can jump while a monotonic sleep does not.
 const LONGEST_SLEEP: Duration = Duration::from_secs(10);
 
@@ -126,9 +126,12 @@ impl Controller {
         }
         while let Some((subject, priority)) = self.waiting.first() {
             let for_accounts = priority >= Priority::CleanUp;
-            if self.running.len() >= CONCURRENCY
-                || (for_accounts && self.accounts_running >= ACCOUNT_CONCURRENCY)
-            {
+            let alike = if for_accounts {
+                self.accounts_running
+            } else {
+                self.running.len() - self.accounts_running
+            };
+            if alike >= CONCURRENCY {
                 return;
             }
             // It may have waited for a while, so what it needs is worked out again.

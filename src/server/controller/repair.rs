@@ -16,7 +16,7 @@ use crate::{
     k8s::{
         api, pods,
         store::Store,
-        watch::{all, mirror},
+        watch::{all, mirror_some},
     },
     rules::{
         caps::{Caps, MAX_RELAPSES, Turn},
@@ -50,19 +50,14 @@ pub async fn run(worker: &Worker) {
         };
         loop {
             sleep(ROUND).await;
-            let suspects = pending.keys("", Option::is_some);
+            let suspects = pending.keys("", |_| true);
             repair
-                .round(
-                    suspects
-                        .iter()
-                        .filter_map(|key| pending.get(key)?)
-                        .collect(),
-                )
+                .round(suspects.iter().filter_map(|key| pending.get(key)).collect())
                 .await;
         }
     };
     tokio::select! {
-        () = mirror(Api::all(context.client.clone()), config, &pending, summarise) => {}
+        () = mirror_some(Api::all(context.client.clone()), config, &pending, summarise) => {}
         () = rounds => {}
     }
 }

@@ -101,7 +101,9 @@ impl Worker {
             secret,
             accounts.unwrap_or_default(),
         );
-        self.writer.want(&view, &needs.wanted, false);
+        if !self.writer.may_learn_more(&view) {
+            self.writer.want(&view, &needs.wanted, false);
+        }
         needs.events.extend(view.shortfalls());
         needs
     }

@@ -30,9 +30,10 @@ use super::{
     context::Context,
 };
 use crate::{
-    config::Host,
+    config::{Grant, Host},
     k8s::{api, store::Version},
     rules::{
+        credential::later,
         event::Reason,
         plan::Writer,
         scope,
@@ -45,6 +46,9 @@ use crate::{
 const MAX_CONFLICTS: usize = 4;
 /// After a failed write, admissions in that namespace do not wait for another for this long.
 const QUIET_AFTER_FAILURE: Duration = Duration::from_secs(5);
+
+/// How soon after a namespace a deployment tool makes its pods. Its date is in whole seconds.
+const FIRST_PODS: Duration = Duration::from_secs(2);
 
 const RETRY_NAMES: Duration = Duration::from_secs(1);
 const RETRY_CONCURRENCY: usize = 8;
@@ -87,6 +91,20 @@ impl SecretWriter {
             let (grant, names) = (&view.target.grants[index], &view.coverages[index].names);
             self.broker.want(grant, names, view.requester(), is_urgent);
         }
+    }
+
+    /// Whether a first token that is asked for now would probably have to be made again: a new
+    /// namespace's pods are about to name their repositories, or the catalog is still being read.
+    pub fn may_learn_more(&self, view: &View) -> bool {
+        let target = view.target;
+        let is_new = target
+            .created_at
+            .is_some_and(|at| (at..later(at, FIRST_PODS)).contains(&Timestamp::now()));
+        let may_grow = |grant: &Arc<Grant>| {
+            grant.rights.prefixes().next().is_some()
+                && (is_new || self.broker.awaits_catalog(grant))
+        };
+        view.observed.is_none() && target.grants.iter().all(may_grow)
     }
 
     pub fn offer_changes(&self) -> broadcast::Receiver<Change> {
@@ -159,7 +177,9 @@ impl SecretWriter {
         loop {
             let view = self.view(target, &asked);
             let plan = view.plan(Writer::Webhook);
-            self.want(&view, &plan.lacking, give_up.is_some());
+            if give_up.is_some() || !asked.is_empty() || !self.may_learn_more(&view) {
+                self.want(&view, &plan.lacking, give_up.is_some());
+            }
             let is_expected = plan.lacking.iter().any(|&index| view.offers[index].pending);
             if let Some(give_up) = give_up.filter(|_| is_expected)
                 && timeout_at(give_up, changes.recv()).await.is_ok()
