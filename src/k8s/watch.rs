@@ -103,6 +103,7 @@ fn streamed_or_paged<K: Watchable>(
     streamed
         .take_while(move |event| ready(!event.as_ref().is_err_and(is_refusal)))
         .chain(watcher(api, config))
+        .boxed()
 }
 
 /// Runs `body` with the latest state of one object, which is `None` until a change is signalled.
