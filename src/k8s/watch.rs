@@ -95,7 +95,7 @@ fn streamed_or_paged<K: Watchable>(
         watcher::Error::WatchError(status)
         | watcher::Error::WatchStartFailed(kube::Error::Api(status))
         | watcher::Error::WatchFailed(kube::Error::Api(status)) => {
-            matches!(status.code, 400 | 422 | 500)
+            matches!(status.code, 400 | 403 | 422 | 500)
         }
         _ => false,
     };
