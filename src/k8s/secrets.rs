@@ -47,7 +47,8 @@ pub async fn apply(
     version: Version,
 ) -> api::Result<Secret> {
     secret.metadata.resource_version = Some(version.to_string());
-    let params = PatchParams::apply(MANAGER).force();
+    // A typed Secret has no unknown field, and looking for one parses the body a second time.
+    let params = PatchParams::apply(MANAGER).force().validation_ignore();
     api::call(secrets.patch(&secret.name_any(), &params, &Patch::Apply(&secret))).await
 }
 

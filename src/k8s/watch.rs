@@ -1,6 +1,6 @@
 //! Watches that never end, and that say so once when they are in trouble.
 
-use std::{fmt::Debug, future::ready, pin::pin, time::Duration};
+use std::{fmt::Debug, pin::pin, time::Duration};
 
 use futures::{Stream, StreamExt};
 use kube::{
@@ -19,7 +19,7 @@ use super::{
     store::{Store, version_of},
 };
 
-/// Where a list cannot be streamed, a page is held whole, twice over, and sets the peak of memory.
+/// A page is held whole, twice over, while it is parsed, so this sets the peak of memory.
 const PAGE_SIZE: u32 = 200;
 
 /// The read timeout: longer than a watch lasts. It ends a list whose API server has vanished.
@@ -69,7 +69,7 @@ pub async fn mirror_some<K: Watchable, V: Clone + PartialEq>(
     store: &Store<V>,
     summarise: impl Fn(&K) -> (String, Option<V>),
 ) {
-    for_each(streamed_or_paged(api, config), |event| match event {
+    for_each(watcher(api, config), |event| match event {
         Event::Init => store.list_started(),
         Event::InitApply(object) => {
             if let (key, Some(value)) = summarise(&object) {
@@ -84,26 +84,6 @@ pub async fn mirror_some<K: Watchable, V: Clone + PartialEq>(
         Event::Delete(object) => store.deleted(&summarise(&object).0, version_of(&object)),
     })
     .await;
-}
-
-/// A streamed list holds one object at a time. Most API servers before 1.34 refuse to send one.
-fn streamed_or_paged<K: Watchable>(
-    api: Api<K>,
-    config: Config,
-) -> impl Stream<Item = watcher::Result<Event<K>>> {
-    let is_refusal = |error: &watcher::Error| match error {
-        watcher::Error::WatchError(status)
-        | watcher::Error::WatchStartFailed(kube::Error::Api(status))
-        | watcher::Error::WatchFailed(kube::Error::Api(status)) => {
-            matches!(status.code, 400 | 403 | 422 | 500)
-        }
-        _ => false,
-    };
-    let streamed = watcher(api.clone(), config.clone().streaming_lists());
-    streamed
-        .take_while(move |event| ready(!event.as_ref().is_err_and(is_refusal)))
-        .chain(watcher(api, config))
-        .boxed()
 }
 
 /// Runs `body` with the latest state of one object, which is `None` until a change is signalled.
@@ -175,7 +155,6 @@ mod tests {
 
     use futures::stream;
     use k8s_openapi::api::core::v1::Namespace;
-    use kube::client::Body;
 
     use super::*;
 
@@ -197,37 +176,5 @@ mod tests {
         assert!(log_of([Duration::ZERO; 3]).await.contains("cannot watch"));
         assert!(log_of([SILENCE; 3]).await.contains("cannot watch"));
         assert_eq!(log_of([Duration::from_mins(10); 3]).await, "");
-    }
-
-    #[tokio::test]
-    async fn an_api_server_that_cannot_stream_a_list_is_asked_for_pages() {
-        let server = tower::service_fn(async |request: hyper::Request<Body>| {
-            let (code, body) = if request.uri().to_string().contains("sendInitialEvents") {
-                (
-                    422,
-                    r#"{"kind":"Status","status":"Failure","reason":"Invalid","message":"forbidden","code":422}"#,
-                )
-            } else {
-                (
-                    200,
-                    r#"{"metadata":{"resourceVersion":"1"},"items":[{"metadata":{"name":"shop"}}]}"#,
-                )
-            };
-            hyper::Response::builder()
-                .status(code)
-                .body(Body::from(body.as_bytes().to_vec()))
-        });
-        let events = streamed_or_paged(
-            Api::<Namespace>::all(kube::Client::new(server, "default")),
-            all(),
-        );
-        let listed = events
-            .map(Result::unwrap)
-            .filter(|event| ready(!matches!(event, Event::Init)));
-        let listed: Vec<_> = listed.take(2).collect().await;
-        assert!(
-            matches!(listed[..], [Event::InitApply(_), Event::InitDone]),
-            "{listed:?}"
-        );
     }
 }

@@ -19,8 +19,7 @@ use crate::{
     server::context::Context,
 };
 
-/// For an API server that cannot stream a list. A page is held whole, and
-/// a tenant can make a Secret of any name hold 1 MiB.
+/// A page is held whole, and a tenant can make a Secret of any name hold 1 MiB.
 const PAGE_SIZE: u32 = 8;
 
 pub struct Secrets {

@@ -33,8 +33,8 @@ use crate::{
 };
 
 /// Of Secrets, and apart from them of accounts, whose patches pass through a webhook and may hang.
-/// More would write no faster, and would make new pods queue longer at the API server.
-const CONCURRENCY: usize = 8;
+/// More would write a little faster, but make new pods queue longer at the API server.
+const CONCURRENCY: usize = 12;
 /// Timers follow the wall clock, which can jump while a monotonic sleep does not.
 const LONGEST_SLEEP: Duration = Duration::from_secs(10);
 
