@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use futures::future::try_join_all;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{ResourceExt, runtime::wait::await_condition};
 use lab::{
@@ -48,11 +49,12 @@ pub async fn run(lab: &Lab, setup: &Setup, rounds: u32, results: &mut Results) -
     let mut shift = || sleep(Duration::from_millis(random.u64(..1000)));
     let mut teams = images.iter().enumerate();
     for _ in 0..rounds {
-        let mut times = SIDES.map(|_| Series::default());
+        let (mut times, mut used) = (SIDES.map(|_| Series::default()), Vec::new());
         for (index, [known, new]) in teams.by_ref().take(PODS_PER_ROUND as usize) {
             shift().await;
             let start = Instant::now();
-            ready(&kept(setup.namespace().await?), &pod(&setup.image)).await?;
+            let labelled = kept(setup.namespace().await?);
+            ready(&labelled, &pod(&setup.image)).await?;
             times[0].0.push(start.elapsed().as_secs_f64());
 
             shift().await;
@@ -79,7 +81,9 @@ pub async fn run(lab: &Lab, setup: &Setup, rounds: u32, results: &mut Results) -
 
             shift().await;
             times[4].0.push(ready(&plain, &referring(new)).await?);
+            used.extend([labelled, team, plain]);
         }
+        try_join_all(used.iter().map(empty)).await?;
         for (side, times) in SIDES.iter().zip(times) {
             results.add(&format!("first_pod.{side}"), times.mean());
         }
@@ -119,6 +123,12 @@ fn referring(image: &str) -> Value {
 fn kept(mut namespace: Namespace) -> Namespace {
     namespace.keep();
     namespace
+}
+
+/// Running pods slow the kubelet. With a grace period, a pod stays until the kubelet is done with it.
+async fn empty(namespace: &Namespace) -> Result<()> {
+    let delete = ["delete", "pods", "--all", "--grace-period=1"];
+    namespace.kubectl(&delete).run().await.map(drop)
 }
 
 /// Returns the seconds that it took.

@@ -84,8 +84,9 @@ async fn main() -> Result<()> {
             pods::run(&lab, &setup, &directory, rounds(9), &mut results).await?;
         }
         Part::First => {
-            let (lab, setup) = installed(rounds(3)).await?;
-            Box::pin(first_pod::run(&lab, &setup, rounds(3), &mut results)).await?;
+            let rounds = if quick { 1 } else { 9 };
+            let (lab, setup) = installed(rounds).await?;
+            Box::pin(first_pod::run(&lab, &setup, rounds, &mut results)).await?;
         }
         Part::Reviews => {
             let (_lab, setup) = installed(0).await?;
