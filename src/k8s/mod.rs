@@ -5,6 +5,7 @@ pub mod api;
 pub mod certificate;
 pub mod connect;
 pub mod kubeconfig;
+mod pages;
 pub mod pods;
 pub mod secrets;
 pub mod store;

@@ -15,12 +15,9 @@ use tokio::{
 use tracing::{info, warn};
 
 use super::{
-    api,
+    api, pages,
     store::{Store, version_of},
 };
-
-/// A page is held whole, twice over, while it is parsed, so this sets the peak of memory.
-const PAGE_SIZE: u32 = 200;
 
 /// The read timeout: longer than a watch lasts. It ends a list whose API server has vanished.
 pub const SILENCE: Duration = Duration::from_secs(320);
@@ -40,7 +37,7 @@ impl<K> Watchable for K where
 }
 
 pub fn all() -> Config {
-    Config::default().page_size(PAGE_SIZE)
+    Config::default()
 }
 
 /// RBAC that names an object allows a watch only with this selector.
@@ -69,6 +66,11 @@ pub async fn mirror_some<K: Watchable, V: Clone + PartialEq>(
     store: &Store<V>,
     summarise: impl Fn(&K) -> (String, Option<V>),
 ) {
+    // Within one namespace, only single objects are watched.
+    let api = match api.namespace() {
+        Some(_) => api,
+        None => Api::all(pages::sized(api.into_client())),
+    };
     for_each(watcher(api, config), |event| match event {
         Event::Init => store.list_started(),
         Event::InitApply(object) => {

@@ -19,9 +19,6 @@ use crate::{
     server::context::Context,
 };
 
-/// A page is held whole, and a tenant can make a Secret of any name hold 1 MiB.
-const PAGE_SIZE: u32 = 8;
-
 pub struct Secrets {
     context: Arc<Context>,
     pub template: Template,
@@ -52,7 +49,7 @@ impl Secrets {
             let namespace = live.namespace().unwrap_or_default();
             (namespace, self.template.observe(live))
         };
-        let named = watch::named(&self.template.name).page_size(PAGE_SIZE);
+        let named = watch::named(&self.template.name);
         watch::mirror(secrets, named, &self.store, summarise).await;
     }
 

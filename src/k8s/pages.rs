@@ -1,0 +1,141 @@
+//! Sizes the pages of a list by bytes, where the API server only counts objects.
+//!
+//! No fixed count will do. A page is held whole, and a tenant can make an object hold 1 MiB. But
+//! for each page etcd counts every key that is left, so with small pages a long list outlives its
+//! `continue` token and starts again for ever.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering::Relaxed},
+};
+
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use hyper::{Request, Response};
+use kube::{Client, client::Body};
+use tower::{BoxError, service_fn};
+
+const USUAL_BYTES: usize = 1 << 20;
+/// A larger page is dropped unread, and asked for again with fewer objects.
+const MOST_BYTES: usize = 4 * USUAL_BYTES;
+const FIRST_OBJECTS: usize = 25;
+const MOST_OBJECTS: usize = 200;
+
+/// A client for one watch, which replaces the `limit` of its lists.
+pub fn sized(client: Client) -> Client {
+    let namespace = client.default_namespace().to_owned();
+    let objects = Arc::new(AtomicUsize::new(FIRST_OBJECTS));
+    let service = service_fn(move |request| send(client.clone(), objects.clone(), request));
+    Client::new(service, namespace)
+}
+
+async fn send(
+    client: Client,
+    objects: Arc<AtomicUsize>,
+    request: Request<Body>,
+) -> Result<Response<Body>, BoxError> {
+    let pairs = request.uri().query().unwrap_or_default().split('&');
+    let (limit, rest): (Vec<_>, Vec<_>) = pairs.partition(|pair| pair.starts_with("limit="));
+    if limit.is_empty() {
+        return Ok(client.send(request).await?);
+    }
+    let unlimited = format!("{}?{}", request.uri().path(), rest.join("&"));
+    let (head, _) = request.into_parts();
+    loop {
+        let limit = objects.load(Relaxed);
+        let mut request = Request::from_parts(head.clone(), Body::empty());
+        *request.uri_mut() = format!("{unlimited}&limit={limit}").parse()?;
+        let (head, body) = client.send(request).await?.into_parts();
+        // One object has to be taken as it is, and etcd bounds it.
+        let most = if limit == 1 { usize::MAX } else { MOST_BYTES };
+        match Limited::new(body, most).collect().await {
+            Ok(page) => {
+                let page = page.to_bytes();
+                objects.store(next_limit(limit, page.len()), Relaxed);
+                return Ok(Response::from_parts(head, page.into()));
+            }
+            Err(error) if error.is::<LengthLimitError>() => {
+                objects.store(limit.div_ceil(8), Relaxed);
+            }
+            Err(error) => return Err(error),
+        }
+    }
+}
+
+/// At most doubles, since one small page says little about the next.
+fn next_limit(limit: usize, bytes: usize) -> usize {
+    (limit * USUAL_BYTES / bytes.max(1)).clamp(1, MOST_OBJECTS.min(2 * limit))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{collections::HashMap, convert::Infallible};
+
+    use k8s_openapi::api::core::v1::ConfigMap;
+    use kube::{Api, ResourceExt, api::ListParams};
+    use serde_json::json;
+    use url::form_urlencoded;
+
+    use super::*;
+
+    struct Listing {
+        requests: usize,
+        largest_page: usize,
+    }
+
+    /// Lists objects of these sizes, and checks that each arrives once, in order.
+    async fn list(sizes: Vec<usize>) -> Listing {
+        let (total, requests) = (sizes.len(), Arc::new(AtomicUsize::new(0)));
+        let counter = requests.clone();
+        let server = service_fn(move |request: Request<Body>| {
+            counter.fetch_add(1, Relaxed);
+            let query: HashMap<_, _> =
+                form_urlencoded::parse(request.uri().query().unwrap().as_bytes()).collect();
+            assert_eq!(query["fieldSelector"], "a=&limit=1");
+            let start = query.get("continue").map_or(0, |at| at.parse().unwrap());
+            let end = total.min(start + query["limit"].parse::<usize>().unwrap());
+            let items: Vec<_> = (start..end)
+                .map(|at| {
+                    let data = "a".repeat(sizes[at]);
+                    format!(r#"{{"metadata":{{"name":"{at}"}},"data":{{"a":"{data}"}}}}"#)
+                })
+                .collect();
+            let metadata = json!({"continue": (end < total).then(|| end.to_string())});
+            let page = format!(r#"{{"metadata":{metadata},"items":[{}]}}"#, items.join(","));
+            async { Ok::<_, Infallible>(Response::new(Body::from(page.into_bytes()))) }
+        });
+        let api = Api::<ConfigMap>::all(sized(Client::new(server, "default")));
+        let mut params = ListParams::default().fields("a=&limit=1").limit(500);
+        let (mut names, mut largest_page) = (Vec::new(), 0);
+        while names.len() < total {
+            let page = api.list(&params).await.unwrap();
+            let size = |item: &ConfigMap| item.data.as_ref().unwrap()["a"].len();
+            largest_page = largest_page.max(page.iter().map(size).sum());
+            names.extend(page.iter().map(|item| item.name_any().parse().ok()));
+            params.continue_token = page.metadata.continue_;
+        }
+        assert!(names.into_iter().eq((0..total).map(Some)));
+        Listing {
+            requests: requests.load(Relaxed),
+            largest_page,
+        }
+    }
+
+    #[tokio::test]
+    async fn ten_thousand_usual_objects_take_few_requests() {
+        assert_eq!(list(vec![4700; 10_000]).await.requests, 53);
+    }
+
+    #[tokio::test]
+    async fn huge_objects_come_a_few_at_a_time_and_the_pages_grow_again_afterwards() {
+        let sizes = [vec![100; 1000], vec![900_000; 30], vec![100; 1000]].concat();
+        let listing = list(sizes).await;
+        assert!(listing.largest_page <= MOST_BYTES);
+        assert!(listing.requests < 60, "{}", listing.requests);
+    }
+
+    #[tokio::test]
+    async fn one_object_above_the_bound_still_arrives() {
+        let listing = list(vec![100, 2 * MOST_BYTES, 100]).await;
+        assert_eq!(listing.largest_page, 2 * MOST_BYTES);
+    }
+}
