@@ -11,12 +11,16 @@ use kube::{
     core::{Status, request},
 };
 use serde::de::DeserializeOwned;
+use tokio::time::Instant;
 
 use super::store::Version;
 use crate::rules::problem::root_cause;
 
 const DEADLINE: Duration = Duration::from_secs(15);
-const PAGE: u32 = 250;
+const FIRST_PAGE: u32 = 250;
+const LARGEST_PAGE: u32 = 4000;
+/// A page twice the size of one that came this soon is still well within the deadline.
+const QUICK_PAGE: Duration = Duration::from_secs(2);
 const MAX_MESSAGE: usize = 600;
 /// Longer than any name, and shorter than any token.
 const TOKEN_LENGTH: usize = 100;
@@ -86,14 +90,21 @@ where
 }
 
 /// Lists page by page, and holds only what `keep` makes of each object.
-pub async fn list<K: Clone + DeserializeOwned + Debug, T>(
+///
+/// For each page etcd counts every key that is left, so across the cluster the pages grow while
+/// they come quickly. Only the commands list so: a replica's memory could not afford it.
+pub async fn list<K: Resource + Clone + DeserializeOwned + Debug, T>(
     api: &Api<K>,
     params: ListParams,
     mut keep: impl FnMut(K) -> Option<T>,
 ) -> Result<Vec<T>> {
-    let (mut params, mut kept) = (params.limit(PAGE), Vec::new());
+    let (mut params, mut kept) = (params.limit(FIRST_PAGE), Vec::new());
     loop {
+        let asked = Instant::now();
         let page = call(api.list(&params)).await?;
+        if api.namespace().is_none() && asked.elapsed() < QUICK_PAGE {
+            params.limit = params.limit.map(|limit| LARGEST_PAGE.min(2 * limit));
+        }
         kept.extend(page.items.into_iter().filter_map(&mut keep));
         params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
         if params.continue_token.is_none() {
@@ -208,7 +219,45 @@ pub fn redact(message: &str) -> String {
 
 #[cfg(test)]
 mod tests {
+    use std::{convert::Infallible, sync::Arc};
+
+    use hyper::Response;
+    use k8s_openapi::api::core::v1::Pod;
+    use kube::client::Body;
+    use parking_lot::Mutex;
+    use serde_json::json;
+    use url::form_urlencoded;
+
     use super::*;
+
+    /// The sizes of the six pages of a list, from a server that takes `each` for an object.
+    async fn pages(namespace: Option<&str>, each: Duration) -> Vec<u32> {
+        let limits = Arc::new(Mutex::new(Vec::new()));
+        let seen = limits.clone();
+        let server = tower::service_fn(move |request: Request<Body>| {
+            let mut query = form_urlencoded::parse(request.uri().query().unwrap().as_bytes());
+            let (_, limit) = query.find(|(key, _)| key == "limit").unwrap();
+            let (limit, mut seen) = (limit.parse().unwrap(), seen.lock());
+            seen.push(limit);
+            let more = (seen.len() < 6).then_some("more");
+            let page = json!({"metadata": {"continue": more}, "items": []}).to_string();
+            async move {
+                tokio::time::sleep(each * limit).await;
+                Ok::<_, Infallible>(Response::new(Body::from(page.into_bytes())))
+            }
+        });
+        let pods = within::<Pod>(&Client::new(server, "default"), namespace);
+        list(&pods, ListParams::default(), Some).await.unwrap();
+        limits.lock().clone()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn pages_grow_across_the_cluster_while_they_come_quickly() {
+        let (fast, slow) = (Duration::ZERO, Duration::from_millis(5));
+        assert_eq!(pages(None, fast).await, [250, 500, 1000, 2000, 4000, 4000]);
+        assert_eq!(pages(None, slow).await, [250, 500, 500, 500, 500, 500]);
+        assert_eq!(pages(Some("shop"), fast).await, [250; 6]);
+    }
 
     #[test]
     fn a_token_quoted_by_a_policy_is_not_repeated() {
