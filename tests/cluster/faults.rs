@@ -480,15 +480,3 @@ async fn with_every_replica_down_the_lease_is_free_and_the_account_is_the_net() 
     assert_says(&refusal.body.to_string(), &["failed calling webhook"]);
     Ok(())
 }
-
-#[tokio::test]
-async fn a_dead_leader_whose_clock_was_ahead_is_replaced() -> Result<()> {
-    let lab = Lab::join().await?;
-    let setup = lab.prepare().await?;
-    let spec = json!({"holderIdentity": "gone", "leaseDurationSeconds": 15, "renewTime": "2099-01-01T00:00:00.000000Z"});
-    let lease = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": setup.pullkey.name}, "spec": spec});
-    setup.pullkey.namespace.apply(&lease).await?;
-    setup.pullkey.install(json!({})).await?;
-    setup.pullkey.leader().await?;
-    setup.pullkey.logged("its dates lie in the future").await
-}

@@ -378,3 +378,15 @@ async fn a_rollout_replaces_or_drops_each_token_that_is_wider_than_its_new_grant
     assert_eq!(pull_secrets(&dropped.account("default").await?), [""; 0]);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_dead_leader_whose_clock_was_ahead_is_replaced() -> Result<()> {
+    let lab = Lab::join().await?;
+    let setup = lab.prepare().await?;
+    let spec = json!({"holderIdentity": "gone", "leaseDurationSeconds": 15, "renewTime": "2099-01-01T00:00:00.000000Z"});
+    let lease = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": setup.pullkey.name}, "spec": spec});
+    setup.pullkey.namespace.apply(&lease).await?;
+    setup.pullkey.install(json!({})).await?;
+    setup.pullkey.leader().await?;
+    setup.pullkey.logged("its dates lie in the future").await
+}

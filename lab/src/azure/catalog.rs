@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::{
     Azure, PageFault,
-    acr::{Rights, Scope},
+    acr_token::{Rights, Scope},
     distribution::challenge,
     http::{Request, json_reply},
 };

@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{
-    Cloud, Mode, REGION, RegistrySwitches, RoleAssignment, TenantSwitches, acr::AcrToken,
+    Cloud, Mode, REGION, RegistrySwitches, RoleAssignment, TenantSwitches, acr_token::AcrToken,
     arm::Subscription, blobs::Blob, jwt::PublicKey, now,
 };
 use crate::names::guid;

@@ -19,7 +19,8 @@ use tokio::{
 
 use super::{
     Azure, RegistryRecord,
-    acr::{AUTHENTICATION_REQUIRED, ISSUER, Rights, Scope},
+    acr::AUTHENTICATION_REQUIRED,
+    acr_token::{ISSUER, Rights, Scope},
     claims_of,
     http::{Request, json_reply},
 };

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::{
     Azure, Call, Cloud, Condition, Endpoint, Fault, FederatedCredential, Mode, PrincipalKind,
     PrincipalRecord, REGION, RegistryRecord, RegistrySwitches, Role, RoleAssignment, TenantRecord,
-    TenantSwitches, acr, directory::Certificate, entra, jwt::Signer, now,
+    TenantSwitches, acr_token, directory::Certificate, entra, jwt::Signer, now,
 };
 use crate::names::{guid, random, unique};
 
@@ -381,7 +381,7 @@ impl Registry {
 
     /// A password for [`super::TOKEN_USER`] that may do anything for a day, to fill the registry with.
     pub fn owner_password(&self) -> Result<String> {
-        acr::issue_almighty(&self.azure, &self.host)
+        acr_token::issue_almighty(&self.azure, &self.host)
     }
 
     fn change(&self, change: impl FnOnce(&mut RegistryRecord)) {

@@ -4,6 +4,7 @@
 //! fault and record belongs to one tenant, [`Registry`] or [`Machine`].
 
 mod acr;
+mod acr_token;
 mod arm;
 mod blobs;
 mod catalog;

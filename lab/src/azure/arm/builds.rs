@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::{Answer, BAD, Session, require};
 use crate::{
     Command, Scratch,
-    azure::{Azure, Mode, TOKEN_USER, acr},
+    azure::{Azure, Mode, TOKEN_USER, acr_token},
     docker_config, project,
 };
 
@@ -122,7 +122,7 @@ async fn run(
         .await?;
     let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
     let password = if may_push {
-        acr::issue_almighty(azure, host)?
+        acr_token::issue_almighty(azure, host)?
     } else {
         "none".into()
     };
