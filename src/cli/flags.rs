@@ -86,9 +86,19 @@ impl KubeFlags {
     pub async fn connect(&self) -> anyhow::Result<kube::Client> {
         let config = self.load()?;
         let address = config.cluster_url.clone();
+        let provider = config.auth_info.auth_provider.as_ref();
+        let uses_oidc = provider.is_some_and(|provider| provider.name == "oidc");
         let client = connect::client(config, &[])?;
         api::call(client.list_core_api_versions())
             .await
+            .map_err(|error| match error.code() {
+                // kube could renew it, but would use up a refresh token without saving the next.
+                Some(401) if uses_oidc => anyhow::anyhow!(
+                    "it refuses the kubeconfig's OIDC token, which may have expired; \
+                     `kubectl auth whoami` renews it"
+                ),
+                _ => error.into(),
+            })
             .with_context(|| format!("cannot use the cluster at {address}"))?;
         Ok(client)
     }

@@ -60,6 +60,11 @@ async fn a_kubeconfig_or_a_proxy_works_as_for_kubectl_or_is_named_without_its_pa
         "bare",
         "{current-context: a, contexts: [{name: a, context: {cluster: a}}], clusters: [{name: a, cluster: {server: '127.0.0.1:1'}}]}",
     )?;
+    let view = kubectl(&["config", "view", "--minify", "--flatten", "-o", "json"]);
+    let mut oidc: serde_json::Value = serde_json::from_str(&view.output().await?.stdout)?;
+    oidc["users"][0]["user"] =
+        json!({"auth-provider": {"name": "oidc", "config": {"id-token": "hunter2"}}});
+    let oidc = file("oidc", &oidc.to_string())?;
     for (variable, value, words) in [
         ("KUBECONFIG", &*noisy, "sh failed (exit status: 1)"),
         ("KUBECONFIG", &format!("/gone:{good}"), &*namespace.name),
@@ -71,6 +76,7 @@ async fn a_kubeconfig_or_a_proxy_works_as_for_kubectl_or_is_named_without_its_pa
         ("KUBECONFIG", "/gone", "no kubeconfig at /gone"),
         ("KUBECONFIG", &broken, "broken: it is not valid"),
         ("KUBECONFIG", &plugin, "signs in with absent-kubelogin"),
+        ("KUBECONFIG", &oidc, "OIDC token, which may have expired"),
         (
             "HTTPS_PROXY",
             "me:hunter2@127.0.0.1:1",
