@@ -69,7 +69,7 @@ argocd:
 image:
   # Required. No image is published: build the Dockerfile, or have `pullkey setup --install` do it.
   repository: ""
-  # Defaults to the chart's appVersion.
+  # Defaults to the chart's appVersion. Put it in quotes: YAML reads 0123456 as another number.
   tag: ""
   # sha256:..., which takes precedence over the tag.
   digest: ""
