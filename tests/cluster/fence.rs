@@ -160,7 +160,8 @@ async fn the_policies_pass_type_checking() -> Result<()> {
 /// On some versions, a policy that sees a request in a brand-new namespace fails it.
 #[tokio::test]
 async fn other_peoples_secrets_leases_and_tokens_never_reach_the_policies() -> Result<()> {
-    let lab = Lab::join().await?;
+    // The API server would also count the tokens that other tests request for an `acr-pull` account.
+    let lab = Lab::exclusive().await?;
     let fenced = Fenced::install(&lab, json!({})).await?;
     let (pullkey, namespace) = (&fenced.pullkey, lab.namespace().await?);
     let looks = async |policy: &str| {
