@@ -158,11 +158,8 @@ const FIGURES: &[fn(Lookup) -> Option<Figure>] = &[
             "Calls to ACR at a start with {} namespace identities",
             of("identities.namespaces")?
         );
-        let measured = format!("{rate} in the busiest minute; {at_once} at once");
-        Some(figure(&work, measured).target(
-            "3,000 a minute and 8 at once, for each replica",
-            rate <= 6000.0 && at_once <= 16.0,
-        ))
+        let measured = format!("{rate} by one replica in its busiest minute; {at_once} at once by both");
+        Some(figure(&work, measured).target("3,000 and 8", rate <= 3000.0 && at_once <= 8.0))
     },
     |of| {
         let measured = format!(

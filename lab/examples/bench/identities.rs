@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use lab::{
     Lab,
     azure::{Endpoint, Role},
@@ -45,21 +45,20 @@ pub async fn run(size: u32, results: &mut Results) -> Result<()> {
     let calls = [Endpoint::Exchange, Endpoint::Token]
         .map(|endpoint| setup.registry.calls(endpoint))
         .concat();
-    let mut times: Vec<_> = calls
-        .iter()
-        .map(|call| Instant::from_std(call.at))
-        .filter(|at| *at >= start)
-        .collect();
-    times.sort();
+    let mut per_minute = 0;
+    for replica in setup.pullkey.replicas().await? {
+        let own = calls.iter().filter(|call| call.peer == replica.ip);
+        let mut times: Vec<_> = own.map(|call| Instant::from_std(call.at)).collect();
+        times.sort();
+        per_minute = per_minute.max(fleet::busiest(&times, Duration::from_mins(1)));
+    }
+    ensure!(per_minute > 0, "no call came from a replica's address");
     let concurrency = fleet::azure_calls(&setup)
         .iter()
         .map(|call| call.concurrent)
         .max();
     results.add("identities.namespaces", size.into());
-    results.add(
-        "identities.per_minute",
-        count(fleet::busiest(&times, Duration::from_mins(1))),
-    );
+    results.add("identities.per_minute", count(per_minute));
     results.add(
         "identities.concurrency",
         count(concurrency.unwrap_or_default()),
