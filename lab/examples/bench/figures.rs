@@ -47,7 +47,7 @@ const FIGURES: &[fn(Lookup) -> Option<Figure>] = &[
     |of| {
         Some(figure(
             &format!(
-                "Peak memory, {} namespaces, as below",
+                "Peak memory, {} namespaces and a tenth of the next row's other objects",
                 of("small.namespaces")?
             ),
             format!("{:.1} MiB", of("small.memory")?),
@@ -64,7 +64,10 @@ const FIGURES: &[fn(Lookup) -> Option<Figure>] = &[
     },
     |of| {
         Some(figure(
-            "That rolling restart",
+            &format!(
+                "A rolling restart with {} namespaces",
+                of("large.namespaces")?
+            ),
             format!("{:.0} s", of("large.restart")?),
         ))
     },
@@ -158,7 +161,8 @@ const FIGURES: &[fn(Lookup) -> Option<Figure>] = &[
             "Calls to ACR at a start with {} namespace identities",
             of("identities.namespaces")?
         );
-        let measured = format!("{rate} by one replica in its busiest minute; {at_once} at once by both");
+        let measured =
+            format!("{rate} by one replica in its busiest minute; {at_once} at once by both");
         Some(figure(&work, measured).target("3,000 and 8", rate <= 3000.0 && at_once <= 8.0))
     },
     |of| {
@@ -167,7 +171,10 @@ const FIGURES: &[fn(Lookup) -> Option<Figure>] = &[
             of("identities.seconds")?,
             of("identities.memory")?
         );
-        Some(figure("That start, until every Secret exists", measured))
+        Some(figure(
+            "Until each of those namespaces has its Secret",
+            measured,
+        ))
     },
 ];
 
@@ -203,7 +210,7 @@ fn rates(of: Lookup, phase: &str) -> Option<Figure> {
         of(&format!("teams.{phase}.tokens"))?,
         of(&format!("teams.{phase}.pages"))?,
     );
-    let work = format!("Token calls and catalog pages in the busiest minute of their {phase}");
+    let work = format!("Token calls and catalog pages in the busiest minute of the teams' {phase}");
     Some(figure(&work, format!("{tokens} and {pages}")).target(
         "ACR's 10,000 and 5,000",
         tokens <= 10_000.0 && pages <= 5000.0,

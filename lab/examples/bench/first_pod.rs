@@ -14,7 +14,7 @@ use lab::{
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
-use crate::results::{Results, Series, count};
+use crate::results::{self, Results, Series, count};
 
 const PODS_PER_ROUND: u32 = 5;
 const LATE: Duration = Duration::from_secs(2);
@@ -48,7 +48,7 @@ pub async fn run(lab: &Lab, setup: &Setup, rounds: u32, results: &mut Results) -
     // The kubelet looks at its containers once a second, so each pod starts at a random phase.
     let mut shift = || sleep(Duration::from_millis(random.u64(..1000)));
     let mut teams = images.iter().enumerate();
-    for _ in 0..rounds {
+    for _ in results::rounds(rounds) {
         let (mut times, mut used) = (SIDES.map(|_| Series::default()), Vec::new());
         for (index, [known, new]) in teams.by_ref().take(PODS_PER_ROUND as usize) {
             shift().await;

@@ -32,7 +32,7 @@ use crate::results::Results;
 struct Args {
     /// Where the samples, the table and the chart go
     directory: PathBuf,
-    /// Fewer rounds, and a tenth of the namespaces
+    /// One round, and a twentieth of the namespaces
     #[arg(long)]
     quick: bool,
     #[command(subcommand)]
@@ -47,7 +47,7 @@ enum Part {
     First,
     /// Reviews sent straight to a replica
     Reviews,
-    /// Installing into 10 namespaces, to count the calls to Azure
+    /// A renewal of 10 namespaces, to count the calls to Azure
     Tiny,
     /// Installing into 1,000 namespaces
     Small,
@@ -72,10 +72,10 @@ async fn main() -> Result<()> {
         part,
     } = Args::parse();
     let mut results = Results::open(&directory)?;
-    let size = |full: u32| if quick { full / 10 } else { full };
-    let rounds = |full: u32| if quick { full.div_ceil(3) } else { full };
+    let size = |full: u32| if quick { full / 20 } else { full };
+    let rounds = |full: u32| if quick { 1 } else { full };
     match part {
-        Part::Report => return report::write(&results, &directory),
+        Part::Report => return report::write(&results, &directory, quick),
         Part::Constant { address } => {
             return tokio::task::spawn_blocking(move || constant::run(address)).await?;
         }
@@ -84,15 +84,14 @@ async fn main() -> Result<()> {
             pods::run(&lab, &setup, &directory, rounds(9), &mut results).await?;
         }
         Part::First => {
-            let rounds = if quick { 1 } else { 9 };
-            let (lab, setup) = installed(rounds).await?;
-            Box::pin(first_pod::run(&lab, &setup, rounds, &mut results)).await?;
+            let (lab, setup) = installed(rounds(9)).await?;
+            Box::pin(first_pod::run(&lab, &setup, rounds(9), &mut results)).await?;
         }
         Part::Reviews => {
             let (_lab, setup) = installed(0).await?;
             reviews::run(&setup, &directory, rounds(9), &mut results).await?;
         }
-        Part::Tiny => sweep::run("tiny", 10, 1, &mut results).await?,
+        Part::Tiny => sweep::one_renewal("tiny", 10, &mut results).await?,
         Part::Small => sweep::run("small", size(1000), rounds(3), &mut results).await?,
         Part::Large => sweep::run("large", size(10_000), rounds(3), &mut results).await?,
         Part::Teams => teams::run(size(1000), &mut results).await?,

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::{
     process,
-    results::{Results, Series, count},
+    results::{self, Results, Series, count},
 };
 
 const PODS_PER_ROUND: usize = 300;
@@ -58,7 +58,7 @@ pub async fn run(
     measure(&namespaces, &setup.image, WARM_UP).await?;
 
     let calls = outside_calls(setup).await?;
-    for _ in 0..rounds {
+    for _ in results::rounds(rounds) {
         for (side, times) in SIDES
             .iter()
             .zip(measure(&namespaces, &setup.image, PODS_PER_ROUND).await?)

@@ -10,51 +10,62 @@ use crate::{
     results::{Comparison, Results, Series},
 };
 
-pub fn write(results: &Results, directory: &Path) -> Result<()> {
+const QUICK_NOTE: &str = "This quick run had one round and a twentieth of the namespaces, which is too rough for a verdict.";
+
+pub fn write(results: &Results, directory: &Path, quick: bool) -> Result<()> {
+    let verdict = |target: Option<(String, bool)>| match target {
+        None => String::new(),
+        Some((target, _)) if quick => target,
+        Some((target, true)) => format!("{target}: met"),
+        Some((target, false)) => format!("{target}: **missed**"),
+    };
     let comparisons = comparisons(results);
     let mut lines = vec![
         "| Work | pullkey | Compared with | Ratio (range) | Target |".to_owned(),
         "| --- | --- | --- | --- | --- |".to_owned(),
     ];
-    lines.extend(comparisons.iter().map(
-        |Comparison {
-             work,
-             ratio,
-             target,
-             ours,
-             baseline,
-         }| {
-            let (median, min, max) = (ratio.median(), ratio.min(), ratio.max());
-            let target = verdict(target.map(|target| (format!("{target}×"), median <= target)));
-            format!(
-                "| {work} | {ours} | {baseline} | {median:.2}× ({min:.2}–{max:.2}) | {target} |"
-            )
-        },
-    ));
+    for Comparison {
+        work,
+        ratio,
+        target,
+        ours,
+        baseline,
+    } in &comparisons
+    {
+        let target = verdict(target.map(|target| (format!("{target}×"), ratio.median() <= target)));
+        lines.push(format!(
+            "| {work} | {ours} | {baseline} | {} | {target} |",
+            with_range(ratio)
+        ));
+    }
     lines.extend(["", "| Work | Measured | Target |", "| --- | --- | --- |"].map(String::from));
-    lines.extend(figures(results).map(
-        |Figure {
-             work,
-             measured,
-             target,
-         }| { format!("| {work} | {measured} | {} |", verdict(target)) },
-    ));
+    for Figure {
+        work,
+        measured,
+        target,
+    } in figures(results)
+    {
+        lines.push(format!("| {work} | {measured} | {} |", verdict(target)));
+    }
+    if quick {
+        lines.extend(["", QUICK_NOTE].map(String::from));
+    }
     let table = lines.join("\n");
+    fs::write(directory.join("table.md"), format!("{table}\n"))?;
+    fs::write(directory.join("performance.svg"), chart::draw(&comparisons))?;
     println!(
         "\n{table}\n\nThe samples, this table and a chart are in {}",
         directory.display()
     );
-    fs::write(directory.join("table.md"), table + "\n")?;
-    Ok(fs::write(
-        directory.join("performance.svg"),
-        chart::draw(&comparisons),
-    )?)
+    Ok(())
 }
 
-fn verdict(target: Option<(String, bool)>) -> String {
-    target.map_or_else(String::new, |(target, met)| {
-        format!("{target}: {}", if met { "met" } else { "**missed**" })
-    })
+fn with_range(ratio: &Series) -> String {
+    let (median, min, max) = (ratio.median(), ratio.min(), ratio.max());
+    match ratio.0.len() {
+        1 => format!("{median:.2}×"),
+        _ => format!("{median:.2}× ({min:.2}–{max:.2})"),
+    }
 }
 
 /// The work, the unit, the series of pullkey and of the baseline, the baseline's name, and the target.
@@ -79,9 +90,9 @@ const ROWS: [Row; 18] = [
     ("First pod of a repository", "s", ["first_pod.repository", "first_pod.warm"], "Secret there beforehand", Some(1.2)),
     ("LARGE Secrets, from `helm install`", "s", ["large.pullkey", "large.bare"], "bare applies", Some(1.5)),
     ("LARGE Secrets, first to last", "s", ["large.writing.pullkey", "large.fenced"], "applies through the fence", Some(1.1)),
-    ("Pod create in a new namespace meanwhile", "ms", ["large.pods.pullkey", "large.pods.bare"], "under bare applies", Some(1.5)),
-    ("Three accounts each, from `helm install`", "s", ["large.accounts.pullkey", "large.accounts.bare"], "bare patches", Some(1.5)),
-    ("Three accounts each, from the last Secret", "s", ["large.accounts.patching", "large.accounts.bare"], "bare patches", None),
+    ("Pod create in a new namespace, during that sweep", "ms", ["large.pods.pullkey", "large.pods.bare"], "under bare applies", Some(1.5)),
+    ("Three accounts a namespace, from `helm install`", "s", ["large.accounts.pullkey", "large.accounts.bare"], "bare patches", Some(1.5)),
+    ("Three accounts a namespace, from the last Secret", "s", ["large.accounts.patching", "large.accounts.bare"], "bare patches", None),
     ("Installing into LARGE namespaces", "s", ["large.pullkey", "small.pullkey"], "a tenth as many", Some(10.0)),
     ("`access` with LARGE namespaces", "s", ["large.access", "small.access"], "a tenth as many", Some(10.0)),
     ("`status` with LARGE namespaces", "s", ["large.status", "small.status"], "a tenth as many", Some(10.0)),

@@ -36,9 +36,7 @@ impl Results {
         })
     }
 
-    /// Adds a sample, and prints it as progress.
     pub fn add(&mut self, name: &str, value: f64) {
-        eprintln!("    {name}: {value:.2}");
         self.new.entry(name.into()).or_default().0.push(value);
     }
 
@@ -91,6 +89,11 @@ impl Series {
                 .collect(),
         )
     }
+}
+
+/// The rounds from 1, each announced as it starts.
+pub fn rounds(rounds: u32) -> impl Iterator<Item = u32> {
+    (1..=rounds).inspect(move |round| eprintln!("  Round {round} of {rounds}"))
 }
 
 pub fn count(count: usize) -> f64 {

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::{
     constant,
     process::Process,
-    results::{Results, count},
+    results::{self, Results, count},
 };
 
 const SMALL: usize = 7000;
@@ -75,7 +75,7 @@ pub async fn run(
     eventually("the baseline listens", || baseline.cost(REVIEWS_PER_TURN)).await?;
     pullkey.cost(REVIEWS_PER_TURN).await?;
 
-    for _ in 0..rounds {
+    for _ in results::rounds(rounds) {
         let (mut ours, mut theirs) = (0.0, 0.0);
         for _ in 0..TURNS {
             ours += pullkey.cost(REVIEWS_PER_TURN).await? / f64::from(TURNS);

@@ -17,13 +17,8 @@ use crate::{
 const COMMAND_RUNS: usize = 3;
 
 impl Bench<'_> {
-    pub async fn steady_state(
-        &mut self,
-        writes: &Writes,
-        start: Instant,
-        period: Duration,
-    ) -> Result<()> {
-        self.renewal(writes, start, period).await?;
+    pub async fn steady_state(&mut self, writes: &Writes, start: Instant) -> Result<()> {
+        self.renewal(writes, start).await?;
         let pods = self.size * 27 / 20;
         eprintln!("Creating {pods} pods that are never scheduled");
         fleet::for_each(pods, async |_| {
@@ -37,6 +32,7 @@ impl Bench<'_> {
         .await?;
         self.add("pods", pods.into());
         self.relist().await?;
+        eprintln!("Restarting pullkey, and timing its commands");
         let before = process::peak_mib(&self.setup.pullkey).await?;
         // A renewal in the middle would disturb what is left.
         self.setup
@@ -64,7 +60,8 @@ impl Bench<'_> {
         Ok(())
     }
 
-    async fn renewal(&mut self, writes: &Writes, start: Instant, period: Duration) -> Result<()> {
+    pub async fn renewal(&mut self, writes: &Writes, start: Instant) -> Result<()> {
+        let period = self.period();
         eprintln!("Waiting for the renewal, {period:?} after the start");
         let times = writes.first(2 * self.size).await?;
         let renewal = &times[self.size as usize..];

@@ -19,7 +19,7 @@ use tokio::time::{Instant, sleep};
 use crate::{
     fleet::{self, PATIENCE, Writes},
     pods, process,
-    results::{Results, Series},
+    results::{self, Results, Series},
 };
 
 const ACCOUNTS: [&str; 3] = ["api", "default", "worker"];
@@ -41,55 +41,21 @@ pub struct Bench<'a> {
 }
 
 pub async fn run(name: &str, size: u32, rounds: u32, results: &mut Results) -> Result<()> {
-    eprintln!("Creating {size} namespaces with three accounts each");
-    let lab = Lab::exclusive().await?;
-    let setup = lab.prepare_default().await?;
-    let (labels, accounts) = (
-        setup.pullkey.opt_in_labels(),
-        [json!({"name": "api"}), json!({"name": "worker"})],
-    );
-    fleet::for_each(size, async |name| {
-        fleet::create(&lab, &name, &labels, &accounts).await
-    })
-    .await?;
-    // Kubernetes gives each namespace an account and a ConfigMap, in order.
-    let last = lab.namespace().await?;
-    eventually_within(PATIENCE, "Kubernetes has caught up", || async {
-        last.kubectl(&[
-            "get",
-            "serviceaccount/default",
-            "configmap/kube-root-ca.crt",
-        ])
-        .run()
-        .await
-    })
-    .await?;
-
-    let mut bench = Bench {
-        lab,
-        setup,
-        name,
-        size,
-        results,
-    };
-    bench.add("namespaces", size.into());
-    // Long enough that the first renewal comes after the sweep, and its spread outlasts its writes.
-    let period = Duration::from_millis(20 * u64::from(size)).max(Duration::from_secs(20));
-    for round in 1..=rounds {
-        eprintln!("Sweep {round} of {rounds}");
+    let mut bench = Bench::new(name, size, results).await?;
+    for round in results::rounds(rounds) {
         let has_accounts = rounds - round < ACCOUNT_ROUNDS;
         // Each sweep uses a new name, so the Secrets of the earlier ones are unrelated to it.
         bench
             .bare("bare", bench.lab.client.clone(), &unique("bare"))
             .await?;
         bench.fenced().await?;
-        let (writes, start) = bench.install(period).await?;
+        let (writes, start) = bench.install().await?;
         if has_accounts {
             bench.accounts(start).await?;
         }
         if round == rounds {
             bench.add("unrelated", f64::from(size * (3 * rounds - 1)));
-            bench.steady_state(&writes, start, period).await?;
+            bench.steady_state(&writes, start).await?;
         }
         bench.uninstall().await?;
         if has_accounts {
@@ -100,7 +66,56 @@ pub async fn run(name: &str, size: u32, rounds: u32, results: &mut Results) -> R
     Ok(())
 }
 
-impl Bench<'_> {
+/// An installation and its first renewal, with no baseline.
+pub async fn one_renewal(name: &str, size: u32, results: &mut Results) -> Result<()> {
+    let mut bench = Bench::new(name, size, results).await?;
+    let (writes, start) = bench.install().await?;
+    bench.renewal(&writes, start).await?;
+    bench.setup.pullkey.keep();
+    Ok(())
+}
+
+impl<'a> Bench<'a> {
+    async fn new(name: &'a str, size: u32, results: &'a mut Results) -> Result<Self> {
+        eprintln!("Creating {size} namespaces with three accounts each");
+        let lab = Lab::exclusive().await?;
+        let setup = lab.prepare_default().await?;
+        let (labels, accounts) = (
+            setup.pullkey.opt_in_labels(),
+            [json!({"name": "api"}), json!({"name": "worker"})],
+        );
+        fleet::for_each(size, async |name| {
+            fleet::create(&lab, &name, &labels, &accounts).await
+        })
+        .await?;
+        // Kubernetes gives each namespace an account and a ConfigMap, in order.
+        let last = lab.namespace().await?;
+        eventually_within(PATIENCE, "Kubernetes has caught up", || async {
+            last.kubectl(&[
+                "get",
+                "serviceaccount/default",
+                "configmap/kube-root-ca.crt",
+            ])
+            .run()
+            .await
+        })
+        .await?;
+
+        results.add(&format!("{name}.namespaces"), size.into());
+        Ok(Self {
+            lab,
+            setup,
+            name,
+            size,
+            results,
+        })
+    }
+
+    /// Long enough that the first renewal comes after the sweep, and its spread outlasts its writes.
+    pub fn period(&self) -> Duration {
+        Duration::from_millis(20 * u64::from(self.size)).max(Duration::from_secs(20))
+    }
+
     pub fn add(&mut self, key: &str, value: f64) {
         self.results.add(&format!("{}.{key}", self.name), value);
     }
@@ -212,9 +227,9 @@ impl Bench<'_> {
         Ok(())
     }
 
-    async fn install(&mut self, period: Duration) -> Result<(Writes, Instant)> {
+    async fn install(&mut self) -> Result<(Writes, Instant)> {
         let (side, name) = ("pullkey", unique("pull"));
-        let values = json!({"secretName": name, "renewEvery": format!("{}s", period.as_secs()), "repairPods": true});
+        let values = json!({"secretName": name, "renewEvery": format!("{}s", self.period().as_secs()), "repairPods": true});
         let (writes, start, cpu) = (
             Writes::watch(&self.lab, &name),
             Instant::now(),
