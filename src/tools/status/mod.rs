@@ -50,10 +50,7 @@ impl Overview {
         let only = question.namespace;
         let found = installation::find_for(client, question.installation, only).await?;
         let namespaces = namespaces::read(client, only).await?;
-        let (survey, mut overview) = (
-            Survey::read(client, only, &namespaces).await,
-            Self::default(),
-        );
+        let mut overview = Self::default();
         let installations = match &found {
             Ok(found) if found.is_empty() => {
                 overview.findings.push(installation::none_found());
@@ -68,41 +65,25 @@ impl Overview {
                 &[]
             }
         };
-        for Installation {
-            location,
-            settings,
-            doubt,
-        } in installations
-        {
-            overview.findings.extend(doubt.clone());
-            match settings {
-                Ok(settings) => {
-                    overview.findings.extend(
-                        of_installation(
-                            client,
-                            location,
-                            settings,
-                            only.zip(namespaces.values().next()),
-                        )
-                        .await,
-                    );
-                    overview
-                        .secrets
-                        .extend(survey.pull_secrets(location, settings).await);
-                    overview
-                        .secrets
-                        .extend(survey.argocd_secrets(location, settings).await);
-                }
-                Err(finding) => overview.findings.push(finding.clone()),
-            }
-        }
         let is_installed = !found.as_ref().is_ok_and(Vec::is_empty);
+        let survey = Survey::read(client, only, &namespaces).await;
+        let adding = overview.add(
+            client,
+            installations,
+            &survey,
+            only.zip(namespaces.values().next()),
+        );
         if let Some(namespace) =
             only.filter(|_| is_installed && installations.iter().all(|one| one.settings.is_err()))
         {
+            adding.await;
             overview.secrets.extend(survey.own_secrets(namespace).await);
         } else {
-            let left = question.leftovers(client, installations, &namespaces).await;
+            // Each goes through every Secret of the cluster.
+            let ((), left) = tokio::join!(
+                adding,
+                question.leftovers(client, installations, &namespaces)
+            );
             overview
                 .findings
                 .extend(leftovers::findings(&left, &question.cluster));
@@ -123,6 +104,35 @@ impl Overview {
             .findings
             .sort_by_key(|finding| finding.status.rank());
         Ok(overview)
+    }
+
+    /// Each installation's findings and Secrets. `only` is a namespace and its labels.
+    async fn add(
+        &mut self,
+        client: &Client,
+        installations: &[Installation],
+        survey: &Survey<'_>,
+        only: Option<(&str, &BTreeMap<String, String>)>,
+    ) {
+        for Installation {
+            location,
+            settings,
+            doubt,
+        } in installations
+        {
+            self.findings.extend(doubt.clone());
+            match settings {
+                Ok(settings) => {
+                    self.findings
+                        .extend(of_installation(client, location, settings, only).await);
+                    self.secrets
+                        .extend(survey.pull_secrets(location, settings).await);
+                    self.secrets
+                        .extend(survey.argocd_secrets(location, settings).await);
+                }
+                Err(finding) => self.findings.push(finding.clone()),
+            }
+        }
     }
 
     /// A finding for each cause. A pod that has nothing to do with pullkey is only a warning.

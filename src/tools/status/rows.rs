@@ -37,7 +37,6 @@ use crate::{
 };
 
 /// The field names are part of the JSON output.
-
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Row {
