@@ -18,9 +18,8 @@ const USUAL_BYTES: usize = 1 << 20;
 /// A larger page is dropped unread, and asked for again with fewer objects.
 const MOST_BYTES: usize = 4 * USUAL_BYTES;
 const FIRST_OBJECTS: usize = 25;
-const MOST_OBJECTS: usize = 200;
 
-/// A client for one watch, which replaces the `limit` of its lists.
+/// A client for one watch, which lowers the `limit` of its lists as needed.
 pub fn sized(client: Client) -> Client {
     let namespace = client.default_namespace().to_owned();
     let objects = Arc::new(AtomicUsize::new(FIRST_OBJECTS));
@@ -35,13 +34,14 @@ async fn send(
 ) -> Result<Response<Body>, BoxError> {
     let pairs = request.uri().query().unwrap_or_default().split('&');
     let (limit, rest): (Vec<_>, Vec<_>) = pairs.partition(|pair| pair.starts_with("limit="));
-    if limit.is_empty() {
+    let asked = limit.iter().find_map(|pair| pair.strip_prefix("limit="));
+    let Some(most_objects) = asked.map(str::parse).transpose()? else {
         return Ok(client.send(request).await?);
-    }
+    };
     let unlimited = format!("{}?{}", request.uri().path(), rest.join("&"));
     let (head, _) = request.into_parts();
     loop {
-        let limit = objects.load(Relaxed);
+        let limit = objects.load(Relaxed).min(most_objects);
         let mut request = Request::from_parts(head.clone(), Body::empty());
         *request.uri_mut() = format!("{unlimited}&limit={limit}").parse()?;
         let (head, body) = client.send(request).await?.into_parts();
@@ -63,7 +63,7 @@ async fn send(
 
 /// At most doubles, since one small page says little about the next.
 fn next_limit(limit: usize, bytes: usize) -> usize {
-    (limit * USUAL_BYTES / bytes.max(1)).clamp(1, MOST_OBJECTS.min(2 * limit))
+    (limit * USUAL_BYTES / bytes.max(1)).clamp(1, 2 * limit)
 }
 
 #[cfg(test)]
@@ -83,7 +83,7 @@ mod tests {
     }
 
     /// Lists objects of these sizes, and checks that each arrives once, in order.
-    async fn list(sizes: Vec<usize>) -> Listing {
+    async fn list(sizes: Vec<usize>, limit: u32) -> Listing {
         let (total, requests) = (sizes.len(), Arc::new(AtomicUsize::new(0)));
         let counter = requests.clone();
         let server = service_fn(move |request: Request<Body>| {
@@ -104,7 +104,7 @@ mod tests {
             async { Ok::<_, Infallible>(Response::new(Body::from(page.into_bytes()))) }
         });
         let api = Api::<ConfigMap>::all(sized(Client::new(server, "default")));
-        let mut params = ListParams::default().fields("a=&limit=1").limit(500);
+        let mut params = ListParams::default().fields("a=&limit=1").limit(limit);
         let (mut names, mut largest_page) = (Vec::new(), 0);
         while names.len() < total {
             let page = api.list(&params).await.unwrap();
@@ -122,20 +122,27 @@ mod tests {
 
     #[tokio::test]
     async fn ten_thousand_usual_objects_take_few_requests() {
-        assert_eq!(list(vec![4700; 10_000]).await.requests, 53);
+        assert_eq!(list(vec![4700; 10_000], 200).await.requests, 53);
+    }
+
+    #[tokio::test]
+    async fn no_page_has_more_objects_than_the_watch_asks_for() {
+        for limit in [10, 40] {
+            assert_eq!(list(vec![1; 200], limit).await.largest_page, limit as usize);
+        }
     }
 
     #[tokio::test]
     async fn huge_objects_come_a_few_at_a_time_and_the_pages_grow_again_afterwards() {
         let sizes = [vec![100; 1000], vec![900_000; 30], vec![100; 1000]].concat();
-        let listing = list(sizes).await;
+        let listing = list(sizes, 200).await;
         assert!(listing.largest_page <= MOST_BYTES);
         assert!(listing.requests < 60, "{}", listing.requests);
     }
 
     #[tokio::test]
     async fn one_object_above_the_bound_still_arrives() {
-        let listing = list(vec![100, 2 * MOST_BYTES, 100]).await;
+        let listing = list(vec![100, 2 * MOST_BYTES, 100], 200).await;
         assert_eq!(listing.largest_page, 2 * MOST_BYTES);
     }
 }

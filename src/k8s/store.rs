@@ -3,7 +3,7 @@
 //! What we learn directly is ahead of the watch, and resource versions decide between the two.
 //! A re-list updates the map in place, so that it costs no second copy and leaves no gap.
 
-use std::{collections::BTreeMap, ops::Bound};
+use std::{collections::BTreeMap, mem, ops::Bound};
 
 use kube::Resource;
 use parking_lot::RwLock;
@@ -146,6 +146,8 @@ impl<V: Clone + PartialEq> Store<V> {
             (self.on_change)(&key);
         }
         if self.synced.set(()).is_ok() {
+            // Keys that come in order leave the tree's nodes half empty, and collecting packs them.
+            state.items = mem::take(&mut state.items).into_iter().collect();
             // That nothing is there is news too.
             (self.on_change)("");
         }

@@ -25,6 +25,8 @@ pub const SILENCE: Duration = Duration::from_secs(320);
 const QUIET: Duration = SILENCE.saturating_add(Duration::from_mins(1));
 /// One broken connection is routine, and RBAC takes a moment after an installation.
 const PERSISTENT: u32 = 3;
+/// At most: large objects come in smaller pages.
+const PAGE_OBJECTS: u32 = 200;
 
 pub trait Watchable:
     Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static
@@ -37,12 +39,12 @@ impl<K> Watchable for K where
 }
 
 pub fn all() -> Config {
-    Config::default()
+    Config::default().page_size(PAGE_OBJECTS)
 }
 
 /// RBAC that names an object allows a watch only with this selector.
 pub fn named(name: &str) -> Config {
-    Config::default().fields(&format!("metadata.name={name}"))
+    all().fields(&format!("metadata.name={name}"))
 }
 
 /// Keeps `store` in step with the cluster. `summarise` gives an object's key and what to keep.

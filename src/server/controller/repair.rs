@@ -30,6 +30,8 @@ use crate::{
 
 /// A pod can also become worth replacing through its namespace, its account or the Secret.
 const ROUND: Duration = Duration::from_secs(2);
+/// A page is decoded whole, and even a small pod then takes about 20 kB.
+const PAGE_PODS: u32 = 40;
 
 /// Never returns.
 pub async fn run(worker: &Worker) {
@@ -42,7 +44,7 @@ pub async fn run(worker: &Worker) {
             is_suspect.then(|| Arc::new(pod)),
         )
     };
-    let config = all().fields("status.phase=Pending");
+    let config = all().fields("status.phase=Pending").page_size(PAGE_PODS);
     let rounds = async {
         let mut repair = Repair {
             worker,
