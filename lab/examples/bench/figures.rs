@@ -65,7 +65,7 @@ const FIGURES: &[fn(Lookup) -> Option<Figure>] = &[
     |of| {
         Some(figure(
             &format!(
-                "A rolling restart with {} namespaces",
+                "An upgrade, which restarts both replicas, with {} namespaces",
                 of("large.namespaces")?
             ),
             format!("{:.0} s", of("large.restart")?),

@@ -16,7 +16,6 @@ use tokio::time::{sleep, timeout};
 
 use crate::results::{self, Results, Series, count};
 
-const PODS_PER_ROUND: u32 = 5;
 const LATE: Duration = Duration::from_secs(2);
 /// Added to each call to Entra and ACR, the kubelet's sign-in included.
 const DISTANCE: Duration = Duration::from_millis(100);
@@ -24,16 +23,23 @@ const HAND_MADE: &str = "hand-made";
 const SIDES: [&str; 5] = ["namespace", "team", "beforehand", "repository", "warm"];
 
 /// The repository of each team that is going to join, which the catalog has when pullkey starts.
-pub fn repositories(rounds: u32) -> impl Iterator<Item = String> {
-    (0..rounds * PODS_PER_ROUND).map(|index| format!("team-{index}/api"))
+pub fn repositories(teams: u32) -> impl Iterator<Item = String> {
+    (0..teams).map(|index| format!("team-{index}/api"))
 }
 
-pub async fn run(lab: &Lab, setup: &Setup, rounds: u32, results: &mut Results) -> Result<()> {
+/// Each round has so many `pods` a side.
+pub async fn run(
+    lab: &Lab,
+    setup: &Setup,
+    rounds: u32,
+    pods: u32,
+    results: &mut Results,
+) -> Result<()> {
     eprintln!("First pods");
     let registry = &setup.registry;
     let config = docker_config(&registry.host, TOKEN_USER, &registry.owner_password()?);
     let mut images = Vec::new();
-    for name in repositories(rounds) {
+    for name in repositories(rounds * pods) {
         images.push([
             lab.push(registry, &format!("{name}:1")).await?,
             lab.push(registry, &format!("{name}-new:1")).await?,
@@ -50,7 +56,7 @@ pub async fn run(lab: &Lab, setup: &Setup, rounds: u32, results: &mut Results) -
     let mut teams = images.iter().enumerate();
     for _ in results::rounds(rounds) {
         let (mut times, mut used) = (SIDES.map(|_| Series::default()), Vec::new());
-        for (index, [known, new]) in teams.by_ref().take(PODS_PER_ROUND as usize) {
+        for (index, [known, new]) in teams.by_ref().take(pods as usize) {
             shift().await;
             let start = Instant::now();
             let labelled = kept(setup.namespace().await?);

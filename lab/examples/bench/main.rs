@@ -84,8 +84,9 @@ async fn main() -> Result<()> {
             pods::run(&lab, &setup, &directory, rounds(9), &mut results).await?;
         }
         Part::First => {
-            let (lab, setup) = installed(rounds(9)).await?;
-            Box::pin(first_pod::run(&lab, &setup, rounds(9), &mut results)).await?;
+            let (rounds, pods) = (rounds(9), if quick { 1 } else { 5 });
+            let (lab, setup) = installed(rounds * pods).await?;
+            Box::pin(first_pod::run(&lab, &setup, rounds, pods, &mut results)).await?;
         }
         Part::Reviews => {
             let (_lab, setup) = installed(0).await?;
@@ -101,12 +102,10 @@ async fn main() -> Result<()> {
 }
 
 /// With `repairPods`, and a prefix grant for the namespaces that have a team.
-async fn installed(rounds_of_teams: u32) -> Result<(Lab, Setup)> {
+async fn installed(teams: u32) -> Result<(Lab, Setup)> {
     let lab = Lab::exclusive().await?;
     let mut setup = lab.prepare_default().await?;
-    setup
-        .registry
-        .list(first_pod::repositories(rounds_of_teams));
+    setup.registry.list(first_pod::repositories(teams));
     let (host, has_team) = (
         &setup.registry.host,
         json!({"matchExpressions": [{"key": "team", "operator": "Exists"}]}),

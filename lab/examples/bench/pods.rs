@@ -78,7 +78,7 @@ pub async fn run(
             .run()
             .await?;
     }
-    let (peak, _) = peak_through_a_restart(setup).await?;
+    let (peak, _) = peak_through(setup.pullkey.restart(), setup).await?;
     results.add("pods.memory", peak);
     Ok(())
 }
@@ -97,9 +97,12 @@ async fn settled(setup: &Setup) -> Result<()> {
 }
 
 /// The highest peak of the old replicas and the new, and the seconds that the rollout took.
-pub async fn peak_through_a_restart(setup: &Setup) -> Result<(f64, f64)> {
+pub async fn peak_through(
+    rollout: impl Future<Output = Result<()>>,
+    setup: &Setup,
+) -> Result<(f64, f64)> {
     let (before, start) = (process::peak_mib(&setup.pullkey).await?, Instant::now());
-    setup.pullkey.restart().await?;
+    rollout.await?;
     let took = start.elapsed().as_secs_f64();
     settled(setup).await?;
     // The leader lists the pods once it leads.

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use lab::{Namespace, eventually_within, idle_pod, pullkey};
+use serde_json::json;
 use tokio::time::Instant;
 
 use crate::{
@@ -33,14 +34,10 @@ impl Bench<'_> {
         self.add("pods", pods.into());
         self.relist().await?;
         eprintln!("Restarting pullkey, and timing its commands");
-        let before = process::peak_mib(&self.setup.pullkey).await?;
-        // A renewal in the middle would disturb what is left.
-        self.setup
-            .pullkey
-            .upgrade(serde_json::json!({"renewEvery": null}))
-            .await?;
-        let (peak, seconds) = pods::peak_through_a_restart(&self.setup).await?;
-        self.add("memory", peak.max(before));
+        // The usual period, since a renewal would disturb what is left.
+        let upgrade = self.setup.pullkey.upgrade(json!({"renewEvery": null}));
+        let (peak, seconds) = pods::peak_through(upgrade, &self.setup).await?;
+        self.add("memory", peak);
         self.add("restart", seconds);
         self.commands().await
     }
