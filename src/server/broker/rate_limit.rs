@@ -8,9 +8,10 @@ use tokio::{
 };
 
 const CONCURRENCY: usize = 8;
-/// 1,500 attempts a minute in each queue of each replica. One makes one call to ACR, or two for a
-/// namespace's own identity. The smallest registries allow 10,000, which the nodes' pulls share.
-const SPACING: Duration = Duration::from_millis(40);
+/// At most 1,500 attempts in any minute, the burst included, in each queue of each replica. One
+/// makes one call to ACR, or two for a namespace's own identity. The smallest registries allow
+/// 10,000, which the nodes' pulls share.
+const SPACING: Duration = Duration::from_millis(41);
 
 /// A turn that was not taken is kept this long, so that one pod's tokens are made side by side.
 const BURST: Duration = Duration::from_secs(1);
@@ -81,5 +82,17 @@ mod tests {
         );
         turns.pop();
         assert!(rate_limit.pass().await.is_some());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_minute_that_begins_with_a_burst_keeps_to_the_limit() {
+        let rate_limit = RateLimit::default();
+        tokio::time::sleep(BURST * 2).await;
+        let start = Instant::now();
+        for _ in 0..=1500 {
+            rate_limit.pass().await;
+        }
+        let elapsed = start.elapsed();
+        assert!((60..62).contains(&elapsed.as_secs()), "{elapsed:?}");
     }
 }
