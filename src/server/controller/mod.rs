@@ -32,9 +32,10 @@ use crate::{
     },
 };
 
-/// Of Secrets, and apart from them of accounts, whose patches pass through a webhook and may hang.
-/// More would write a little faster, but make new pods queue longer at the API server.
-const CONCURRENCY: usize = 12;
+/// More would write hardly faster, and make new pods queue longer at the API server.
+const SECRETS_AT_ONCE: usize = 6;
+/// Counted apart from Secrets, since each patch waits for a webhook and may hang.
+const ACCOUNTS_AT_ONCE: usize = 12;
 /// Timers follow the wall clock, which can jump while a monotonic sleep does not.
 const LONGEST_SLEEP: Duration = Duration::from_secs(10);
 
@@ -126,12 +127,12 @@ impl Controller {
         }
         while let Some((subject, priority)) = self.waiting.first() {
             let for_accounts = priority >= Priority::CleanUp;
-            let alike = if for_accounts {
-                self.accounts_running
+            let is_full = if for_accounts {
+                self.accounts_running >= ACCOUNTS_AT_ONCE
             } else {
-                self.running.len() - self.accounts_running
+                self.running.len() - self.accounts_running >= SECRETS_AT_ONCE
             };
-            if alike >= CONCURRENCY {
+            if is_full {
                 return;
             }
             // It may have waited for a while, so what it needs is worked out again.
