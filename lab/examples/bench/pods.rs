@@ -78,7 +78,7 @@ pub async fn run(
             .run()
             .await?;
     }
-    let (peak, _) = peak_through(setup.pullkey.restart(), setup).await?;
+    let (peak, _) = Box::pin(peak_through(setup.pullkey.restart(), setup)).await?;
     results.add("pods.memory", peak);
     Ok(())
 }

@@ -36,7 +36,7 @@ impl Bench<'_> {
         eprintln!("Restarting pullkey, and timing its commands");
         // The usual period, since a renewal would disturb what is left.
         let upgrade = self.setup.pullkey.upgrade(json!({"renewEvery": null}));
-        let (peak, seconds) = pods::peak_through(upgrade, &self.setup).await?;
+        let (peak, seconds) = Box::pin(pods::peak_through(upgrade, &self.setup)).await?;
         self.add("memory", peak);
         self.add("restart", seconds);
         self.commands().await
