@@ -110,7 +110,7 @@ const FIGURES: &[fn(Lookup) -> Option<Figure>] = &[
             of("large.namespaces")?
         );
         let measured = format!(
-            "over {seconds:.0} s; {} in the busiest second",
+            "spread over {seconds:.0} s; {} in the busiest second",
             of("large.renewal.busiest")?
         );
         Some(figure(&work, measured).target(
@@ -192,7 +192,7 @@ fn effort(of: Lookup, side: &str) -> Option<Figure> {
     let most = |what| of(&format!("max first_pod.{side}.{what}"));
     let (tokens, writes) = (usual("tokens")?, usual("writes")?);
     let measured = format!(
-        "{tokens} and {writes}; at most {} and {}",
+        "{tokens} and {writes} as a rule; {} and {} at worst",
         most("tokens")?,
         most("writes")?
     );

@@ -63,8 +63,10 @@ impl Series {
         sorted.get(rank - 1).copied().unwrap_or(f64::NAN)
     }
 
+    /// Midway between the two middle samples of an even number, so that neither round is favoured.
     pub fn median(&self) -> f64 {
-        self.percentile(50)
+        let negated = Self(self.0.iter().map(|sample| -sample).collect());
+        self.percentile(50).midpoint(-negated.percentile(50))
     }
 
     pub fn mean(&self) -> f64 {
