@@ -55,18 +55,22 @@ impl Results {
 }
 
 impl Series {
-    /// By nearest rank. Not a number if there are no samples.
-    pub fn percentile(&self, percent: usize) -> f64 {
+    /// The sample of this rank, from 1 for the least. Not a number if there are no samples.
+    fn ranked(&self, rank: usize) -> f64 {
         let mut sorted = self.0.clone();
         sorted.sort_by(f64::total_cmp);
-        let rank = (sorted.len() * percent).div_ceil(100).max(1);
-        sorted.get(rank - 1).copied().unwrap_or(f64::NAN)
+        sorted.get(rank.max(1) - 1).copied().unwrap_or(f64::NAN)
+    }
+
+    /// By nearest rank.
+    pub fn percentile(&self, percent: usize) -> f64 {
+        self.ranked((self.0.len() * percent).div_ceil(100))
     }
 
     /// Midway between the two middle samples of an even number, so that neither round is favoured.
     pub fn median(&self) -> f64 {
-        let negated = Self(self.0.iter().map(|sample| -sample).collect());
-        self.percentile(50).midpoint(-negated.percentile(50))
+        let (lower, upper) = (self.0.len().div_ceil(2), self.0.len() / 2 + 1);
+        self.ranked(lower).midpoint(self.ranked(upper))
     }
 
     pub fn mean(&self) -> f64 {
