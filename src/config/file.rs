@@ -5,7 +5,6 @@ use std::{collections::BTreeMap, path::PathBuf};
 
 use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::Value;
-use serde_path_to_error::Segment;
 
 use super::{Error, SecretMetadata};
 
@@ -171,26 +170,6 @@ pub fn parse(tree: Value) -> Result<File, Error> {
         };
         Error::new(key, without_value(&error.into_inner().to_string()))
     })
-}
-
-/// Takes out the keys that this version does not know, and returns their paths.
-pub fn drop_unknown(tree: &mut Value) -> Vec<String> {
-    let drop_one = || {
-        let error = serde_path_to_error::deserialize::<_, File>(&*tree).err()?;
-        error.inner().to_string().strip_prefix("unknown field")?;
-        let mut segments = error.path().iter();
-        let Segment::Map { key } = segments.next_back()? else {
-            return None;
-        };
-        let parent = segments.try_fold(&mut *tree, |value, segment| match segment {
-            Segment::Seq { index } => value.get_mut(index),
-            Segment::Map { key } => value.get_mut(key),
-            _ => None,
-        })?;
-        parent.as_object_mut()?.remove(key)?;
-        Some(error.path().to_string())
-    };
-    std::iter::from_fn(drop_one).collect()
 }
 
 /// Drops the text that serde quotes in "invalid type: string "…", expected …".

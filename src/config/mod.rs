@@ -100,13 +100,6 @@ impl Settings {
     pub fn parse(yaml: &str, servers: &[String], env: &Environment) -> Result<Self, Error> {
         validate::settings(file::parse(file::tree(yaml)?)?, servers, env)
     }
-
-    /// For a file that a later release may have written. Also returns the keys that were passed over.
-    pub fn parse_known(yaml: &str, env: &Environment) -> Result<(Self, Vec<String>), Error> {
-        let mut tree = file::tree(yaml)?;
-        let unknown = file::drop_unknown(&mut tree);
-        Ok((validate::settings(file::parse(tree)?, &[], env)?, unknown))
-    }
 }
 
 /// A mistake in the configuration: the key, then the problem and its fix.

@@ -210,7 +210,7 @@ mod tests {
     #[test]
     fn the_handover_ends_when_a_current_replica_leads_or_one_that_posts_no_note() {
         let notes = [note("old-1", 10), note("new-1", 10)];
-        for (holder, awaits) in [("", true), ("new-1", false), ("first-release", false)] {
+        for (holder, awaits) in [("", true), ("new-1", false), ("unlisted", false)] {
             assert_eq!(
                 roster(holder, &notes).awaits_handover(Some(Digest::of(["new"]))),
                 awaits

@@ -37,8 +37,6 @@ pub struct Installation {
     pub location: Location,
     /// Or why they are not known.
     pub settings: Result<Settings, Finding>,
-    /// That `settings` leaves out what a later release has added.
-    pub doubt: Option<Finding>,
 }
 
 /// The one at `location`, or else all of them.
@@ -166,33 +164,11 @@ impl Installation {
             Ok(map) => settings_in(map, &location),
             Err(error) => Err(unseen(LINK, &error)),
         };
-        let (settings, doubt) = match settings {
-            Ok((settings, unknown)) => (Ok(settings), doubt(&unknown, &location)),
-            Err(finding) => (Err(finding), None),
-        };
-        Self {
-            location,
-            settings,
-            doubt,
-        }
+        Self { location, settings }
     }
 }
 
-fn doubt(unknown: &[String], location: &Location) -> Option<Finding> {
-    let keys = printable(&unknown.join(", "));
-    (!unknown.is_empty()).then(|| {
-        Status::Warning.on(LINK, format!(
-"ConfigMap {location} has keys that this version does not know, so its answers may be wrong: \
-             {keys:.300}. Use the version of pullkey that is installed."
-))
-    })
-}
-
-/// With the keys that were passed over.
-fn settings_in(
-    map: Option<ConfigMap>,
-    location: &Location,
-) -> Result<(Settings, Vec<String>), Finding> {
+fn settings_in(map: Option<ConfigMap>, location: &Location) -> Result<Settings, Finding> {
     let failed = |why: &str| Status::Failed.on(LINK, format!("ConfigMap {location} {why}"));
     let yaml = map.and_then(|map| map.data?.remove(CONFIG_KEY)).ok_or_else(|| {
         failed("is missing, or has no config.yaml. If pullkey belongs there, `helm upgrade` restores it.")
@@ -205,9 +181,10 @@ fn settings_in(
         client_secret: any_id().map(Into::into),
         ..Environment::default()
     };
-    Settings::parse_known(&yaml, &environment).map_err(|error| {
+    Settings::parse(&yaml, &[], &environment).map_err(|error| {
+        let (error, own) = (printable(&error.to_string()), env!("CARGO_PKG_VERSION"));
         failed(&format!(
-            "is not valid, or is for another version of pullkey: {error}"
+            "is not valid for pullkey {own}. If another version is installed, use that one: {error}"
         ))
     })
 }
@@ -241,7 +218,6 @@ impl Installation {
         Self {
             location: location.parse().unwrap(),
             settings: Ok(Settings::example(yaml)),
-            doubt: None,
         }
     }
 }

@@ -3,8 +3,7 @@
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::Secret;
 use lab::{
-    CHART, Command, Installation, Lab, Setup, helm, idle_pod, kubectl, parent_chart, project,
-    pull_secrets, until,
+    CHART, Command, Installation, Lab, Setup, helm, idle_pod, kubectl, project, pull_secrets, until,
 };
 use serde_json::json;
 
@@ -218,32 +217,5 @@ async fn it_runs_and_upgrades_on_the_host_network_with_a_development_certificate
     // The one node has room for one replica, so a surge would never be scheduled.
     pullkey.upgrade(json!({"renewEvery": "20m"})).await?;
     assert_eq!(injected(&setup).await?, [pullkey.secret_name()]);
-    Ok(())
-}
-
-#[tokio::test]
-async fn an_aliased_release_narrows_its_service_only_once_its_pods_have_the_label() -> Result<()> {
-    let lab = Lab::join().await?;
-    let (setup, parent) = (lab.prepare().await?, parent_chart(&["acr"]).await?);
-    let (pullkey, name) = (&setup.pullkey, &*setup.pullkey.name);
-    let selector_after_upgrade = async |fullname: &str| {
-        pullkey.set(&json!({"replicaCount": 0, "fullnameOverride": fullname}));
-        let upgrade = pullkey
-            .helm(&["upgrade", "--install", name, "--values=-"])
-            .arg(parent.path());
-        upgrade
-            .stdin(json!({"acr": pullkey.values()}).to_string())
-            .run()
-            .await?;
-        let service = pullkey
-            .namespace
-            .kubectl(&["get", "service", name, "--output=json"])
-            .json()
-            .await?;
-        anyhow::Ok(service["spec"]["selector"]["pullkey/copy"].clone())
-    };
-    assert_eq!(selector_after_upgrade("").await?, json!(null));
-    assert_eq!(selector_after_upgrade(name).await?, json!(null));
-    assert_eq!(selector_after_upgrade(name).await?, name);
     Ok(())
 }

@@ -23,17 +23,11 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- if ne .Chart.Name "pullkey" }}{{ .Values.fullnameOverride }}{{ end -}}
 {{- end -}}
 
-{{/*
-Selects this copy's pods alone. A Deployment's selector is immutable, so it does without.
-Pods from before that label have to stay selected until they have been replaced.
-*/}}
+{{/* Selects this copy's pods alone. A Deployment's selector is immutable, so it does without. */}}
 {{- define "pullkey.podSelector" -}}
 {{ include "pullkey.selectorLabels" . }}
 {{- with include "pullkey.copy" . }}
-{{- $live := lookup "apps/v1" "Deployment" $.Release.Namespace . }}
-{{- if or (not $live) (hasKey $live.spec.template.metadata.labels "pullkey/copy") }}
 pullkey/copy: {{ quote . }}
-{{- end }}
 {{- end }}
 {{- end -}}
 

@@ -18,7 +18,6 @@ use crate::{
 };
 
 const V1: &str = "admission.k8s.io/v1";
-const V1BETA1: &str = "admission.k8s.io/v1beta1";
 const KIND: &str = "AdmissionReview";
 /// Distinct images beyond these are not looked at, since what is kept of a review has to be small.
 const MAX_IMAGES: usize = 64;
@@ -28,7 +27,6 @@ const MAX_UID: usize = 256;
 #[derive(Debug)]
 pub struct Review {
     uid: String,
-    api_version: &'static str,
     pub request: Result<Request, Reason>,
 }
 
@@ -48,32 +46,22 @@ pub enum Subject {
 impl Review {
     /// `None` if there is no `uid` to answer to. `secret` is the name of our Secret.
     pub fn parse(body: &[u8], secret: &str) -> Option<Self> {
-        let (uid, api_version, request) =
-            if let Ok(Map::<Envelope>(whole)) = serde_json::from_slice(body) {
-                let Map(mut request) = whole.request;
-                let is_known = whole.api_version == V1 && whole.kind == KIND;
-                (
-                    std::mem::take(&mut request.uid),
-                    if whole.api_version == V1BETA1 {
-                        V1BETA1
-                    } else {
-                        V1
-                    },
-                    if is_known {
-                        request.understand(secret)
-                    } else {
-                        Err(Reason::Unsupported)
-                    },
-                )
-            } else {
-                let bare: BareEnvelope = serde_json::from_slice(body).ok()?;
-                (bare.request.uid, V1, Err(Reason::Malformed))
-            };
-        (uid.len() <= MAX_UID).then_some(Self {
-            uid,
-            api_version,
-            request,
-        })
+        let (uid, request) = if let Ok(Map::<Envelope>(whole)) = serde_json::from_slice(body) {
+            let Map(mut request) = whole.request;
+            let is_known = whole.api_version == V1 && whole.kind == KIND;
+            (
+                std::mem::take(&mut request.uid),
+                if is_known {
+                    request.understand(secret)
+                } else {
+                    Err(Reason::Unsupported)
+                },
+            )
+        } else {
+            let bare: BareEnvelope = serde_json::from_slice(body).ok()?;
+            (bare.request.uid, Err(Reason::Malformed))
+        };
+        (uid.len() <= MAX_UID).then_some(Self { uid, request })
     }
 
     pub fn kind(&self) -> &'static str {
@@ -91,7 +79,7 @@ impl Review {
             .filter(|operations| !operations.is_empty());
         let patch = operations.and_then(|operations| serde_json::to_vec(operations).ok());
         let answer = Answer {
-            api_version: self.api_version,
+            api_version: V1,
             kind: KIND,
             response: Response {
                 uid: &self.uid,

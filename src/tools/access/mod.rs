@@ -14,7 +14,6 @@ use serde::Serialize;
 use self::sources::Policy;
 use super::{
     findings::{Finding, Status, and_more, grant},
-    installation,
     namespaces::Namespaces,
 };
 use crate::{
@@ -175,13 +174,10 @@ impl Question<'_> {
 }
 
 impl Report {
-    /// Whether nobody may do more than before, every entry can have an effect, and every key is known.
+    /// Whether nobody may do more than before, and every entry can have an effect.
     pub fn is_safe(&self) -> bool {
         !self.changes.iter().any(|one| one.change.may_allow_more())
-            && !self
-                .findings
-                .iter()
-                .any(|finding| [DEAD, installation::LINK].contains(&finding.link))
+            && !self.findings.iter().any(|finding| finding.link == DEAD)
     }
 }
 

@@ -28,7 +28,7 @@ pub struct Policy {
     pub settings: Settings,
     /// For each credential file of a running pullkey, its Secret as `NAME/KEY`.
     mounts: BTreeMap<PathBuf, PathBuf>,
-    /// That `settings` leaves out what a later release has added, or may not be in force.
+    /// A warning that `settings` may not be in force, because a rollout has not finished.
     pub doubt: Option<Finding>,
 }
 
@@ -64,12 +64,7 @@ impl Policy {
             "there are several installations; choose one with --installation: {}",
             names.join(", ")
         );
-        let Some(Installation {
-            location,
-            settings,
-            doubt,
-        }) = found.pop()
-        else {
+        let Some(Installation { location, settings }) = found.pop() else {
             return Ok(None);
         };
         let settings = settings.map_err(|finding| anyhow!(finding.message))?;
@@ -84,8 +79,7 @@ impl Policy {
         );
         Ok(Some(Self {
             settings,
-            doubt: doubt
-                .or((!is_settled).then(|| Status::Warning.on(installation::REPLICAS, unsettled))),
+            doubt: (!is_settled).then(|| Status::Warning.on(installation::REPLICAS, unsettled)),
             mounts: deployment.and_then(mounts).unwrap_or_default(),
         }))
     }

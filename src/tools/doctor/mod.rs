@@ -271,7 +271,6 @@ impl Report {
         let server = gather::server(client, &installed.location).await;
         self.installation = Some(installed.location.clone());
         self.findings.extend(server.judge(installed, labels, now));
-        self.findings.extend(installed.doubt.clone());
         let is_used = |failure: &Failure| {
             grants.is_none_or(|grants| grants.iter().any(|grant| failure.is_of(grant)))
         };

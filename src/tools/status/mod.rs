@@ -114,13 +114,7 @@ impl Overview {
         survey: &Survey<'_>,
         only: Option<(&str, &BTreeMap<String, String>)>,
     ) {
-        for Installation {
-            location,
-            settings,
-            doubt,
-        } in installations
-        {
-            self.findings.extend(doubt.clone());
+        for Installation { location, settings } in installations {
             match settings {
                 Ok(settings) => {
                     self.findings

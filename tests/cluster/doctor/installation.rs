@@ -1,7 +1,7 @@
 //! The links that belong to the installation.
 
 use anyhow::Result;
-use lab::{Lab, eventually, pullkey};
+use lab::{Lab, pullkey};
 use serde_json::json;
 
 use super::{Doctor, links, location, report};
@@ -124,7 +124,7 @@ async fn missing_rights_are_named_and_no_old_event_is_blamed() -> Result<()> {
 }
 
 #[tokio::test]
-async fn keys_of_a_later_release_are_a_warning() -> Result<()> {
+async fn a_key_of_a_later_release_says_to_use_the_installed_version() -> Result<()> {
     let lab = &Lab::join().await?;
     let setup = &lab.setup(json!({})).await?;
     let namespace = &setup.served_namespace().await?;
@@ -135,35 +135,18 @@ async fn keys_of_a_later_release_are_a_warning() -> Result<()> {
         .await?;
     let mut config = lab::objects(map["data"]["config.yaml"].as_str().unwrap())?.remove(0);
     config["later"] = true.into();
-    config["registries"][0]["newer"] = json!({"a": 1});
     let patch = json!({"data": {"config.yaml": config.to_string()}}).to_string();
     home.kubectl(&["patch", "configmap", name, "--patch", &patch])
         .run()
         .await?;
 
     for command in ["doctor", "status", "access"] {
-        let run = || {
-            pullkey(&[
-                command,
-                "-n",
-                &namespace.name,
-                "--installation",
-                &location(setup),
-            ])
-        };
-        let text = eventually("the command succeeds", || run().run()).await?;
+        let args = ["-n", &namespace.name, "--installation", &location(setup)];
+        let output = pullkey(&[command]).args(&args).output().await?;
+        assert!(!output.succeeded(), "{command}");
         crate::check::assert_says(
-            &text,
-            &[
-                "does not know",
-                "later, registries[0].newer",
-                &setup.registry.host,
-            ],
-        );
-        assert_eq!(
-            run().arg("--strict").output().await?.code,
-            Some(1),
-            "{command}"
+            &output.text(),
+            &["If another version is installed, use that one", "`later`"],
         );
     }
     Ok(())

@@ -28,7 +28,7 @@
           "certificate": ["tls.crt", "tls.key", "ca.crt"],
           "helm": ["type", "url", "enableOCI", "username", "password"],
           "oci": ["type", "url", "username", "password"],
-          "helm-root": ["name", "type", "url", "enableOCI", "username", "password"]
+          "helm-root": ["type", "url", "enableOCI", "username", "password"]
         }[?variables.form].orValue([])
     - name: argocdType
       expression: >-
