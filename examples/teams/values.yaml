@@ -1,4 +1,4 @@
-image: {repository: registry.example/pullkey, tag: 0.1.0}
+image: {repository: registry.example/pullkey, tag: 0.2.0}
 registries:
   - server: contoso.azurecr.io
     namespaces: ["sandbox-*"]

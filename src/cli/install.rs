@@ -31,7 +31,7 @@ const SETTLING: Duration = Duration::from_secs(20);
 Examples:
   pullkey install --values pullkey-values.yaml
   pullkey install --values pullkey-values.yaml --dry-run
-  pullkey install --values values.yaml --image registry.example/pullkey:0.1.0 --yes")]
+  pullkey install --values values.yaml --image registry.example/pullkey:0.2.0 --yes")]
 pub struct Args {
     /// The Helm values
     #[arg(short = 'f', long, value_name = "FILE")]

@@ -180,6 +180,6 @@ impl FromStr for ImageName {
         };
         is_valid
             .then_some(image)
-            .ok_or("is not a reference such as registry.example/pullkey:0.1.0")
+            .ok_or("is not a reference such as registry.example/pullkey:0.2.0")
     }
 }

@@ -40,7 +40,7 @@ const REQUEST_DEADLINE: Duration = Duration::from_mins(1);
 Examples:
   pullkey setup --registry contoso --install
   pullkey setup --registry contoso --remove
-  pullkey setup --registry contoso --image registry.example/pullkey:0.1.0
+  pullkey setup --registry contoso --image registry.example/pullkey:0.2.0
   pullkey setup --registry contoso --service-principal sp.json
   pullkey setup --registry contoso --kubelet-identity
   pullkey setup --registry contoso --repository '{labels.team}/*' --repository 'base/*'
