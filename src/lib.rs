@@ -6,7 +6,9 @@ mod azure;
 mod cli;
 mod config;
 mod k8s;
+// These tests need private items, so they are compiled as part of the crate.
 #[cfg(test)]
+#[path = "../tests/released/mod.rs"]
 mod released;
 mod rules;
 mod server;

@@ -204,3 +204,25 @@ fn reach(grant: &Grant) -> String {
         Rights::Any => "(all, and may push)".into(),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{released::assert_json_keys, tools::findings::Finding};
+
+    #[test]
+    fn the_json_keeps_its_released_keys() {
+        let values = "{registries: [{server: a.azurecr.io}], identities: {default: {type: managedIdentity}}}";
+        let labels = [("pullkey/inject".into(), "enabled".into())].into();
+        let question = Question {
+            policy: &Policy::of_values(values).unwrap(),
+            against: Some(&Before(None)),
+            namespaces: &[("shop".into(), labels)].into(),
+            only: None,
+            image: None,
+        };
+        let mut report = question.answer();
+        report.findings.push(Finding::example());
+        assert_json_keys("access", &[report::Concluded { ok: true, report }]);
+    }
+}

@@ -115,12 +115,13 @@ pub fn verdict(findings: &[Finding], is_blind: bool) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::released::assert_json_keys;
+    use crate::{released::assert_json_keys, tools::findings::pods::Stuck};
 
     #[test]
     fn the_json_keeps_its_released_keys() {
         let report = Report {
             findings: vec![Finding::example()],
+            pods: vec![Stuck::example()],
             ..Report::default()
         };
         assert_json_keys("doctor", &[report::Concluded { ok: true, report }]);

@@ -111,3 +111,17 @@ fn lines(items: &[Item]) -> String {
     };
     items.iter().map(line).collect::<Vec<_>>().join("\n")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::released::assert_json_keys;
+
+    #[test]
+    fn the_json_keeps_its_released_keys() {
+        let report = Summary {
+            pods: vec![Item::example()],
+        };
+        assert_json_keys("repair", &[report::Concluded { ok: true, report }]);
+    }
+}

@@ -125,7 +125,10 @@ fn table(rows: &[&Row]) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{released::assert_json_keys, tools::findings::Finding};
+    use crate::{
+        released::assert_json_keys,
+        tools::findings::{Finding, pods::Stuck},
+    };
 
     fn row(index: usize, status: Status) -> Row {
         Row {
@@ -167,7 +170,7 @@ mod tests {
         let overview = Overview {
             findings: vec![Finding::example()],
             secrets: vec![row(0, Status::Ok)],
-            pods: Vec::new(),
+            pods: vec![Stuck::example()],
         };
         assert_json_keys(
             "status",

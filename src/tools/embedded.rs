@@ -65,7 +65,7 @@ mod tests {
                 let path = format!("{directory}/{}", entry.file_name().display());
                 if entry.path().is_dir() {
                     check(&path, ending);
-                } else if path.ends_with(ending) && !path.starts_with("src/released/") {
+                } else if path.ends_with(ending) {
                     assert!(
                         FILES.iter().any(|(known, _)| *known == path),
                         "add {path} to .dockerignore"

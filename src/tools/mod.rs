@@ -4,7 +4,7 @@ pub mod access;
 pub mod check;
 pub mod cleanup;
 pub mod doctor;
-mod embedded;
+pub mod embedded;
 pub mod findings;
 pub mod helm;
 pub mod install;

@@ -183,3 +183,15 @@ async fn delete(client: &Client, mut pod: Workload) -> api::Result<Outcome> {
     }
     Err(api::Error::conflict())
 }
+
+#[cfg(test)]
+impl Item {
+    pub fn example() -> Self {
+        Self {
+            stuck: Stuck::example(),
+            outcome: Outcome::Planned,
+            problem: None,
+            pod: Workload::of(&Pod::default()),
+        }
+    }
+}

@@ -80,7 +80,9 @@ async fn what_helm_accepts_the_binary_accepts() -> Result<()> {
     let mut accepted = cases()?.accepted;
     for file in [
         "charts/pullkey/ci/identities-values.yaml",
-        "tests/released/values.yaml",
+        "tests/released/f84fd01/values.yaml",
+        "tests/released/9d43437/values.yaml",
+        "tests/released/9d43437/setup-values.yaml",
     ] {
         accepted.push(serde_saphyr::from_str(&fs::read_to_string(project(file))?)?);
     }

@@ -82,9 +82,8 @@
 
 {{/* The configuration file: the values, with a path in place of each Secret reference. */}}
 {{- define "pullkey.config" -}}
-{{- $config := pick .Values "registries" "renewEvery" "secretName" "injectServiceAccounts" "adoptExisting" "secretMetadata" -}}
+{{- $config := pick .Values "registries" "renewEvery" "secretName" "injectServiceAccounts" "adoptExisting" "repairPods" "secretMetadata" -}}
 {{- $_ := set $config "namespaceSelector" (include "pullkey.namespaceSelector" . | fromJson) -}}
-{{- if .Values.repairPods }}{{ $_ := set $config "repairPods" true }}{{ end -}}
 {{- if .Values.cloud }}{{ $_ := set $config "cloud" .Values.cloud }}{{ end -}}
 {{- if .Values.argocd.registries }}{{ $_ := set $config "argocd" .Values.argocd }}{{ end -}}
 {{- $identities := dict -}}

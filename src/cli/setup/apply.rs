@@ -249,6 +249,7 @@ mod tests {
             }];
             json!(Outcome {
                 next_steps,
+                findings: vec![Finding::example()],
                 ..Outcome::of(plan)
             })
         };

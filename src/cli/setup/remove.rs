@@ -107,3 +107,21 @@ fn summary(removal: &Removal, base: &Style) -> String {
         lines.collect::<Vec<_>>().join("\n")
     )
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{released::assert_json_keys, tools::setup::Plan};
+
+    #[test]
+    fn the_json_keeps_its_released_keys() {
+        let [plan, _] = Plan::examples();
+        let outcome = Outcome {
+            applied: false,
+            changed: false,
+            removal: Removal::example(plan.registry),
+            unfinished: Vec::new(),
+        };
+        assert_json_keys("setup(--remove)", &[outcome]);
+    }
+}

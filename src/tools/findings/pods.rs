@@ -180,3 +180,16 @@ fn exempt(exemption: Exemption, pod: &Workload, secret: &str) -> String {
         ),
     }
 }
+
+#[cfg(test)]
+impl Stuck {
+    pub fn example() -> Self {
+        Self {
+            namespace: "shop".into(),
+            name: "web".into(),
+            image: "a.azurecr.io/shop/web".into(),
+            cause: Cause::NoReference,
+            message: String::new(),
+        }
+    }
+}

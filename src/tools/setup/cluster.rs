@@ -170,7 +170,7 @@ pub fn claim_name(installation: &str) -> String {
     format!("{installation}-setup")
 }
 
-fn is_setups(secret: &Secret) -> bool {
+pub fn is_setups(secret: &Secret) -> bool {
     secret
         .labels()
         .get(MANAGED_BY)

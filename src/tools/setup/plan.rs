@@ -198,7 +198,7 @@ impl Identity {
     }
 }
 
-fn principal_in_values(secret: &str, has_certificate: bool) -> Value {
+pub fn principal_in_values(secret: &str, has_certificate: bool) -> Value {
     let reference = |key| json!({ "name": secret, "key": key });
     let mut identity =
         json!({ "type": "servicePrincipal", "credentialsRef": reference(CREDENTIALS_KEY) });

@@ -2,7 +2,7 @@ use std::path::Path;
 
 use super::{
     arm::{Assignment, Credential, IDENTITIES, Ids, Mode, Registry, Role},
-    plan::{Action, Found, Identity, Observed},
+    plan::{Action, Found, Identity, Observed, OwnImage},
     *,
 };
 use crate::{config::cloud, rules::problem::Problem, tools::helm::installation_name};
@@ -98,7 +98,21 @@ impl Case {
 impl Plan {
     /// Between them, these have every field.
     pub fn examples() -> [Self; 2] {
-        let [federated, mut other] = [(); 2].map(|()| Case::default().plan().unwrap());
+        let prefixed = Case {
+            repositories: &["shop/*"],
+            ..Case::default()
+        };
+        let [mut federated, mut other] =
+            [prefixed, Case::default()].map(|case| case.plan().unwrap());
+        federated.own_image = Some(OwnImage {
+            tag: String::new(),
+            architecture: String::new(),
+            image_action: Action::Keep,
+            token: String::new(),
+            token_action: Action::Keep,
+            secret: String::new(),
+            password_action: Action::Keep,
+        });
         other.values.edit.image = "registry.example/pullkey:1".parse().ok();
         other.identity = Identity::ServicePrincipal {
             ids: other.identity.ids().unwrap().clone(),

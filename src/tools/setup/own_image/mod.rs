@@ -22,6 +22,7 @@ use super::{
 };
 use crate::{
     azure::{Http, registry::Repository},
+    config::Host,
     rules::{
         credential::{later, whole_seconds},
         docker_config,
@@ -47,10 +48,23 @@ pub struct Builder<'a> {
 }
 
 /// What the cluster has of the token.
-struct Stored {
-    password: SecretString,
-    slot: Slot,
-    expires_at: Timestamp,
+pub struct Stored {
+    pub password: SecretString,
+    pub slot: Slot,
+    pub expires_at: Timestamp,
+}
+
+impl Stored {
+    /// `None` if the Secret is damaged, or is for another registry or token.
+    pub fn read(secret: &Secret, server: &Host, token: &str) -> Option<Self> {
+        let auths = secret::auths(secret)?;
+        let (username, password) = auths.login(server, "")?;
+        (username == token).then_some(Self {
+            password: password.into(),
+            slot: secret.annotations().get(SLOT)?.parse().ok()?,
+            expires_at: image_token::expiry(secret)?,
+        })
+    }
 }
 
 /// What the registry says to that password.
@@ -212,19 +226,8 @@ impl Builder<'_> {
     }
 
     async fn stored(&self, name: &str, token: &str) -> Result<Option<Stored>> {
-        Ok(self.home.secret(name).await?.and_then(|live| {
-            let auths = secret::auths(&live)?;
-            let (username, password) = auths.login(&self.registry.login_server, "")?;
-            let (slot, expires_at) = (
-                live.annotations().get(SLOT)?.parse().ok()?,
-                image_token::expiry(&live)?,
-            );
-            (username == token).then(|| Stored {
-                password: password.into(),
-                slot,
-                expires_at,
-            })
-        }))
+        let secret = self.home.secret(name).await?;
+        Ok(secret.and_then(|live| Stored::read(&live, &self.registry.login_server, token)))
     }
 
     async fn look(&self, token: &str, password: &SecretString, tag: &str) -> Seen {

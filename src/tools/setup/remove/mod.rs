@@ -164,3 +164,20 @@ fn image_is_left(registry: &Registry, image: &str, problem: &Problem) -> String 
         registry.id.name
     )
 }
+
+#[cfg(test)]
+impl Removal {
+    pub fn example(registry: Registry) -> Self {
+        let step = Step {
+            what: "Helm release",
+            name: "pullkey".into(),
+            kept_because: None,
+            job: Job::Release,
+        };
+        Self {
+            registry,
+            steps: vec![step],
+            warnings: Vec::new(),
+        }
+    }
+}

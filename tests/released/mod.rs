@@ -1,16 +1,23 @@
-//! Holds today's code to what has been released. `tests/released/README.md` describes the files.
+//! Holds today's code to what has been released. `README.md` describes the files.
 
 mod metrics;
 mod secrets;
+mod setup;
 
 use std::{collections::BTreeSet, fs, path::Path};
 
-use serde::Serialize;
+use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
+
+const RELEASES: [&str; 2] = ["f84fd01", "9d43437"];
 
 fn read(file: &str) -> String {
     let directory = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/released");
     fs::read_to_string(directory.join(file)).unwrap()
+}
+
+fn parse<T: DeserializeOwned>(file: &str) -> T {
+    serde_json::from_str(&read(file)).unwrap()
 }
 
 /// Requires each line of `file` that starts with `prefix` to be among the `current` ones.

@@ -4,6 +4,7 @@ use k8s_openapi::api::core::v1::{Namespace, Secret, ServiceAccount};
 use serde_json::json;
 
 use crate::{
+    config::Settings,
     k8s::api,
     rules::{
         admission::{Reason, Verdict},
@@ -91,6 +92,12 @@ fn every_metric_keeps_its_name_its_type_and_its_label_values() {
     metrics.live_read::<Namespace>();
     metrics.live_read::<ServiceAccount>();
     metrics.live_read::<Secret>();
+    let settings = Settings::example("registries: [{server: contoso.azurecr.io}]");
+    metrics.catalog(&settings.logins[0], 1, true);
+    metrics.identity_failing(&settings.logins[0], false);
+    // These two take their label's value as text. The cluster tests check what the server passes.
+    metrics.shed_connections("webhook")();
+    metrics.pod_repair("replaced");
 
     let scrape = metrics.render(&Census::default()).unwrap();
     let version = concat!("version=\"", env!("CARGO_PKG_VERSION"));
