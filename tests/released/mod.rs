@@ -16,7 +16,7 @@ fn read(file: &str) -> String {
     fs::read_to_string(directory.join(file)).unwrap()
 }
 
-fn parse<T: DeserializeOwned>(file: &str) -> T {
+pub fn parse<T: DeserializeOwned>(file: &str) -> T {
     serde_json::from_str(&read(file)).unwrap()
 }
 

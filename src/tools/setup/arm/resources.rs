@@ -81,6 +81,15 @@ pub(super) struct Resource<P> {
     pub properties: P,
 }
 
+impl From<Resource<Ids>> for Managed {
+    fn from(found: Resource<Ids>) -> Self {
+        Self {
+            is_tagged: found.tags[TAG.0] == TAG.1,
+            ids: found.properties,
+        }
+    }
+}
+
 impl Arm<'_> {
     pub async fn subscriptions(&self) -> Result<Vec<Subscription>, Problem> {
         self.list(self.get(
@@ -152,10 +161,7 @@ impl Arm<'_> {
         let purpose = format!("read the identity {id}");
         let call = self.get(&id.to_string(), IDENTITY_API, purpose);
         match self.send::<Resource<Ids>>(&call).await {
-            Ok(found) => Ok(Some(Managed {
-                is_tagged: found.tags[TAG.0] == TAG.1,
-                ids: found.properties,
-            })),
+            Ok(found) => Ok(Some(found.into())),
             Err(problem) if explain::is(&problem, "ResourceNotFound") => Ok(None),
             Err(problem) => Err(problem),
         }
@@ -220,4 +226,16 @@ impl Arm<'_> {
 
 fn field<T: DeserializeOwned>(value: &Value) -> Option<T> {
     T::deserialize(value).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::released;
+
+    #[test]
+    fn an_identity_that_a_released_setup_made_is_known_by_its_tag() {
+        let found: Resource<Ids> = released::parse("9d43437/setup-identity.json");
+        assert!(Managed::from(found).is_tagged);
+    }
 }
