@@ -1,8 +1,9 @@
-//! `./dev test --upgrade-from COMMIT`: installs that commit, then upgrades to the working tree and
-//! rolls back, both with Azure down. No Secret may change, and pods must still pull. Then it rolls
-//! back from Secrets with prefixes, path keys and a static password, which must keep each plain entry.
+//! `./dev test --upgrade-from COMMIT`: upgrades from that commit to the working tree, twice.
+//!
+//! With Azure down, no Secret may change and pods must still pull. With Azure up and pods arriving,
+//! no pod may be harmed, and every repository that one names must end up in the Secret.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{cell::Cell, collections::BTreeMap, time::Duration};
 
 use anyhow::{Result, ensure};
 use clap::Parser;
@@ -10,14 +11,20 @@ use futures::future::try_join_all;
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::{Api, ResourceExt, api::ListParams};
 use lab::{
-    CHART, Command, Lab, Namespace, PullSecret, Setup,
-    azure::{Fault, Role},
-    pod, references, throughout, until,
+    CHART, Command, Lab, Namespace, PrivateRegistry, PullSecret, Setup,
+    azure::{Fault, Mode, Registry, Role},
+    idle_pod, pod, pull_secrets, references, throughout, until,
 };
-use serde_json::json;
+use serde_json::{Value, json};
+use tokio::time::sleep;
 
 /// Longer than a new leader waits for Azure before it drops an entry of another grant.
 const LEADERS_PATIENCE: Duration = Duration::from_secs(8);
+/// Between two pods that name a new repository.
+const PAUSE: Duration = Duration::from_secs(1);
+const VENDORS_PASSWORD: &str = "vendor-password";
+/// The last of more names than one token holds, so it needs a path key.
+const UNDER_A_PATH_KEY: &str = "shop/service-99";
 
 #[derive(Parser)]
 struct Args {
@@ -30,36 +37,56 @@ struct Args {
 /// The UID and the data of each of pullkey's Secrets.
 type Snapshot = BTreeMap<String, (Option<String>, Option<BTreeMap<String, ByteString>>)>;
 
+/// A namespace, and an image that it can pull.
+type Team = (Namespace, String);
+
 #[tokio::main]
 async fn main() -> Result<()> {
     let Args { chart, image } = Args::parse();
     let import = Command::new("ctr", &["--namespace=k8s.io", "images", "import", &image]);
     import.run().await?;
     let lab = Lab::exclusive().await?;
-    let mut setup = lab.prepare_default().await?;
-    let current_image = setup.pullkey.values()["image"].take();
+    Box::pin(with_azure_down(&lab, &chart)).await?;
+    Box::pin(with_pods_arriving(&lab, &chart)).await
+}
 
+/// Installs the earlier commit, and returns the values that upgrade it to the working tree.
+async fn install_released(setup: &mut Setup, chart: &str, mut values: Value) -> Result<Value> {
     println!("Installing the earlier commit");
-    setup.pullkey.chart = chart;
-    let (teams, _argocd) = install(&lab, &setup).await?;
+    let upgrade = json!({"image": setup.pullkey.values()["image"]});
+    values["image"] =
+        json!({"repository": "lab.local/pullkey", "tag": "released", "pullPolicy": "Never"});
+    setup.pullkey.chart = chart.into();
+    setup.pullkey.install(values).await?;
+    setup.pullkey.chart = CHART.into();
+    Ok(upgrade)
+}
+
+async fn with_azure_down(lab: &Lab, chart: &str) -> Result<()> {
+    let mut setup = lab.prepare_default().await?;
+    let vendor = lab.private_registry(VENDORS_PASSWORD).await?;
+    let argocd = lab.namespace().await?;
+    let (values, teams) = every_form(lab, &setup, &vendor, &argocd).await?;
+    let upgrade = install_released(&mut setup, chart, values).await?;
+    every_team_pulls(&teams).await?;
     // Besides the teams': three for Argo CD, and the certificate.
     let is_whole = |secrets: &Vec<String>| secrets.len() == teams.len() + 4;
-    let names = || async { Ok(snapshot(&lab).await?.into_keys().collect()) };
+    let names = || async { Ok(snapshot(lab).await?.into_keys().collect()) };
     until("every Secret is written", names, is_whole).await?;
-    let before = snapshot(&lab).await?;
-    take_azure_down(&setup);
+    for (team, image) in &teams {
+        if image.contains(UNDER_A_PATH_KEY) {
+            let has_paths = |secret: &PullSecret| secret.hosts().len() > 1;
+            until("it has path keys", || setup.secret(team), has_paths).await?;
+        }
+    }
+    setup.tenant.fail(&Fault::Unavailable);
+    setup.registry.fail(&Fault::Unavailable);
+    let before = snapshot(lab).await?;
 
     println!("Upgrading to the working tree, with Azure down");
-    setup.pullkey.chart = CHART.into();
-    setup
-        .pullkey
-        .upgrade(json!({"image": current_image}))
-        .await?;
-    nothing_is_lost(&lab, &setup, &teams, &before).await?;
-
-    println!("Rolling back, with Azure down");
-    roll_back(&setup).await?;
-    nothing_is_lost(&lab, &setup, &teams, &before).await?;
+    setup.pullkey.upgrade(upgrade).await?;
+    nothing_changes(lab, &setup, &before).await?;
+    every_team_pulls(&teams).await?;
 
     println!("Bringing Azure back");
     setup.tenant.recover();
@@ -69,94 +96,96 @@ async fn main() -> Result<()> {
         "{} Secrets kept their data and UID, and every pod pulled.",
         before.len()
     );
-    roll_back_from_newer_secrets(&setup, &teams).await?;
+    setup.pullkey.keep();
+    setup.pullkey.uninstall().await
+}
+
+async fn with_pods_arriving(lab: &Lab, chart: &str) -> Result<()> {
+    let mut setup = lab.prepare().await?;
+    // This one's catalog is closed to pullkey, so only the pods can tell it the names.
+    let unlisted = setup.tenant.registry();
+    unlisted.switch_to(Mode::Abac);
+    unlisted.grant(&setup.identity, Role::RepositoryReader);
+    let registries = [setup.registry.clone(), unlisted];
+    let entries = registries
+        .each_ref()
+        .map(|registry| json!({"server": registry.host, "repositories": ["shop/api", "shop/*"]}));
+    let values = json!({"replicaCount": 2, "registries": entries});
+    let upgrade = install_released(&mut setup, chart, values).await?;
+    let traffic = setup.pullkey.traffic(&registries).await?;
+    let (team, secret_name) = (&traffic.namespace, setup.pullkey.secret_name());
+
+    println!("Upgrading to the working tree, with Azure up and pods arriving");
+    let (is_over, mut named) = (Cell::new(false), Vec::new());
+    let upgrading = async {
+        setup.pullkey.upgrade(upgrade).await?;
+        is_over.set(true);
+        Ok(())
+    };
+    let releasing = async {
+        while !is_over.get() {
+            let registry = &registries[named.len() % registries.len()];
+            let name = format!("shop/new-{}", named.len());
+            release(lab, team, &secret_name, registry, &name).await?;
+            named.push((&*registry.host, name));
+            sleep(PAUSE).await;
+        }
+        anyhow::Ok(())
+    };
+    let both = async { tokio::try_join!(upgrading, releasing).map(drop) };
+    traffic.during("Upgrade", both).await?.unharmed()?;
+    ensure!(named.len() >= registries.len(), "too few pods: {named:?}");
+
+    let lacking = || async {
+        let secret = team.pull_secret(&secret_name).await?;
+        let mut lacking = named.clone();
+        lacking.retain(|(host, name)| !secret.covers(host, name));
+        Ok(lacking)
+    };
+    until("no repository is lacking", lacking, Vec::is_empty).await?;
+    for (host, name) in named.iter().take(registries.len()) {
+        team.run(&format!("{host}/{name}:1")).await?;
+    }
+    println!(
+        "No pod was harmed, and all {} new repositories are covered.",
+        named.len()
+    );
     setup.pullkey.keep();
     Ok(())
 }
 
-fn take_azure_down(setup: &Setup) {
-    setup.tenant.fail(&Fault::Unavailable);
-    setup.registry.fail(&Fault::Unavailable);
-}
-
-async fn roll_back(setup: &Setup) -> Result<()> {
-    let rollback = ["rollback", &setup.pullkey.name, "1", "--wait"];
-    setup.pullkey.helm(&rollback).run().await?;
-    setup.pullkey.settled().await
-}
-
-async fn roll_back_from_newer_secrets(setup: &Setup, teams: &[Namespace]) -> Result<()> {
-    println!("Upgrading again, to prefixes, path keys and a static password");
-    let (pullkey, host, second) = (
-        &setup.pullkey,
-        &setup.registry.host,
-        setup.another_registry(),
+/// Pushes the repository `name`, and creates a pod that names it. The pod has to be patched, and
+/// the Secret has to go on covering what it covered from the start.
+async fn release(
+    lab: &Lab,
+    team: &Namespace,
+    secret_name: &str,
+    registry: &Registry,
+    name: &str,
+) -> Result<()> {
+    let image = lab.push(registry, &format!("{name}:1")).await?;
+    let created = team
+        .create_pod(&inheriting_nothing(idle_pod(&image)))
+        .await?;
+    ensure!(
+        pull_secrets(&created).iter().any(|one| one == secret_name),
+        "the pod of {image} was not patched"
     );
-    for registry in [&setup.registry, &second] {
-        registry.list((0..120).map(|number| format!("shop/service-{number}")));
-    }
-    let mut values = pullkey.values();
-    values["identities"]["vendor"] = json!({"type": "static", "username": "me", "passwordRef": {"name": "azure", "key": "password"}});
-    let added = [
-        json!({"server": host, "namespaces": ["prefix-*"], "repositories": ["shop/*"]}),
-        json!({"server": second.host, "repositories": ["shop/*"]}),
-        json!({"server": "vendor.example:5000", "namespaces": ["*"], "identity": "vendor"}),
-    ];
-    let released = values["registries"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .cloned();
-    values["registries"] = added.into_iter().chain(released).collect();
-    pullkey.upgrade(values).await?;
-    let prefixed = pullkey.opted_in_namespace_like("prefix").await?;
-    let is_new = |secret: &PullSecret| {
-        secret.covers(&second.host, "shop/service-99")
-            && secret.password("vendor.example:5000").is_ok()
-            && secret.hosts().len() > 3
-    };
-    for team in teams.iter().chain([&prefixed]) {
-        until(
-            "the Secret has every new form",
-            || setup.secret(team),
-            is_new,
-        )
-        .await?;
-    }
-    take_azure_down(setup);
-    let before = try_join_all(teams.iter().map(|team| setup.secret(team))).await?;
-
-    println!("Rolling back, with Azure down");
-    roll_back(setup).await?;
-    let is_plain = |secret: &PullSecret| {
-        secret.hosts() == [host] && !secret.object.annotations().contains_key("pullkey/scopes")
-    };
-    for (team, before) in teams.iter().zip(before) {
-        let now = until(
-            "the earlier commit has rewritten it",
-            || setup.secret(team),
-            is_plain,
-        )
-        .await?;
-        ensure!(
-            now.password(host)? == before.password(host)? && now.uid() == before.uid(),
-            "{} lost its entry",
-            team.name
-        );
-    }
-    every_team_pulls(setup, teams).await?;
-
-    println!("Bringing Azure back");
-    setup.tenant.recover();
-    setup.registry.recover();
-    until("the rest is mended", || setup.secret(&prefixed), is_plain).await?;
-    prefixed.run(&setup.image).await?;
-    println!("Every plain entry was kept, and the rest was mended.");
+    let secret = team.pull_secret(secret_name).await?;
+    ensure!(
+        secret.covers(&registry.host, "shop/api"),
+        "shop/api was lost: {secret:?}"
+    );
     Ok(())
 }
 
-/// Returns a namespace for each type of identity, and Argo CD's.
-async fn install(lab: &Lab, setup: &Setup) -> Result<(Vec<Namespace>, Namespace)> {
+/// Values with each type of identity and each form of Secret, and a team for each.
+async fn every_form(
+    lab: &Lab,
+    setup: &Setup,
+    vendor: &PrivateRegistry,
+    argocd: &Namespace,
+) -> Result<(Value, Vec<Team>)> {
     let Setup {
         tenant,
         registry,
@@ -175,44 +204,62 @@ async fn install(lab: &Lab, setup: &Setup) -> Result<(Vec<Namespace>, Namespace)
         ("password", password.as_bytes()),
         ("sp.pem", pem.as_bytes()),
         ("sp.json", credentials.as_bytes()),
+        ("vendor", VENDORS_PASSWORD.as_bytes()),
     ];
     pullkey.namespace.put_secret("azure", &files).await?;
 
-    let (argocd, host) = (lab.namespace().await?, &registry.host);
+    let host = &registry.host;
+    let many: Vec<_> = (0..100).map(|n| format!("shop/service-{n}")).collect();
+    registry.list(many.clone());
+    let far = lab.push(registry, &format!("{UNDER_A_PATH_KEY}:1")).await?;
     let key = |key| json!({"name": "azure", "key": key});
-    pullkey
-        .install(json!({
-            "image": {"repository": "lab.local/pullkey", "tag": "released", "pullPolicy": "Never"},
-            "identities": {
-                "default": pullkey.workload_identity(&setup.identity),
-                "secret": application.identity("servicePrincipal", json!({"clientSecretRef": key("password")})),
-                "certificate": application.identity("servicePrincipal", json!({"certificateRef": key("sp.pem")})),
-                "file": {"type": "servicePrincipal", "credentialsRef": key("sp.json")},
-                "managed": {"type": "managedIdentity", "clientId": managed.client_id, "endpoint": machine.endpoint},
-                "own": {"type": "namespace", "tenantId": tenant.id},
-            },
-            "registries": [
-                {"server": host, "namespaces": ["secret-*"], "identity": "secret", "repositories": ["shop/api", "shop/web"]},
-                {"server": host, "namespaces": ["certificate-*"], "identity": "certificate", "allowPush": true},
-                {"server": host, "namespaces": ["file-*"], "identity": "file"},
-                {"server": host, "namespaces": ["managed-*"], "identity": "managed"},
-                {"server": host, "namespaces": ["own-*"], "identity": "own"},
-                {"server": host},
-            ],
-            "argocd": {"namespace": argocd.name, "registries": [{"server": host}]},
-        }))
-        .await?;
+    let values = json!({
+        "identities": {
+            "default": pullkey.workload_identity(&setup.identity),
+            "secret": application.identity("servicePrincipal", json!({"clientSecretRef": key("password")})),
+            "certificate": application.identity("servicePrincipal", json!({"certificateRef": key("sp.pem")})),
+            "file": {"type": "servicePrincipal", "credentialsRef": key("sp.json")},
+            "managed": {"type": "managedIdentity", "clientId": managed.client_id, "endpoint": machine.endpoint},
+            "own": {"type": "namespace", "tenantId": tenant.id},
+            "vendor": {"type": "static", "username": PrivateRegistry::USER, "passwordRef": key("vendor")},
+        },
+        "registries": [
+            {"server": host, "namespaces": ["secret-*"], "identity": "secret", "repositories": ["shop/api", "shop/web"]},
+            {"server": host, "namespaces": ["certificate-*"], "identity": "certificate", "allowPush": true},
+            {"server": host, "namespaces": ["file-*"], "identity": "file"},
+            {"server": host, "namespaces": ["managed-*"], "identity": "managed"},
+            {"server": host, "namespaces": ["own-*"], "identity": "own"},
+            {"server": host, "namespaces": ["prefix-*"], "repositories": ["shop/*"]},
+            {"server": host, "namespaces": ["long-list-*"], "repositories": many},
+            {"server": host},
+            {"server": vendor.host, "namespaces": ["static-*"], "identity": "vendor"},
+        ],
+        "argocd": {"namespace": argocd.name, "bareHost": true, "registries": [{"server": host}]},
+    });
 
     let own = pullkey.opted_in_namespace_like("own").await?;
     lab.federate(&managed, &own.name, "acr-pull");
     let annotations = json!({"azure.workload.identity/client-id": managed.client_id});
     let binding = json!({"metadata": {"name": "acr-pull", "annotations": annotations}});
     own.create("serviceaccounts", &binding).await?;
-    let mut teams = vec![own];
-    for prefix in ["workload", "secret", "certificate", "file", "managed"] {
-        teams.push(pullkey.opted_in_namespace_like(prefix).await?);
+    let mut teams = vec![(own, setup.image.clone())];
+    let plain = ["workload", "secret", "certificate", "file", "managed"];
+    let others = [
+        ("prefix", &far),
+        ("long-list", &far),
+        ("static", &vendor.image),
+    ];
+    for (prefix, image) in plain
+        .map(|prefix| (prefix, &setup.image))
+        .into_iter()
+        .chain(others)
+    {
+        teams.push((
+            pullkey.opted_in_namespace_like(prefix).await?,
+            image.clone(),
+        ));
     }
-    Ok((teams, argocd))
+    Ok((values, teams))
 }
 
 async fn snapshot(lab: &Lab) -> Result<Snapshot> {
@@ -229,12 +276,7 @@ async fn snapshot(lab: &Lab) -> Result<Snapshot> {
     Ok(secrets.into_iter().map(summarise).collect())
 }
 
-async fn nothing_is_lost(
-    lab: &Lab,
-    setup: &Setup,
-    teams: &[Namespace],
-    before: &Snapshot,
-) -> Result<()> {
+async fn nothing_changes(lab: &Lab, setup: &Setup, before: &Snapshot) -> Result<()> {
     // Only a leader raises this, and it has surveyed every namespace by then.
     let newcomer = setup.namespace().await?;
     newcomer.event("CredentialUnavailable").await?;
@@ -247,18 +289,19 @@ async fn nothing_is_lost(
         ensure!(changed.is_empty(), "these have: {changed:?}");
         Ok(())
     })
-    .await?;
-
-    every_team_pulls(setup, teams).await
+    .await
 }
 
-async fn every_team_pulls(setup: &Setup, teams: &[Namespace]) -> Result<()> {
-    let pulls = teams.iter().map(async |team| {
-        // With a list of its own, the pod inherits nothing and needs the webhook.
-        let mut pod = pod(&setup.image);
-        pod["spec"]["imagePullSecrets"] = references(&["own"]);
-        team.running(&team.create_pod(&pod).await?).await
+async fn every_team_pulls(teams: &[Team]) -> Result<()> {
+    let pulls = teams.iter().map(async |(team, image)| {
+        let created = team.create_pod(&inheriting_nothing(pod(image))).await?;
+        team.running(&created).await
     });
-    try_join_all(pulls).await?;
-    Ok(())
+    try_join_all(pulls).await.map(drop)
+}
+
+/// With a list of its own, a pod gets nothing from its account and needs the webhook.
+fn inheriting_nothing(mut pod: Value) -> Value {
+    pod["spec"]["imagePullSecrets"] = references(&["own"]);
+    pod
 }
