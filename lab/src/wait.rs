@@ -12,6 +12,8 @@ use tokio::time::{sleep, timeout};
 /// Only a failing test waits this long, so it allows for a very busy machine.
 pub(crate) const PATIENCE: Duration = Duration::from_mins(2);
 const LONGEST_PAUSE: Duration = Duration::from_millis(400);
+/// The most that a slow probe stretches the pause to.
+const LONGEST_REST: Duration = Duration::from_secs(2);
 
 /// Repeats `probe` until it succeeds. A timeout shows its last error, so say there what was seen.
 pub async fn eventually<T, F: Future<Output = Result<T>>>(
@@ -30,11 +32,13 @@ pub async fn eventually_within<T, F: Future<Output = Result<T>>>(
     let attempts = async {
         let mut pause = Duration::from_millis(20);
         loop {
+            let start = Instant::now();
             match probe().await {
                 Ok(value) => return value,
                 Err(error) => last = error,
             }
-            sleep(pause).await;
+            // A probe that runs a program would otherwise take the CPU from what it waits for.
+            sleep((start.elapsed() * 2).min(LONGEST_REST).max(pause)).await;
             pause = LONGEST_PAUSE.min(pause * 3 / 2);
         }
     };

@@ -1,7 +1,7 @@
 //! What the stand-in has seen.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeSet, HashMap},
     net::IpAddr,
     time::Instant,
 };
@@ -51,7 +51,9 @@ pub struct Call {
 pub(super) struct Journal {
     /// By tenant id, registry host or machine address.
     pages: Mutex<HashMap<String, Page>>,
-    secrets: Mutex<HashSet<String>>,
+    /// Each secret, under the end of each form that it may show in. The end is a token's signature,
+    /// and the rest is shared.
+    secrets: Mutex<HashMap<Vec<u8>, String>>,
 }
 
 #[derive(Default)]
@@ -103,13 +105,25 @@ impl Journal {
 
     pub fn note_secret(&self, secret: &str) {
         // A short wrong password, such as "wrong", would be found in any text.
-        if secret.len() >= 16 {
-            self.secrets.lock().insert(secret.to_owned());
+        if secret.trim().len() >= 16 {
+            let auth = BASE64.encode(format!("{TOKEN_USER}:{secret}"));
+            let ends = [secret.trim(), &auth].map(|form| {
+                let end = &form.as_bytes()[form.len().saturating_sub(40)..];
+                (end.to_vec(), secret.to_owned())
+            });
+            self.secrets.lock().extend(ends);
         }
     }
 
-    pub fn secrets(&self) -> Vec<String> {
-        self.secrets.lock().iter().cloned().collect()
+    /// Looks up each stretch of the text, because the tests issue too many secrets to search for each.
+    pub fn leak_in(&self, text: &str) -> Option<String> {
+        let secrets = self.secrets.lock();
+        let mut lengths = BTreeSet::new();
+        lengths.extend(secrets.keys().map(Vec::len));
+        let mut stretches = lengths
+            .into_iter()
+            .flat_map(|length| text.as_bytes().windows(length));
+        stretches.find_map(|stretch| secrets.get(stretch)).cloned()
     }
 }
 
@@ -137,12 +151,4 @@ impl Drop for InFlight<'_> {
                 .and_modify(|count| *count -= 1);
         }
     }
-}
-
-/// Looks for the end of the secret alone: that is a token's signature, and the rest is shared.
-pub(super) fn shows(secret: &str, text: &str) -> bool {
-    let auth = BASE64.encode(format!("{TOKEN_USER}:{secret}"));
-    [secret.trim(), &auth]
-        .into_iter()
-        .any(|form| text.contains(&form[form.floor_char_boundary(form.len().saturating_sub(40))..]))
 }

@@ -91,16 +91,10 @@ impl Azure {
         self.0.journal.calls(host)
     }
 
-    /// Every password, assertion and token that was issued or received.
-    pub fn secrets(&self) -> Vec<String> {
-        self.0.journal.secrets()
-    }
-
-    /// A secret that shows in `text`, plainly or as a docker config's `auth`.
+    /// A password, assertion or token, issued or received, that shows in `text`: plainly or as a
+    /// docker config's `auth`.
     pub fn leak_in(&self, text: &str) -> Option<String> {
-        self.secrets()
-            .into_iter()
-            .find(|secret| journal::shows(secret, text))
+        self.0.journal.leak_in(text)
     }
 
     /// Signs a token and remembers it as a secret.
