@@ -167,24 +167,79 @@ fn may_switch(current: &Pair, next: &Pair, registered: Option<Duration>, now: Ti
 #[cfg(test)]
 mod tests {
     use secrecy::ExposeSecret;
+    use serde_json::json;
 
     use super::*;
-    use crate::k8s::certificate::issue;
+    use crate::{
+        k8s::certificate::issue,
+        server::harness::{Harness, ONE_REGISTRY},
+    };
+
+    /// From a CA of its own, and good for an hour.
+    fn pair(now: Timestamp) -> Pair {
+        let issued = issue("a.b.svc", now, Duration::from_hours(1)).unwrap();
+        let key = issued.key.expose_secret().as_bytes();
+        let authority = Some(issued.authority.as_bytes());
+        Pair::parse(issued.certificate.as_bytes(), key, authority, now).unwrap()
+    }
+
+    fn trusting(pairs: &[&Pair]) -> MutatingWebhookConfiguration {
+        let authorities = pairs.iter().flat_map(|pair| &pair.authorities);
+        let blocks: Vec<_> = authorities
+            .map(|ca| pem::Pem::new("CERTIFICATE", ca.to_vec()))
+            .collect();
+        let bundle = k8s_openapi::ByteString(pem::encode_many(&blocks).into());
+        let webhook = json!({"name": "pods", "clientConfig": {"caBundle": bundle}});
+        serde_json::from_value(json!({"webhooks": [webhook]})).unwrap()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_new_ca_is_served_only_after_thirty_unbroken_seconds_in_the_registration() {
+        let harness = Harness::new(ONE_REGISTRY);
+        let [old, new] = [(); 2].map(|()| Arc::new(pair(Timestamp::now())));
+        let rotation = Rotation {
+            context: harness.context.clone(),
+            serving: Arc::default(),
+            trusted: Arc::default(),
+        };
+        let (offer, offered) = watch::channel(Some(old.clone()));
+        let (registered, registration) = watch::channel(Some(trusting(&[&old])));
+        let serves_after = async |seconds, pair: &Arc<Pair>| {
+            sleep(Duration::from_secs(seconds)).await;
+            rotation.serving.0.read().as_ref() == Some(pair)
+        };
+        let story = async {
+            assert!(serves_after(1, &old).await && rotation.trusted.initialized());
+            assert_eq!(harness.calls(), [""; 0]);
+
+            // This API server fails every call, so the new CA does not get in.
+            offer.send_replace(Some(new.clone()));
+            assert!(serves_after(120, &old).await);
+            let patch =
+                "PATCH /apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/pullkey";
+            assert_eq!(harness.calls()[..2], [patch; 2]);
+
+            // It gets in, and somebody removes it just before the overlap is over.
+            registered.send_replace(Some(trusting(&[&new, &old])));
+            assert!(serves_after(29, &old).await);
+            registered.send_replace(Some(trusting(&[&old])));
+            assert!(serves_after(5, &old).await);
+
+            registered.send_replace(Some(trusting(&[&new, &old])));
+            assert!(serves_after(29, &old).await);
+            assert!(serves_after(4, &new).await);
+        };
+        rotation.serve(&old);
+        tokio::select! {
+            () = rotation.rotate(old.clone(), offered, registration) => panic!("the rotation ended"),
+            () = story => {}
+        }
+    }
 
     #[test]
     fn a_pair_from_a_new_ca_waits_out_the_overlap_unless_the_old_one_is_running_out() {
         let now = Timestamp::now();
-        let [current, next] = [(); 2].map(|()| {
-            let issued = issue("a.b.svc", now, Duration::from_hours(1)).unwrap();
-            let key = issued.key.expose_secret().as_bytes();
-            Pair::parse(
-                issued.certificate.as_bytes(),
-                key,
-                Some(issued.authority.as_bytes()),
-                now,
-            )
-            .unwrap()
-        });
+        let (current, next) = (pair(now), pair(now));
         let may = |registered: Option<u64>, now| {
             may_switch(&current, &next, registered.map(Duration::from_secs), now)
         };
