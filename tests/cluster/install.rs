@@ -55,18 +55,11 @@ async fn it_shows_the_change_asks_installs_and_says_how_to_go_back() -> Result<(
     let setup = lab.prepare().await?;
     let (shop, name) = (setup.namespace().await?, &setup.pullkey.name);
     let run = async |args: &[&str]| install(&setup, &files, args)?.output().await;
+    // Helm keeps each revision in a Secret. Its own `history` fails where there is none.
     let revisions = async || {
-        anyhow::Ok(
-            setup
-                .pullkey
-                .helm(&["history", name])
-                .output()
-                .await?
-                .stdout
-                .lines()
-                .skip(1)
-                .count(),
-        )
+        let list = ["get", "secrets", "--selector=owner=helm", "--output=name"];
+        let names = setup.pullkey.namespace.kubectl(&list).run().await?;
+        anyhow::Ok(names.lines().count())
     };
 
     assert_says(

@@ -48,18 +48,12 @@ async fn a_registrys_name_and_the_charts_values_will_do() -> Result<()> {
         &["not checked", "your own identity", "Accepted"],
     );
     let file = values(&estate.registry.host, "");
-    assert!(
-        !signed_in(&["--config", &file])
-            .run()
-            .await?
-            .contains("Accepted")
-    );
-    assert!(
-        !with_variables(&["--config", &file])
-            .run()
-            .await?
-            .contains("not checked")
-    );
+    let without_a_role = signed_in(&["--config", &file]).run().await?;
+    assert_says(&without_a_role, &[&*estate.registry.host, "not checked"]);
+    assert!(!without_a_role.contains("Accepted"), "{without_a_role}");
+    let as_itself = with_variables(&["--config", &file]).run().await?;
+    assert_says(&as_itself, &["Accepted"]);
+    assert!(!as_itself.contains("not checked"), "{as_itself}");
     let file = values("a.azurecr.io/shop", "replicaCount: 3");
     assert_says(
         &signed_in(&["--config", &file]).failure().await?,

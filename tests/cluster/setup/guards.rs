@@ -296,6 +296,7 @@ async fn the_question_is_asked_on_a_terminal() -> Result<()> {
             output.text()
         );
         assert_eq!(user.roles(), roles, "{}", output.text());
+        assert_eq!(output.succeeded(), answer == "y\n", "{}", output.text());
         assert_eq!(
             user.path("pullkey-values.yaml").exists(),
             output.succeeded()
@@ -316,7 +317,8 @@ async fn colour_goes_only_to_a_terminal_and_never_with_no_color() -> Result<()> 
 
     let text = shown("", "--yes >out").await?;
     assert!(text.contains("\x1b[32mcreate"), "{text:?}");
-    assert!(!fs::read_to_string(user.path("out"))?.contains('\x1b'));
+    let out = fs::read_to_string(user.path("out"))?;
+    assert!(out.contains("pullkey") && !out.contains('\x1b'), "{out:?}");
 
     assert!(shown("", "--yes 2>log").await?.contains('\x1b'));
     let log = fs::read_to_string(user.path("log"))?;

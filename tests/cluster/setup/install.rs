@@ -12,7 +12,7 @@ use super::{
     User,
     clients::{assert_az_parses, az_lines},
 };
-use crate::check::assert_says;
+use crate::{check::assert_says, doctor::report};
 
 impl User {
     pub fn forget_the_image(&self) -> Result<()> {
@@ -62,8 +62,11 @@ impl User {
             &self.pullkey.name,
             &self.registry.host,
         );
-        let status =
-            || pullkey(&["status", "--installation", &format!("{}/{name}", home.name)]).output();
+        let at = format!("{}/{name}", home.name);
+        let status = async || {
+            let seen = report(&self.lab, pullkey(&["status", "--installation", &at])).await?;
+            anyhow::Ok(seen["findings"].to_string())
+        };
         let old = self.image_secret().await?;
         let soon = jiff::Timestamp::now() + Duration::from_hours(29 * 24);
         home.merge::<Secret>(
@@ -72,7 +75,7 @@ impl User {
         )
         .await?;
         assert_says(
-            &status().await?.stdout,
+            &status().await?,
             &["warning", "a new node cannot start pullkey"],
         );
         self.setup(&["--install"]).await?;
@@ -88,7 +91,8 @@ impl User {
                 .run()
                 .await?;
         }
-        assert!(!status().await?.stdout.contains("cannot start pullkey"));
+        let findings = status().await?;
+        assert!(!findings.contains("cannot start pullkey"), "{findings}");
         Ok(())
     }
 }
@@ -302,5 +306,6 @@ async fn with_an_image_nothing_is_built_and_a_slow_role_is_waited_for() -> Resul
             .iter()
             .any(|item| item.starts_with("token"))
     );
+    assert_eq!(user.tenant.builds().len(), 0);
     Ok(())
 }
