@@ -3,10 +3,13 @@
 use std::fs;
 
 use anyhow::Result;
+use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 use tokio::process::Child;
 
-use crate::{Command, Lab, Namespace, PullSecret, Scratch, pullkey, unique, until};
+use crate::{
+    Command, Lab, Namespace, PullSecret, Scratch, pod, pullkey, references, unique, until,
+};
 
 /// A server with no webhook registration. Its name is also its Secret's and its opt-in label's.
 pub struct LocalServer {
@@ -64,6 +67,32 @@ impl LocalServer {
     pub async fn namespace(&self, mut labels: Value) -> Result<Namespace> {
         labels[&self.name] = "enabled".into();
         self.lab.namespace_named(&unique("test"), labels).await
+    }
+
+    /// A new namespace that is opted in, and whose name starts with `prefix`: for a `namespaces` glob.
+    pub async fn namespace_like(&self, prefix: &str) -> Result<Namespace> {
+        let labels = json!({&self.name: "enabled"});
+        self.lab.namespace_named(&unique(prefix), labels).await
+    }
+
+    /// Creates a pod of `image` that lists the Secret itself, since no webhook will add it.
+    pub async fn create_pod(&self, namespace: &Namespace, image: &str) -> Result<Pod> {
+        let mut manifest = pod(image);
+        manifest["spec"]["imagePullSecrets"] = references(&[&self.name]);
+        namespace.create_pod(&manifest).await
+    }
+
+    /// Waits until the namespace's Secret has a token for `host` that is not the one in `old`.
+    pub async fn token(
+        &self,
+        namespace: &Namespace,
+        host: &str,
+        old: Option<&PullSecret>,
+    ) -> Result<PullSecret> {
+        let old = old.map(|old| old.password(host)).transpose()?;
+        let is_new = |secret: &PullSecret| secret.password(host).is_ok_and(|new| Some(new) != old);
+        self.secret(namespace, &format!("it has a new token for {host}"), is_new)
+            .await
     }
 
     /// Waits until `accept` likes the namespace's Secret.

@@ -3,7 +3,9 @@
 use anyhow::{Result, ensure};
 use k8s_openapi::api::core::v1::ServiceAccount;
 use kube::ResourceExt;
-use lab::{Command, Lab, Namespace, account, eventually, pull_secrets, pullkey, unique, until};
+use lab::{
+    Command, Lab, Namespace, Setup, account, eventually, pull_secrets, pullkey, unique, until,
+};
 use serde_json::{Value, json};
 
 use crate::{
@@ -161,7 +163,8 @@ async fn what_an_uninstall_leaves_is_removed_and_nothing_else() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_former_secret_name_is_cleared_beside_a_running_installation() -> Result<()> {
+async fn a_former_secret_name_is_cleared_beside_a_running_installation_and_the_last_after_it()
+-> Result<()> {
     let lab = &Lab::join().await?;
     let setup = &lab.setup(json!({})).await?;
     let (name, old, new) = (
@@ -194,13 +197,10 @@ async fn a_former_secret_name_is_cleared_beside_a_running_installation() -> Resu
         run(lab, || cleanup(&certificate)).await?["items"],
         json!([])
     );
-    Ok(())
+    helm_can_change_an_accounts_list_after_a_cleanup(lab, setup).await
 }
 
-#[tokio::test]
-async fn helm_can_change_an_accounts_list_after_a_cleanup() -> Result<()> {
-    let lab = &Lab::join().await?;
-    let setup = &lab.setup(json!({})).await?;
+async fn helm_can_change_an_accounts_list_after_a_cleanup(lab: &Lab, setup: &Setup) -> Result<()> {
     let (name, secret) = (&setup.pullkey.name, &setup.pullkey.secret_name());
     let shop = setup.namespace().await?;
     helm_upgrade("helm", &shop, &account("web", &["own"])).await?;

@@ -4,7 +4,8 @@ use std::{fs, time::Duration};
 
 use anyhow::{Context, Result};
 use lab::{
-    Command, Lab, Metrics, azure::Fault, eventually_within, idle_pod, kubectl, project, until,
+    Command, Lab, Metrics, Namespace, Replica, Setup, azure::Fault, eventually_within, idle_pod,
+    kubectl, project, until,
 };
 use serde_json::{Value, json};
 
@@ -75,12 +76,49 @@ async fn each_finds_something(scrape: &Metrics, queries: &[String]) -> Result<()
 }
 
 #[tokio::test]
-async fn the_dashboard_the_alerts_and_the_docs_fit_a_real_scrape() -> Result<()> {
+async fn the_logs_are_quiet_and_the_metrics_fit_the_dashboard_the_alerts_and_the_docs() -> Result<()>
+{
     let lab = Lab::join().await?;
-    let setup = lab.setup(json!({"renewEvery": "2s"})).await?;
+    let values = json!({"renewEvery": "2s", "log": {"format": "json"}});
+    let setup = lab.setup(values).await?;
     let (namespace, replica) = (setup.namespace().await?, setup.pullkey.leader().await?);
-    setup.secret(&namespace).await?;
+    json_logs_are_quiet_in_a_steady_state(&setup, &namespace, &replica).await?;
+    the_dashboard_the_alerts_and_the_docs_fit_a_real_scrape(&setup, &namespace, &replica).await
+}
 
+async fn json_logs_are_quiet_in_a_steady_state(
+    setup: &Setup,
+    namespace: &Namespace,
+    replica: &Replica,
+) -> Result<()> {
+    let passed = |metrics: &Metrics| metrics.count("pullkey_self_test_success", &[]) == 1;
+    until("start-up is over", || replica.metrics(), passed).await?;
+    let mut secret = setup
+        .renewal(namespace, &setup.secret(namespace).await?)
+        .await?;
+
+    let before = replica.logs().await?;
+    assert_ne!(before, "");
+    for line in before.lines() {
+        let entry: Value = serde_json::from_str(line).with_context(|| line.to_owned())?;
+        assert!(
+            entry["level"].is_string() && entry["timestamp"].is_string(),
+            "{line}"
+        );
+    }
+    for _ in 0..3 {
+        namespace.create_pod(&idle_pod(&setup.image)).await?;
+        secret = setup.renewal(namespace, &secret).await?;
+    }
+    assert_eq!(replica.logs().await?, before);
+    Ok(())
+}
+
+async fn the_dashboard_the_alerts_and_the_docs_fit_a_real_scrape(
+    setup: &Setup,
+    namespace: &Namespace,
+    replica: &Replica,
+) -> Result<()> {
     // A counter's series exists only once it has counted something.
     namespace.create_pod(&idle_pod(&setup.image)).await?;
     replica.mutate()?.body("not a review").send().await?;
@@ -184,35 +222,5 @@ async fn the_self_test_fails_when_the_api_server_cannot_reach_the_webhook() -> R
     .await?;
     gauge_becomes(0).await?;
     assert!(replica.admin("/readyz").await?.status().is_success());
-    Ok(())
-}
-
-#[tokio::test]
-async fn json_logs_are_quiet_in_a_steady_state() -> Result<()> {
-    let lab = Lab::join().await?;
-    let setup = lab
-        .setup(json!({"renewEvery": "2s", "log": {"format": "json"}}))
-        .await?;
-    let (namespace, replica) = (setup.namespace().await?, setup.pullkey.leader().await?);
-    let passed = |metrics: &Metrics| metrics.count("pullkey_self_test_success", &[]) == 1;
-    until("start-up is over", || replica.metrics(), passed).await?;
-    let mut secret = setup
-        .renewal(&namespace, &setup.secret(&namespace).await?)
-        .await?;
-
-    let before = replica.logs().await?;
-    assert_ne!(before, "");
-    for line in before.lines() {
-        let entry: Value = serde_json::from_str(line).with_context(|| line.to_owned())?;
-        assert!(
-            entry["level"].is_string() && entry["timestamp"].is_string(),
-            "{line}"
-        );
-    }
-    for _ in 0..3 {
-        namespace.create_pod(&idle_pod(&setup.image)).await?;
-        secret = setup.renewal(&namespace, &secret).await?;
-    }
-    assert_eq!(replica.logs().await?, before);
     Ok(())
 }

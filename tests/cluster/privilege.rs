@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use lab::{
-    Command, Lab, PullSecret,
+    Command, Lab, Namespace, PullSecret,
     azure::{Endpoint, Fault, Mode, Role},
     crane,
 };
@@ -18,30 +18,42 @@ fn push(lab: &Lab, secret: &PullSecret, image: &str) -> Command {
 #[tokio::test]
 async fn an_identity_that_can_push_is_scoped_or_withheld_unless_that_is_allowed() -> Result<()> {
     let lab = Lab::join().await?;
-    let setup = lab.prepare().await?;
-    let (pullkey, host) = (&setup.pullkey, &setup.registry.host);
-    setup.registry.grant(&setup.identity, Role::AcrPush);
-    let other_image = lab.push(&setup.registry, "bank/api:1").await?;
+    let (tenant, mut server) = (lab.azure.tenant(), lab.local_server().await?);
+    let (application, registry) = (tenant.application(), tenant.registry());
+    registry.grant(&application, Role::AcrPush);
+    let (host, image) = (&registry.host, lab.push(&registry, "shop/api:1").await?);
+    let other_image = lab.push(&registry, "bank/api:1").await?;
     let registries = json!([
         {"server": host, "namespaces": ["shop-*"], "repositories": ["shop/api", "shop/web"]},
         {"server": host, "namespaces": ["ci-??????"], "allowPush": true},
         {"server": host},
     ]);
-    let values = json!({"registries": registries, "renewEvery": "5s"});
-    pullkey.install(values).await?;
-    let namespace = |prefix| pullkey.opted_in_namespace_like(prefix);
+    let identities = json!({"default": server.files.service_principal(&application)?});
+    let config = json!({"identities": identities, "registries": registries, "renewEvery": "5s"});
+    server.start(config).await?;
+    let namespace = |prefix| server.namespace_like(prefix);
+    let runs = async |namespace: &Namespace, image: &str| {
+        namespace
+            .running(&server.create_pod(namespace, image).await?)
+            .await
+    };
+    let fails_to_pull = async |namespace: &Namespace, image: &str| {
+        namespace
+            .pull_failure(&server.create_pod(namespace, image).await?)
+            .await
+    };
     let new_image = format!("{host}/shop/api:2");
 
     let shop = namespace("shop").await?;
-    let scoped = setup.secret(&shop).await?;
-    let (_, refusal) = tokio::try_join!(shop.run(&setup.image), shop.fail_to_pull(&other_image))?;
+    let scoped = server.token(&shop, host, None).await?;
+    let (_, refusal) = tokio::try_join!(runs(&shop, &image), fails_to_pull(&shop, &other_image))?;
     assert_says(&refusal, &["authoriz"]);
     let list = |name| crane(&["ls", &format!("{host}/{name}")]).docker_config(&scoped.config);
     assert_eq!(list("shop/api").run().await?.trim(), "1");
     for refused in [
         list("bank/api"),
         push(&lab, &scoped, &new_image),
-        crane(&["delete", &setup.image]).docker_config(&scoped.config),
+        crane(&["delete", &image]).docker_config(&scoped.config),
     ] {
         assert_says(&refused.failure().await?, &["UNAUTHORIZED"]);
     }
@@ -50,22 +62,22 @@ async fn an_identity_that_can_push_is_scoped_or_withheld_unless_that_is_allowed(
     let other = namespace("my-shop").await?;
     let ways_out = ["withheld", "List `repositories`", "pull-only identity"];
     assert_says(&other.event("CredentialUnavailable").await?, &ways_out);
-    assert_says(&pullkey.logs().await?, &ways_out);
-    other.fail_to_pull(&setup.image).await?;
+    assert_says(&server.logs()?, &ways_out);
+    fails_to_pull(&other, &image).await?;
 
     let ci = namespace("ci").await?;
-    push(&lab, &setup.secret(&ci).await?, &new_image)
+    push(&lab, &server.token(&ci, host, None).await?, &new_image)
         .run()
         .await?;
 
     // Scoped tokens are still made, from the refresh token in hand.
-    setup.tenant.fail(&Fault::Unavailable);
-    pullkey.logged("is failing").await?;
-    let mut secret = setup.secret(&shop).await?;
+    tenant.fail(&Fault::Unavailable);
+    server.logged("is failing").await?;
+    let mut secret = server.token(&shop, host, None).await?;
     for _ in 0..3 {
-        secret = setup.renewal(&shop, &secret).await?;
+        secret = server.token(&shop, host, Some(&secret)).await?;
     }
-    shop.run(&new_image).await?;
+    runs(&shop, &new_image).await?;
     Ok(())
 }
 

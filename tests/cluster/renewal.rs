@@ -3,30 +3,40 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use lab::{Lab, PullSecret, azure::Fault, clock_passes, crane, eventually, kubectl, until};
+use lab::{
+    Lab, PullSecret,
+    azure::{Fault, Role},
+    clock_passes, crane, eventually, kubectl, until,
+};
 use serde_json::json;
 
 #[tokio::test]
 async fn twenty_second_tokens_are_renewed_in_place_though_another_registry_fails() -> Result<()> {
     let lab = Lab::join().await?;
-    let setup = lab.prepare().await?;
-    let failing = setup.another_registry();
-    for registry in [&setup.registry, &failing] {
+    let (tenant, mut server) = (lab.azure.tenant(), lab.local_server().await?);
+    let application = tenant.application();
+    let [failing, registry] = [(); 2].map(|()| {
+        let registry = tenant.registry();
+        registry.grant(&application, Role::AcrPull);
+        registry
+    });
+    let (host, image) = (&registry.host, lab.push(&registry, "shop/api:1").await?);
+    for registry in [&registry, &failing] {
         registry.set_token_lifetime(Duration::from_secs(20));
     }
-    let registries = json!([{"server": failing.host}, {"server": setup.registry.host}]);
-    setup
-        .pullkey
-        .install(json!({"registries": registries}))
-        .await?;
-    let namespace = setup.namespace().await?;
-    setup.pullkey.secret_for(&namespace, &failing.host).await?;
+    let config = json!({
+        "identities": {"default": server.files.service_principal(&application)?},
+        "registries": [{"server": failing.host}, {"server": host}],
+    });
+    server.start(config).await?;
+    let namespace = server.namespace(json!({})).await?;
+    server.token(&namespace, &failing.host, None).await?;
     failing.fail(&Fault::Hang);
 
-    let first = setup.secret(&namespace).await?;
-    let second = setup.renewal(&namespace, &first).await?;
-    let third = setup.renewal(&namespace, &second).await?;
-    let fourth = setup.renewal(&namespace, &third).await?;
+    let first = server.token(&namespace, host, None).await?;
+    let second = server.token(&namespace, host, Some(&first)).await?;
+    let third = server.token(&namespace, host, Some(&second)).await?;
+    let fourth = server.token(&namespace, host, Some(&third)).await?;
     assert_eq!(fourth.uid(), first.uid());
     assert_eq!(
         fourth.password(&failing.host)?,
@@ -34,15 +44,13 @@ async fn twenty_second_tokens_are_renewed_in_place_though_another_registry_fails
     );
 
     clock_passes(first.expires_at()?).await?;
-    assert!(
-        !setup
-            .registry
-            .honours(first.password(&setup.registry.host)?)
-    );
-    namespace.run(&setup.image).await?;
+    assert!(!registry.honours(first.password(host)?));
+    namespace
+        .running(&server.create_pod(&namespace, &image).await?)
+        .await?;
     let tags = eventually("crane lists tags with the Secret", || async {
-        let list = crane(&["ls", setup.image.trim_end_matches(":1")]);
-        let secret = setup.secret(&namespace).await?;
+        let list = crane(&["ls", image.trim_end_matches(":1")]);
+        let secret = server.token(&namespace, host, None).await?;
         list.docker_config(&secret.config).run().await
     });
     assert_eq!(tags.await?, "1\n");

@@ -33,9 +33,17 @@ async fn declare_account(namespace: &Namespace) -> Result<()> {
 }
 
 #[tokio::test]
-async fn nothing_that_carries_rights_can_change_even_behind_a_labelling_webhook() -> Result<()> {
+async fn by_default_it_changes_only_its_own_entry_of_an_account() -> Result<()> {
     let lab = Lab::join().await?;
     let fenced = Fenced::install(&lab, json!({})).await?;
+    nothing_that_carries_rights_can_change_even_behind_a_labelling_webhook(&lab, &fenced).await?;
+    another_webhooks_label_passes_and_the_requests_own_does_not(&lab, &fenced).await
+}
+
+async fn nothing_that_carries_rights_can_change_even_behind_a_labelling_webhook(
+    lab: &Lab,
+    fenced: &Fenced,
+) -> Result<()> {
     let namespace = fenced.pullkey.opted_in_namespace().await?;
     namespace.account("default").await?;
     let held = json!({
@@ -49,7 +57,7 @@ async fn nothing_that_carries_rights_can_change_even_behind_a_labelling_webhook(
         &held,
     )
     .await?;
-    labeller::start(&lab, &namespace).await?;
+    labeller::start(lab, &namespace).await?;
     let owner = json!({"apiVersion": "v1", "kind": "Pod", "name": "gone", "uid": "1"});
 
     for (body, reason) in [
@@ -128,13 +136,13 @@ async fn nothing_that_carries_rights_can_change_even_behind_a_labelling_webhook(
     Ok(())
 }
 
-#[tokio::test]
-async fn another_webhooks_label_passes_and_the_requests_own_does_not() -> Result<()> {
-    let lab = Lab::join().await?;
-    let fenced = Fenced::install(&lab, json!({})).await?;
+async fn another_webhooks_label_passes_and_the_requests_own_does_not(
+    lab: &Lab,
+    fenced: &Fenced,
+) -> Result<()> {
     let namespace = fenced.pullkey.opted_in_namespace().await?;
     declare_account(&namespace).await?;
-    labeller::start(&lab, &namespace).await?;
+    labeller::start(lab, &namespace).await?;
     let change = |metadata| patch(&namespace, "declared", json!({"metadata": metadata}));
 
     for attempt in [

@@ -38,9 +38,16 @@ async fn create_federated_account(namespace: &Namespace) -> Result<()> {
 }
 
 #[tokio::test]
-async fn no_other_secret_and_no_pod_can_be_read() -> Result<()> {
+async fn by_default_it_has_only_the_rights_that_it_needs() -> Result<()> {
     let lab = Lab::join().await?;
     let fenced = Fenced::install(&lab, json!({})).await?;
+    no_other_secret_and_no_pod_can_be_read(&fenced).await?;
+    no_token_can_be_requested_unless_a_registry_uses_the_namespace_identity(&fenced).await?;
+    only_the_ca_bundle_of_its_own_registration_can_change(&fenced).await?;
+    only_its_own_lease_can_be_created(&fenced).await
+}
+
+async fn no_other_secret_and_no_pod_can_be_read(fenced: &Fenced) -> Result<()> {
     let (namespace, name) = (
         fenced.pullkey.opted_in_namespace().await?,
         fenced.pullkey.secret_name(),
@@ -79,11 +86,10 @@ async fn no_other_secret_and_no_pod_can_be_read() -> Result<()> {
     Ok(())
 }
 
-#[tokio::test]
-async fn no_token_can_be_requested_unless_a_registry_uses_the_namespace_identity() -> Result<()> {
-    let lab = Lab::join().await?;
-    // Its values define such an identity, which no registry uses.
-    let fenced = Fenced::install(&lab, json!({})).await?;
+/// The release's values define such an identity, which no registry uses.
+async fn no_token_can_be_requested_unless_a_registry_uses_the_namespace_identity(
+    fenced: &Fenced,
+) -> Result<()> {
     let namespace = fenced.pullkey.opted_in_namespace().await?;
     create_federated_account(&namespace).await?;
     let attempt = token(&namespace, "acr-pull", &[FEDERATION_AUDIENCE], 600);
@@ -150,10 +156,7 @@ async fn a_token_is_for_one_account_one_audience_and_ten_minutes() -> Result<()>
     Ok(())
 }
 
-#[tokio::test]
-async fn only_the_ca_bundle_of_its_own_registration_can_change() -> Result<()> {
-    let lab = Lab::join().await?;
-    let fenced = Fenced::install(&lab, json!({})).await?;
+async fn only_the_ca_bundle_of_its_own_registration_can_change(fenced: &Fenced) -> Result<()> {
     let path = format!("{REGISTRATIONS}/{}", fenced.pullkey.name);
     let edit = |operation: Value| {
         Attempt::new(
@@ -209,10 +212,7 @@ async fn only_the_ca_bundle_of_its_own_registration_can_change() -> Result<()> {
     Ok(())
 }
 
-#[tokio::test]
-async fn only_its_own_lease_can_be_created() -> Result<()> {
-    let lab = Lab::join().await?;
-    let fenced = Fenced::install(&lab, json!({})).await?;
+async fn only_its_own_lease_can_be_created(fenced: &Fenced) -> Result<()> {
     let lease = |namespace: &str, name: &str| {
         let path = format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases");
         Attempt::post(&path, json!({"metadata": {"name": name}}))

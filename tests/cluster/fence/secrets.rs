@@ -33,9 +33,17 @@ fn account_token() -> Value {
 }
 
 #[tokio::test]
-async fn the_pull_secret_has_one_shape_but_keeps_what_others_added() -> Result<()> {
+async fn by_default_it_writes_only_its_own_pull_secret() -> Result<()> {
     let lab = Lab::join().await?;
     let fenced = Fenced::install(&lab, json!({})).await?;
+    the_pull_secret_has_one_shape_but_keeps_what_others_added(&lab, &fenced).await?;
+    a_foreign_secret_cannot_be_changed_or_deleted(&fenced).await
+}
+
+async fn the_pull_secret_has_one_shape_but_keeps_what_others_added(
+    lab: &Lab,
+    fenced: &Fenced,
+) -> Result<()> {
     let (namespace, name) = (
         fenced.pullkey.opted_in_namespace().await?,
         fenced.pullkey.secret_name(),
@@ -126,10 +134,7 @@ async fn creation_follows_every_kind_of_selector_and_upkeep_does_not() -> Result
     Ok(())
 }
 
-#[tokio::test]
-async fn a_foreign_secret_cannot_be_changed_or_deleted() -> Result<()> {
-    let lab = Lab::join().await?;
-    let fenced = Fenced::install(&lab, json!({})).await?;
+async fn a_foreign_secret_cannot_be_changed_or_deleted(fenced: &Fenced) -> Result<()> {
     let (namespace, name) = (
         fenced.pullkey.opted_in_namespace().await?,
         fenced.pullkey.secret_name(),
