@@ -1,63 +1,43 @@
-//! The cluster that `lab/cluster` started, and the one stand-in beside it.
+//! The cluster that `lab/cluster` starts.
 
-use std::{
-    env, fs,
-    net::IpAddr,
-    path::PathBuf,
-    sync::{Arc, LazyLock},
-};
+use std::{fs, ops::Deref, path::PathBuf};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 use axum::http::{Request, header};
 use k8s_openapi::api::core::v1::Namespace;
 use kube::{Api, Client, Config, api::DeleteParams};
 use serde_json::Value;
-use tokio::{
-    runtime::Runtime,
-    sync::{OnceCell, RwLock, RwLockReadGuard, RwLockWriteGuard},
-};
+use tokio::sync::OnceCell;
 
 use crate::{
-    Command,
-    azure::{Azure, FEDERATION_AUDIENCE, Principal},
-    eventually, kubectl,
+    Command, StandIn,
+    azure::{FEDERATION_AUDIENCE, Principal},
+    eventually, eventually_within, kubectl,
+    stand_in::{self, runtime, setting},
+    wait::PATIENCE,
 };
 
-/// Each test's runtime ends with the test, so whatever the tests share runs on this one.
-static RUNTIME: LazyLock<std::io::Result<Runtime>> = LazyLock::new(Runtime::new);
-static SHARED: OnceCell<Shared> = OnceCell::const_new();
-static TURNS: RwLock<()> = RwLock::const_new(());
+/// A client for work that outlives a test, once the cluster is up. A failure is kept too, so that
+/// each test reports it at once.
+static STARTED: OnceCell<Result<Client, String>> = OnceCell::const_new();
 
-struct Shared {
-    azure: Azure,
-    runtime: &'static Runtime,
-    /// For work that outlives a test.
-    client: Client,
-}
-
-/// One test's use of the lab. Get one for each test, and clone it where more are needed.
+/// One test's use of the cluster and the [`StandIn`]. Get one for each test, and clone it where more are needed.
 #[derive(Clone)]
 pub struct Lab {
-    pub azure: Azure,
     /// The cluster's administrator.
     pub client: Client,
-    /// The node's address, where pods reach the stand-in and any server that a test starts.
-    pub ip: IpAddr,
     /// The issuer of the cluster's account tokens.
     pub issuer: String,
-    /// Holds `kubeconfig`, `log/`, and `pki/` with `ca.crt`, `lab.crt` and their keys.
-    pub directory: PathBuf,
-    shared: &'static Shared,
-    turn: Arc<Turn>,
+    stand_in: StandIn,
+    lasting_client: Client,
 }
 
-enum Turn {
-    Shared {
-        _guard: RwLockReadGuard<'static, ()>,
-    },
-    Exclusive {
-        _guard: RwLockWriteGuard<'static, ()>,
-    },
+impl Deref for Lab {
+    type Target = StandIn;
+
+    fn deref(&self) -> &StandIn {
+        &self.stand_in
+    }
 }
 
 /// The API server's answer, with the warnings that a typed client drops.
@@ -71,53 +51,26 @@ pub struct Reply {
 impl Lab {
     /// Uses the cluster alongside other tests.
     pub async fn join() -> Result<Self> {
-        Self::enter(Turn::Shared {
-            _guard: TURNS.read().await,
-        })
-        .await
+        Self::enter(false).await
     }
 
-    /// Waits for the running tests to end, and keeps others out until this one has.
+    /// Waits for the other tests to end, and keeps any more out until this one has.
     pub async fn exclusive() -> Result<Self> {
-        Self::enter(Turn::Exclusive {
-            _guard: TURNS.write().await,
-        })
-        .await
+        Self::enter(true).await
     }
 
-    async fn enter(turn: Turn) -> Result<Self> {
-        let setting = |name| {
-            env::var(name).map_err(|_| anyhow!("this needs the lab's cluster: use `./dev test`"))
-        };
-        let directory = PathBuf::from(setting("LAB_DIR")?);
-        let (ip, issuer) = (setting("LAB_IP")?.parse()?, setting("LAB_ISSUER")?);
+    async fn enter(alone: bool) -> Result<Self> {
         let start = || async {
-            let runtime = RUNTIME.as_ref().context("cannot start the lab's runtime")?;
-            runtime
-                .spawn(Shared::start(
-                    runtime,
-                    ip,
-                    issuer.clone(),
-                    directory.join("pki"),
-                ))
-                .await?
+            let started = async { runtime()?.spawn(start()).await? };
+            started.await.map_err(|error| format!("{error:#}"))
         };
-        let shared = SHARED.get_or_try_init(start).await?;
-        let client = Client::try_default().await?;
+        let started = STARTED.get_or_init(start).await.clone();
         Ok(Self {
-            azure: shared.azure.clone(),
-            client,
-            ip,
-            issuer,
-            directory,
-            shared,
-            turn: Arc::new(turn),
+            lasting_client: started.map_err(anyhow::Error::msg)?,
+            stand_in: StandIn::enter(alone).await?,
+            client: Client::try_default().await?,
+            issuer: setting("LAB_ISSUER")?,
         })
-    }
-
-    /// The CA behind the API server's and the stand-in's certificate, in PEM.
-    pub fn ca(&self) -> Result<String> {
-        Ok(fs::read_to_string(self.directory.join("pki/ca.crt"))?)
     }
 
     /// A client that impersonates `user`, such as [`crate::Installation::user`].
@@ -166,7 +119,7 @@ impl Lab {
     /// Kills the API server, and waits until the next one is ready.
     pub async fn restart_api_server(&self) -> Result<()> {
         ensure!(
-            matches!(*self.turn, Turn::Exclusive { .. }),
+            self.turn.alone,
             "restarting the API server needs Lab::exclusive()"
         );
         let pid = || fs::read_to_string(self.directory.join("apiserver.pid"));
@@ -183,38 +136,30 @@ impl Lab {
     }
 
     pub(crate) fn delete_namespace_later(&self, name: String) {
-        let namespaces = Api::<Namespace>::all(self.shared.client.clone());
-        self.shared.runtime.spawn(async move {
-            namespaces
-                .delete(&name, &DeleteParams::default())
-                .await
-                .ok()
-        });
+        let namespaces = Api::<Namespace>::all(self.lasting_client.clone());
+        if let Ok(runtime) = runtime() {
+            runtime.spawn(async move {
+                namespaces
+                    .delete(&name, &DeleteParams::default())
+                    .await
+                    .ok()
+            });
+        }
     }
 }
 
-impl Shared {
-    async fn start(
-        runtime: &'static Runtime,
-        ip: IpAddr,
-        issuer: String,
-        pki: PathBuf,
-    ) -> Result<Self> {
-        let client = Client::try_default().await?;
-        let azure = Azure::new(ip)?;
-        azure.publish_issuer(
-            &issuer,
-            client
-                .request(Request::get("/openid/v1/jwks").body(Vec::new())?)
-                .await?,
-        );
-        azure
-            .listen(&pki.join("lab.crt"), &pki.join("lab.key"))
-            .await?;
-        Ok(Self {
-            azure,
-            runtime,
-            client,
-        })
-    }
+/// Asks `lab/cluster` for the cluster, which may be up already, and has Entra trust its keys.
+async fn start() -> Result<Client> {
+    let directory = PathBuf::from(setting("LAB_DIR")?);
+    fs::write(directory.join("cluster.wanted"), "")?;
+    let status = eventually_within(PATIENCE * 3, "the cluster has started", || async {
+        let status = fs::read_to_string(directory.join("cluster.status"))?;
+        Ok(status.trim().parse::<u8>()?)
+    });
+    ensure!(status.await? == 0, "the cluster did not start");
+    let client = Client::try_default().await?;
+    let keys = Request::get("/openid/v1/jwks").body(Vec::new())?;
+    let (azure, keys) = (stand_in::azure().await?, client.request(keys).await?);
+    azure.publish_issuer(&setting("LAB_ISSUER")?, keys);
+    Ok(client)
 }

@@ -5,7 +5,7 @@ use base64::{Engine, engine::general_purpose::STANDARD as BASE64};
 use serde_json::{Value, json};
 
 use crate::{
-    Lab,
+    StandIn,
     azure::{Registry, TOKEN_USER},
     crane,
 };
@@ -27,7 +27,7 @@ impl Registry {
     }
 }
 
-impl Lab {
+impl StandIn {
     /// Pushes a busybox that sleeps as `name`, such as `shop/api:1`, and returns its full reference.
     pub async fn push(&self, registry: &Registry, name: &str) -> Result<String> {
         let image = format!("{}/{name}", registry.host);

@@ -19,7 +19,9 @@ mod replica;
 mod scratch;
 mod secret;
 mod setup;
+mod stand_in;
 mod traffic;
+mod turns;
 mod wait;
 mod workloads;
 
@@ -42,6 +44,7 @@ pub use self::{
     scratch::{Scratch, from_powershell},
     secret::PullSecret,
     setup::Setup,
+    stand_in::StandIn,
     traffic::{Tally, Traffic},
     wait::{clock_passes, eventually, eventually_within, throughout, until},
 };

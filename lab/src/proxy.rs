@@ -12,7 +12,7 @@ use tokio::{
     net::{TcpListener, TcpStream},
 };
 
-use crate::Lab;
+use crate::StandIn;
 
 const SOCKS: u8 = 5;
 
@@ -24,7 +24,7 @@ pub struct Proxy {
     targets: Arc<Mutex<Vec<String>>>,
 }
 
-impl Lab {
+impl StandIn {
     pub async fn proxy(&self) -> Result<Proxy> {
         let listener = TcpListener::bind((self.ip, 0)).await?;
         let cluster = kube::Config::infer().await?.cluster_url;

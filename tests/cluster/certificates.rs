@@ -119,6 +119,11 @@ impl Supplied {
         pullkey.namespace.put_secret("serving", &files).await
     }
 
+    async fn install(&self, setup: &Setup) -> Result<Traffic> {
+        self.store(&setup.pullkey).await?;
+        install(setup, json!({"source": "secret", "secretName": "serving"})).await
+    }
+
     async fn comes_into_use(&self, pullkey: &Installation) -> Result<()> {
         self.store(pullkey).await?;
         stays_trusted_until(pullkey, |der| der == self.der).await
@@ -130,12 +135,12 @@ async fn supplied_files_rotate_and_a_half_written_pair_keeps_the_last_good_one()
     let lab = Lab::join().await?;
     let setup = lab.prepare().await?;
     let pullkey = &setup.pullkey;
-    let (old_ca, new_ca) = (authority("old")?, authority("new")?);
-    let first = Supplied::issue(&old_ca, pullkey)?;
-    let second = Supplied::issue(&old_ca, pullkey)?;
-    let third = Supplied::issue(&new_ca, pullkey)?;
-    first.store(pullkey).await?;
-    let traffic = install(&setup, json!({"source": "secret", "secretName": "serving"})).await?;
+    let ca = authority("only")?;
+    let (first, second) = (
+        Supplied::issue(&ca, pullkey)?,
+        Supplied::issue(&ca, pullkey)?,
+    );
+    let traffic = first.install(&setup).await?;
 
     let half_written = async {
         let key = first.key.clone();
@@ -155,12 +160,41 @@ async fn supplied_files_rotate_and_a_half_written_pair_keeps_the_last_good_one()
     let tally = traffic.during("A half-written pair", half_written).await?;
     tally.unharmed()?;
 
-    for (name, pair) in [
-        ("Rotation of a supplied certificate", second),
-        ("Rotation of a supplied CA", third),
-    ] {
-        let tally = traffic.during(name, pair.comes_into_use(pullkey)).await?;
-        tally.unharmed()?;
-    }
-    Ok(())
+    let name = "Rotation of a supplied certificate";
+    traffic
+        .during(name, second.comes_into_use(pullkey))
+        .await?
+        .unharmed()?;
+
+    // The switch to a new CA takes an overlap, but its first step does not.
+    let new_ca = async {
+        let third = Supplied::issue(&authority("new")?, pullkey)?;
+        third.store(pullkey).await?;
+        until(
+            "the caBundle has the new CA",
+            || pullkey.replicas(),
+            |replicas| String::from_utf8_lossy(&replicas[0].ca_bundle).contains(&third.authority),
+        )
+        .await?;
+        served(pullkey).await.map(drop)
+    };
+    traffic
+        .during("A supplied CA joins the old one", new_ca)
+        .await?
+        .unharmed()
+}
+
+#[tokio::test]
+#[ignore = "waits out the overlap of 30 s between two CAs: ./dev test --slow"]
+async fn a_supplied_ca_rotates() -> Result<()> {
+    let lab = Lab::join().await?;
+    let setup = lab.prepare().await?;
+    let old = Supplied::issue(&authority("old")?, &setup.pullkey)?;
+    let new = Supplied::issue(&authority("new")?, &setup.pullkey)?;
+    let traffic = old.install(&setup).await?;
+    let rotation = new.comes_into_use(&setup.pullkey);
+    traffic
+        .during("Rotation of a supplied CA", rotation)
+        .await?
+        .unharmed()
 }

@@ -9,7 +9,7 @@ mod registries;
 
 use anyhow::Result;
 use lab::{
-    Command, Lab, Output, Scratch,
+    Command, Output, Scratch, StandIn,
     azure::{Cloud, Principal, Registry, Role, Tenant},
     pullkey,
 };
@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 
 /// A machine with files, and no cluster.
 struct Workstation {
-    lab: Lab,
+    lab: StandIn,
     files: Scratch,
 }
 
@@ -40,8 +40,12 @@ struct Case {
 
 impl Workstation {
     async fn new() -> Result<Self> {
+        Self::in_reach_of(StandIn::join().await?)
+    }
+
+    fn in_reach_of(lab: StandIn) -> Result<Self> {
         Ok(Self {
-            lab: Lab::join().await?,
+            lab,
             files: Scratch::new()?,
         })
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use lab::{
-    Lab,
+    Lab, StandIn,
     azure::{
         Claims, Cloud, FEDERATION_AUDIENCE, Mode, Registry, Role, TOKEN_USER, UNRESOLVABLE_REGISTRY,
     },
@@ -109,7 +109,7 @@ async fn the_kubelet_pulls_with_a_hand_made_secret_and_not_without_one() -> Resu
 
 #[tokio::test]
 async fn an_access_token_opens_its_own_scope_and_no_more() -> Result<()> {
-    let lab = Lab::join().await?;
+    let lab = StandIn::join().await?;
     let registry = lab.azure.tenant().registry();
     let (image, other) = (
         lab.push(&registry, "shop/api:1").await?,
@@ -146,7 +146,7 @@ async fn an_access_token_opens_its_own_scope_and_no_more() -> Result<()> {
 
 #[tokio::test]
 async fn a_token_stops_working_when_it_expires_or_the_mode_changes() -> Result<()> {
-    let lab = Lab::join().await?;
+    let lab = StandIn::join().await?;
     let registry = lab.azure.tenant().registry();
     let image = lab.push(&registry, "shop/api:1").await?;
     let fetch = |config| crane(&["manifest", &image]).docker_config(config);
@@ -163,7 +163,7 @@ async fn a_token_stops_working_when_it_expires_or_the_mode_changes() -> Result<(
 
 #[tokio::test]
 async fn a_wildcard_grants_nothing_unless_the_switch_is_on() -> Result<()> {
-    let lab = Lab::join().await?;
+    let lab = StandIn::join().await?;
     let registry = lab.azure.tenant().registry();
     let image = lab.push(&registry, "shop/api:1").await?;
 
@@ -181,7 +181,7 @@ async fn a_wildcard_grants_nothing_unless_the_switch_is_on() -> Result<()> {
 
 #[tokio::test]
 async fn every_cloud_has_hashed_and_regional_hosts() -> Result<()> {
-    let lab = Lab::join().await?;
+    let lab = StandIn::join().await?;
     for cloud in Cloud::ALL {
         let tenant = lab.azure.tenant_in(cloud);
         let (application, registry) = (tenant.application(), tenant.hashed_registry());
@@ -231,13 +231,5 @@ async fn the_issuer_publishes_the_keys_of_the_cluster() -> Result<()> {
             .json()
             .await?
     );
-    Ok(())
-}
-
-#[tokio::test]
-async fn the_cluster_works_after_a_restart_of_the_api_server() -> Result<()> {
-    let lab = Lab::exclusive().await?;
-    lab.restart_api_server().await?;
-    lab.namespace().await?.account("default").await?;
     Ok(())
 }

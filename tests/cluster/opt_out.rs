@@ -6,11 +6,18 @@ use anyhow::Result;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Secret, ServiceAccount};
 use kube::ResourceExt;
-use lab::{Lab, Setup, account, clock_passes, eventually, pull_secrets, references, until};
+use lab::{
+    Lab, Namespace, Setup, account, clock_passes, eventually, pull_secrets, pullkey, references,
+    until,
+};
 use serde_json::json;
 use tokio::sync::Semaphore;
 
-use crate::other_webhook::OtherWebhook;
+use crate::{
+    check::assert_says,
+    doctor::{location, report},
+    other_webhook::OtherWebhook,
+};
 
 fn version(object: &impl ResourceExt) -> u64 {
     object.resource_version().unwrap().parse().unwrap()
@@ -168,15 +175,19 @@ async fn a_replicators_copy_is_neither_reported_nor_removed() -> Result<()> {
     control.label(json!({"pullkey/inject": null})).await?;
     control.event("OptInLost").await?;
     assert_eq!(namespace.events("OptInLost").await?, []);
-    let status = lab::pullkey(&[
-        "status",
-        "-n",
-        &namespace.name,
-        "--installation=pullkey-system/pullkey",
-    ])
-    .output()
-    .await?;
-    assert!(!status.text().contains("No longer opted in"), "{status:?}");
+    let status = async |namespace: &Namespace| {
+        let args = [
+            "status",
+            "-n",
+            &namespace.name,
+            "--installation",
+            &location(&setup),
+        ];
+        anyhow::Ok(report(&lab, pullkey(&args)).await?.to_string())
+    };
+    assert_says(&status(&control).await?, &["No longer opted in"]);
+    let said = status(&namespace).await?;
+    assert!(!said.contains("No longer opted in"), "{said}");
     namespace
         .label(json!({"pullkey/inject": "disabled"}))
         .await?;
@@ -186,7 +197,24 @@ async fn a_replicators_copy_is_neither_reported_nor_removed() -> Result<()> {
 }
 
 #[tokio::test]
+async fn an_opt_out_does_not_wait_for_accounts_that_are_not_stored_yet() -> Result<()> {
+    opt_out_while_accounts_are_created(async |_, _| Ok(())).await
+}
+
+#[tokio::test]
+#[ignore = "waits 40 s for the second look at new accounts: ./dev test --slow"]
 async fn accounts_that_are_stored_after_the_clean_up_lose_the_reference_too() -> Result<()> {
+    opt_out_while_accounts_are_created(async |namespace, generated| {
+        namespace.account_lists("own-list", &["own"]).await?;
+        namespace.account_lists(generated, &[]).await.map(drop)
+    })
+    .await
+}
+
+/// `afterwards` gets the namespace, and the name of the account that had only a `generateName`.
+async fn opt_out_while_accounts_are_created(
+    afterwards: impl AsyncFnOnce(&Namespace, &str) -> Result<()>,
+) -> Result<()> {
     let lab = Lab::join().await?;
     let setup = lab.shared().await?;
     let (namespace, traffic) = (
@@ -251,10 +279,8 @@ async fn accounts_that_are_stored_after_the_clean_up_lose_the_reference_too() ->
         let (created, ()) = tokio::try_join!(posts, opt_out)?;
         assert_eq!(pull_secrets(&created[1].body), ["own", "acr-pull"]);
         assert_eq!(pull_secrets(&created[2].body), ["acr-pull"]);
-        namespace.account_lists("own-list", &["own"]).await?;
-        namespace
-            .account_lists(created[2].body["metadata"]["name"].as_str().unwrap(), &[])
-            .await?;
+        let generated = created[2].body["metadata"]["name"].as_str().unwrap();
+        afterwards(&namespace, generated).await?;
         namespace
             .account_lists("declared", &["acr-pull"])
             .await

@@ -3,7 +3,10 @@
 use std::{os::unix::fs::symlink, time::Duration};
 
 use anyhow::Result;
-use lab::azure::{FEDERATION_AUDIENCE, Fault, Role};
+use lab::{
+    Lab, StandIn,
+    azure::{FEDERATION_AUDIENCE, Fault, Role},
+};
 use serde_json::{Value, json};
 
 use super::{Workstation, assert_says};
@@ -54,11 +57,12 @@ async fn a_service_principal_signs_in_with_whatever_azures_tools_wrote() -> Resu
 
 #[tokio::test]
 async fn a_federated_token_signs_in_or_the_credential_to_register_is_spelled_out() -> Result<()> {
-    let desk = Workstation::new().await?;
-    let (estate, namespace) = (desk.estate()?, desk.lab.namespace().await?);
+    let lab = Lab::join().await?;
+    let desk = Workstation::in_reach_of(StandIn::clone(&lab))?;
+    let (estate, namespace) = (desk.estate()?, lab.namespace().await?);
     let token = namespace.account_token("default", FEDERATION_AUDIENCE);
     let token = desk.files.write("token", token.await?)?;
-    let issuer = desk.lab.issuer.as_str();
+    let issuer = lab.issuer.as_str();
     let subject = format!("system:serviceaccount:{}:default", namespace.name);
     let trusting = |issuer, subject, audience| {
         let identity = estate.tenant.managed_identity();

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, fs};
 
 use anyhow::Result;
 use lab::{
-    Command, Lab,
+    Command, Lab, StandIn,
     azure::{ArmRole, Mode, Role, Tenant},
     project,
 };
@@ -62,7 +62,8 @@ pub fn az_lines(text: &str) -> Vec<String> {
 
 #[tokio::test]
 async fn every_az_line_in_the_docs_and_the_messages_is_valid() -> Result<()> {
-    let _lab = Lab::join().await?;
+    // The real `az` runs only where it can reach nothing but the stand-in.
+    let _lab = StandIn::join().await?;
     let kinds = [
         "src",
         "docs",
