@@ -268,6 +268,9 @@ async fn the_certificate_and_argo_cds_secrets_have_fixed_shapes() -> Result<()> 
                     "another URL",
                 )
                 .await?;
+            // With a name, Argo CD would offer the credential to a chart's dependencies.
+            let named = write(json!({"stringData": {"name": "x"}}));
+            fenced.refuses(named, "other data keys").await?;
         }
         fenced.allows(write(json!({}))).await?;
     }
