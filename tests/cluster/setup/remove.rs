@@ -1,8 +1,8 @@
 //! `setup --remove` spares whatever setup did not make, or others still need.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use lab::{
-    Lab,
+    Command, Lab,
     azure::{Mode, Role},
 };
 
@@ -83,7 +83,8 @@ async fn an_identity_stays_while_another_registry_or_role_needs_it() -> Result<(
         (&user.tenant.inventory(), user.values_text()?),
         (&with_one, values)
     );
-    of_second(&[]).await?;
+    let added = of_second(&[]).await?;
+    assert!(added.succeeded(), "{}", added.text());
     // Azure alone has to show that the identity is still in use.
     user.write_values(&user.pullkey.values())?;
     assert_says(
@@ -128,9 +129,16 @@ async fn a_release_that_setup_did_not_install_stays() -> Result<()> {
     user.follow(&user.setup(&[]).await?, &namespace.name)
         .await?;
     user.setup(&["--install"]).await?;
+    let said = user.setup(&["--remove"]).await?.stderr;
     assert_says(
-        &user.setup(&["--remove"]).await?.stderr,
+        &said,
         &["setup did not install it", "pullkey stays installed"],
     );
-    user.pullkey.leader().await.map(drop)
+    user.pullkey.leader().await?;
+    let (_, advice) = said.split_once("Take it out with: ").context("no advice")?;
+    let advice = advice.lines().next().context("no command")?;
+    Command::new("bash", &["-c", &format!("{advice} --yes")])
+        .run()
+        .await
+        .map(drop)
 }
