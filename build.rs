@@ -1,13 +1,29 @@
-//! Lists the files that `.dockerignore` allows, for `src/tools/embedded.rs`.
+//! Lists the files that the binary carries, for `src/tools/embedded.rs`.
 
 use std::{collections::BTreeSet, env, error::Error, fmt::Write, fs, path::Path};
 
+/// What `.dockerignore` allows. That file is not read here, because it does not reach the builder.
+const PATTERNS: &[&str] = &[
+    "Dockerfile",
+    "Cargo.lock",
+    "Cargo.toml",
+    "build.rs",
+    "src/**/*.rs",
+    "lab/Cargo.toml",
+    "lab/src/lib.rs",
+    "charts/pullkey/Chart.yaml",
+    "charts/pullkey/values.yaml",
+    "charts/pullkey/values.schema.json",
+    "charts/pullkey/files/alerts.yaml",
+    "charts/pullkey/files/dashboard.json",
+    "charts/pullkey/templates/NOTES.txt",
+    "charts/pullkey/templates/**/*.tpl",
+    "charts/pullkey/templates/**/*.yaml",
+];
+
 fn main() -> Result<(), Box<dyn Error>> {
     let mut paths = BTreeSet::new();
-    for pattern in fs::read_to_string(".dockerignore")?
-        .lines()
-        .filter_map(|line| line.strip_prefix('!'))
-    {
+    for pattern in PATTERNS {
         // Up to the wildcard, so that a new file is noticed.
         println!(
             "cargo::rerun-if-changed={}",

@@ -4,7 +4,7 @@ use std::{fs, io, path::Path};
 
 use crate::rules::digest::Digest;
 
-/// The path and the text of each file that `.dockerignore` allows.
+/// The path and the text of each file that `build.rs` lists.
 static FILES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/files.rs"));
 
 /// Of an image that setup builds.
@@ -16,8 +16,16 @@ pub fn write_chart(directory: &Path) -> io::Result<()> {
 }
 
 /// The context of the Dockerfile.
+///
+/// Its `.dockerignore` names each file in full. Every builder understands that, and nothing that
+/// a user leaves in the directory is uploaded.
 pub fn write_source(directory: &Path) -> io::Result<()> {
-    write("", directory)
+    write("", directory)?;
+    let mut rules = String::from("*\n");
+    for (path, _) in FILES {
+        rules.extend(["!", path, "\n"]);
+    }
+    fs::write(directory.join(".dockerignore"), rules)
 }
 
 /// The first of `offered` that pullkey runs on.
@@ -53,7 +61,64 @@ fn write(prefix: &str, directory: &Path) -> io::Result<()> {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+
     use super::*;
+
+    /// The files under `root` that its `.dockerignore` lets through.
+    fn allowed_in(root: &Path) -> BTreeSet<String> {
+        let text = fs::read_to_string(root.join(".dockerignore")).unwrap();
+        let mut rules = text.lines().filter(|line| !line.starts_with('#'));
+        assert_eq!(rules.next(), Some("*"));
+        let escaped_root = glob::Pattern::escape(root.to_str().unwrap());
+        let matches = |rule: &str| {
+            glob::glob(&format!(
+                "{escaped_root}/{}",
+                rule.strip_prefix('!').unwrap()
+            ))
+            .unwrap()
+        };
+        let relative = |path: &Path| {
+            let path = path.strip_prefix(root).unwrap();
+            path.to_str().unwrap().replace('\\', "/")
+        };
+        rules
+            .flat_map(matches)
+            .map(|path| relative(&path.unwrap()))
+            .collect()
+    }
+
+    fn embedded_paths() -> BTreeSet<String> {
+        FILES.iter().map(|(path, _)| (*path).into()).collect()
+    }
+
+    #[test]
+    fn a_checkout_gives_the_builder_the_same_files_as_the_binary_does() {
+        assert_eq!(
+            allowed_in(Path::new(env!("CARGO_MANIFEST_DIR"))),
+            embedded_paths()
+        );
+    }
+
+    #[test]
+    fn no_credential_left_in_the_source_reaches_the_builder() {
+        let source = tempfile::tempdir().unwrap();
+        let root = source.path();
+        write_source(root).unwrap();
+        for stray in [
+            "sp.json",
+            "src/cli/sp.json",
+            "src/cli/kubeconfig",
+            "charts/pullkey/prod.yaml",
+        ] {
+            fs::write(root.join(stray), "secret").unwrap();
+        }
+        assert_eq!(allowed_in(root), embedded_paths());
+
+        let of_checkout = Path::new(env!("CARGO_MANIFEST_DIR")).join(".dockerignore");
+        fs::copy(of_checkout, root.join(".dockerignore")).unwrap();
+        assert_eq!(allowed_in(root), embedded_paths());
+    }
 
     #[test]
     fn every_file_of_the_chart_and_the_source_is_inside() {
@@ -68,7 +133,7 @@ mod tests {
                 } else if path.ends_with(ending) {
                     assert!(
                         FILES.iter().any(|(known, _)| *known == path),
-                        "add {path} to .dockerignore"
+                        "add {path} to build.rs and .dockerignore"
                     );
                 }
             }

@@ -232,7 +232,7 @@ async fn where_tasks_are_refused_it_gives_another_way_and_then_goes_on() -> Resu
     user.az.command(&by_hand).current_dir(&source).run().await?;
     let uploaded = user.tenant.builds().remove(0).files;
     assert!(
-        ["src/lib.rs", "src/cli/mod.rs", ".dockerignore"]
+        ["src/lib.rs", "src/cli/mod.rs", "Cargo.lock"]
             .iter()
             .all(|file| uploaded.contains(&(*file).into()))
     );
