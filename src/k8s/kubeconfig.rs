@@ -2,6 +2,7 @@
 
 use std::{
     env, fs,
+    io::ErrorKind,
     path::{Path, PathBuf},
 };
 
@@ -18,29 +19,85 @@ use crate::config::proxy::{self, Proxy};
 
 /// The file at `path`, or else what kubectl would read.
 pub fn find(path: Option<&Path>) -> Result<Kubeconfig> {
-    if let Some(path) = path {
-        return read(path);
+    Search::of_process(path).read()
+}
+
+/// A pod's own account stands in only when no kubeconfig was asked for or found.
+pub fn config(path: Option<&Path>, context: Option<&str>) -> Result<Config> {
+    Search::of_process(path).config(context, || Config::incluster().ok())
+}
+
+/// Where to look for a kubeconfig.
+enum Search {
+    /// The file of `--kubeconfig`.
+    Flag(PathBuf),
+    /// The files of `KUBECONFIG`, which are merged.
+    Variable(Vec<PathBuf>),
+    /// `~/.kube/config`, if there is a home directory.
+    Home(Option<PathBuf>),
+}
+
+impl Search {
+    fn of_process(flag: Option<&Path>) -> Self {
+        let variable = env::var_os("KUBECONFIG").filter(|paths| !paths.is_empty());
+        match (flag, variable) {
+            (Some(path), _) => Self::Flag(path.into()),
+            (None, Some(paths)) => Self::Variable(env::split_paths(&paths).collect()),
+            (None, None) => {
+                Self::Home(env::home_dir().map(|home| home.join(".kube").join("config")))
+            }
+        }
     }
-    let listed = env::var_os("KUBECONFIG").filter(|paths| !paths.is_empty());
-    let paths: Vec<PathBuf> = match listed {
-        Some(paths) => env::split_paths(&paths).collect(),
-        None => Vec::from_iter(env::home_dir().map(|home| home.join(".kube").join("config"))),
-    };
-    // As kubectl, pass over a file that is not there.
-    let mut found = paths
-        .iter()
-        .filter(|path| path.try_exists().unwrap_or(true));
-    let first = found.next().with_context(|| {
-        let paths: Vec<_> = paths
+
+    fn config(
+        &self,
+        context: Option<&str>,
+        of_pod: impl FnOnce() -> Option<Config>,
+    ) -> Result<Config> {
+        // A kubeconfig that cannot be used must stop the command. It names some cluster, and
+        // `cleanup` or `repair` would otherwise act on the pod's.
+        if context.is_none()
+            && !self.is_asked_for_or_found()
+            && let Some(config) = of_pod()
+        {
+            return Ok(config);
+        }
+        let file = self.read().context("found no cluster")?;
+        select(file, context).context("cannot use the kubeconfig")
+    }
+
+    /// Whether the user has named a file, or has anything at the usual path, even a broken link.
+    fn is_asked_for_or_found(&self) -> bool {
+        let is_absent = |path: &PathBuf| {
+            path.symlink_metadata().is_err_and(|error| {
+                matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory)
+            })
+        };
+        !matches!(self, Self::Home(path) if path.iter().all(is_absent))
+    }
+
+    fn read(&self) -> Result<Kubeconfig> {
+        let paths = match self {
+            Self::Flag(path) => return read(path),
+            Self::Variable(paths) => paths.as_slice(),
+            Self::Home(path) => path.as_slice(),
+        };
+        // kubectl also passes over a file that is not there.
+        let mut found = paths
             .iter()
-            .map(|path| path.display().to_string())
-            .collect();
-        format!(
-            "there is no kubeconfig at {}; set KUBECONFIG, or pass --kubeconfig",
-            paths.join(" or ")
-        )
-    })?;
-    found.try_fold(read(first)?, |merged, path| Ok(merged.merge(read(path)?)?))
+            .filter(|path| path.try_exists().unwrap_or(true));
+        let first = found.next().with_context(|| {
+            let paths: Vec<_> = paths
+                .iter()
+                .map(|path| path.display().to_string())
+                .collect();
+            format!(
+                "there is no kubeconfig at {}; set KUBECONFIG, or pass --kubeconfig",
+                paths.join(" or ")
+            )
+        })?;
+        found.try_fold(read(first)?, |merged, path| Ok(merged.merge(read(path)?)?))
+    }
 }
 
 fn read(path: &Path) -> Result<Kubeconfig> {
@@ -50,18 +107,6 @@ fn read(path: &Path) -> Result<Kubeconfig> {
         error => error.into(),
     });
     read.with_context(|| format!("cannot use the kubeconfig {}", path.display()))
-}
-
-/// With neither argument, a pod's own account stands in for the kubeconfig.
-pub fn config(path: Option<&Path>, context: Option<&str>) -> Result<Config> {
-    let of_file =
-        find(path).and_then(|file| select(file, context).context("cannot use the kubeconfig"));
-    match of_file {
-        Err(error) if path.is_none() && context.is_none() => {
-            Config::incluster().map_err(|_| error.context("found no cluster"))
-        }
-        result => result,
-    }
 }
 
 /// kube's own loader reads `NO_PROXY` too, and refuses some that kubectl takes.
@@ -159,4 +204,76 @@ pub fn pem(data: Option<&str>, path: Option<&str>) -> Result<Option<Vec<u8>>> {
     }
     let read = |path| fs::read(path).with_context(|| format!("cannot read {path}"));
     path.filter(|path| !path.is_empty()).map(read).transpose()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const OWN_CLUSTER: &str = "https://own.test/";
+    const WITHOUT_CURRENT_CONTEXT: &str = "contexts: [{name: a, context: {cluster: a}}]\n\
+        clusters: [{name: a, cluster: {server: 'https://other.test', proxy-url: 'http://proxy.test'}}]\n";
+
+    /// The server that a process in a pod would use.
+    fn server_in_pod(search: &Search, context: Option<&str>) -> Result<String> {
+        let of_pod = || Some(Config::new(OWN_CLUSTER.parse().unwrap()));
+        Ok(search.config(context, of_pod)?.cluster_url.to_string())
+    }
+
+    #[test]
+    fn a_kubeconfig_that_cannot_be_used_never_selects_the_pods_cluster() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let path = || file.path().to_owned();
+        for (text, words) in [
+            ("users: [}", "is not valid"),
+            ("", "no current context"),
+            (WITHOUT_CURRENT_CONTEXT, "no current context"),
+            ("current-context: a", "no context a"),
+            (
+                "{current-context: a, contexts: [{name: a, context: {cluster: b}}]}",
+                "no cluster b",
+            ),
+        ] {
+            fs::write(&file, text).unwrap();
+            for search in [
+                Search::Flag(path()),
+                Search::Variable(vec![path()]),
+                Search::Home(Some(path())),
+            ] {
+                let error = format!("{:#}", server_in_pod(&search, None).unwrap_err());
+                assert!(error.contains(words), "{text}: {error}");
+            }
+        }
+    }
+
+    #[test]
+    fn the_pods_account_stands_in_only_when_no_kubeconfig_is_asked_for_or_found() {
+        let home = tempfile::tempdir().unwrap();
+        let path = || home.path().join("config");
+        let usual = Search::Home(Some(path()));
+        assert_eq!(server_in_pod(&usual, None).unwrap(), OWN_CLUSTER);
+        assert_eq!(
+            server_in_pod(&Search::Home(None), None).unwrap(),
+            OWN_CLUSTER
+        );
+        assert!(server_in_pod(&usual, Some("a")).is_err());
+        assert!(server_in_pod(&Search::Flag(path()), None).is_err());
+        assert!(server_in_pod(&Search::Variable(vec![path()]), None).is_err());
+
+        fs::write(
+            path(),
+            format!("{WITHOUT_CURRENT_CONTEXT}current-context: a"),
+        )
+        .unwrap();
+        assert_eq!(server_in_pod(&usual, None).unwrap(), "https://other.test/");
+    }
+
+    #[cfg(unix)]
+    #[test]
+    fn a_broken_link_at_the_usual_path_counts_as_a_kubeconfig() {
+        let home = tempfile::tempdir().unwrap();
+        let link = home.path().join("config");
+        std::os::unix::fs::symlink("unmounted", &link).unwrap();
+        assert!(server_in_pod(&Search::Home(Some(link)), None).is_err());
+    }
 }
