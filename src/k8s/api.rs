@@ -6,21 +6,20 @@ use hyper::{Request, header::WARNING};
 use k8s_openapi::NamespaceResourceScope;
 use kube::{
     Api, Client, Resource,
-    api::{DeleteParams, ListParams, Preconditions},
+    api::{DeleteParams, ListParams, ObjectList, Preconditions},
     client::AuthError,
     core::{Status, request},
 };
 use serde::de::DeserializeOwned;
-use tokio::time::Instant;
 
-use super::store::Version;
+use super::{
+    pages::{self, PageBudget},
+    store::Version,
+};
 use crate::rules::problem::root_cause;
 
 const DEADLINE: Duration = Duration::from_secs(15);
-const FIRST_PAGE: u32 = 250;
-const LARGEST_PAGE: u32 = 4000;
-/// A page twice the size of one that came this soon is still well within the deadline.
-const QUICK_PAGE: Duration = Duration::from_secs(2);
+const MOST_OBJECTS_IN_A_PAGE: u32 = 4000;
 const MAX_MESSAGE: usize = 600;
 /// Longer than any name, and shorter than any token.
 const TOKEN_LENGTH: usize = 100;
@@ -91,20 +90,28 @@ where
 
 /// Lists page by page, and holds only what `keep` makes of each object.
 ///
-/// For each page etcd counts every key that is left, so across the cluster the pages grow while
-/// they come quickly. Only the commands list so: a replica's memory could not afford it.
+/// A list across the cluster takes large pages, so only the commands can afford one.
 pub async fn list<K: Resource + Clone + DeserializeOwned + Debug, T>(
     api: &Api<K>,
     params: ListParams,
     mut keep: impl FnMut(K) -> Option<T>,
 ) -> Result<Vec<T>> {
-    let (mut params, mut kept) = (params.limit(FIRST_PAGE), Vec::new());
+    let budget = match api.namespace() {
+        Some(_) => PageBudget::SMALL,
+        None => PageBudget::LARGE,
+    };
+    // An `Api` cannot be given another client, so the request is built here.
+    let client = pages::sized(api.clone().into_client(), budget);
+    let resource = request::Request::new(api.resource_url());
+    let (mut params, mut kept) = (params.limit(MOST_OBJECTS_IN_A_PAGE), Vec::new());
     loop {
-        let asked = Instant::now();
-        let page = call(api.list(&params)).await?;
-        if api.namespace().is_none() && asked.elapsed() < QUICK_PAGE {
-            params.limit = params.limit.map(|limit| LARGEST_PAGE.min(2 * limit));
-        }
+        let request = if K::metadata_api() {
+            resource.list_metadata(&params)
+        } else {
+            resource.list(&params)
+        };
+        let request = request.map_err(kube::Error::BuildRequest)?;
+        let page: ObjectList<K> = call(client.request(request)).await?;
         kept.extend(page.items.into_iter().filter_map(&mut keep));
         params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
         if params.continue_token.is_none() {
@@ -252,11 +259,14 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn pages_grow_across_the_cluster_while_they_come_quickly() {
+    async fn pages_start_large_across_the_cluster_and_grow_while_they_come_quickly() {
         let (fast, slow) = (Duration::ZERO, Duration::from_millis(5));
         assert_eq!(pages(None, fast).await, [250, 500, 1000, 2000, 4000, 4000]);
         assert_eq!(pages(None, slow).await, [250, 500, 500, 500, 500, 500]);
-        assert_eq!(pages(Some("shop"), fast).await, [250; 6]);
+        assert_eq!(
+            pages(Some("shop"), fast).await,
+            [25, 50, 100, 200, 400, 800]
+        );
     }
 
     #[test]

@@ -4,31 +4,73 @@
 //! for each page etcd counts every key that is left, so with small pages a long list outlives its
 //! `continue` token and starts again for ever.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicUsize, Ordering::Relaxed},
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
 };
 
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::{Request, Response};
 use kube::{Client, client::Body};
+use tokio::time::Instant;
 use tower::{BoxError, service_fn};
 
-const USUAL_BYTES: usize = 1 << 20;
-/// A larger page is dropped unread, and asked for again with fewer objects.
-const MOST_BYTES: usize = 4 * USUAL_BYTES;
-const FIRST_OBJECTS: usize = 25;
+/// How large the pages of a list may be.
+#[derive(Clone, Copy)]
+pub struct PageBudget {
+    first_objects: usize,
+    /// The size that pages are steered towards.
+    usual_bytes: usize,
+    /// After a page that took longer than this, the next has no more objects.
+    slow_after: Duration,
+}
 
-/// A client for one watch, which lowers the `limit` of its lists as needed.
-pub fn sized(client: Client) -> Client {
+impl PageBudget {
+    /// What a replica's memory can afford.
+    pub const SMALL: Self = Self {
+        first_objects: 25,
+        usual_bytes: 1 << 20,
+        slow_after: Duration::MAX,
+    };
+
+    /// For a command that lists the whole cluster, which is quick only with few pages.
+    pub const LARGE: Self = Self {
+        first_objects: 250,
+        usual_bytes: 64 << 20,
+        // Over a slow link, a page of twice the size is then still well within a call's deadline.
+        slow_after: Duration::from_secs(2),
+    };
+
+    /// A larger page is dropped unread, and asked for again with fewer objects.
+    const fn most_bytes(self) -> usize {
+        4 * self.usual_bytes
+    }
+
+    /// The limit at most doubles, since one small page says little about the next.
+    fn next_limit(self, limit: usize, bytes: usize, took: Duration) -> usize {
+        let most = if took > self.slow_after {
+            limit
+        } else {
+            2 * limit
+        };
+        (limit.saturating_mul(self.usual_bytes) / bytes.max(1)).clamp(1, most)
+    }
+}
+
+/// A client for one list or one watch. It takes a request's `limit` as the most, and lowers it as needed.
+pub fn sized(client: Client, budget: PageBudget) -> Client {
     let namespace = client.default_namespace().to_owned();
-    let objects = Arc::new(AtomicUsize::new(FIRST_OBJECTS));
-    let service = service_fn(move |request| send(client.clone(), objects.clone(), request));
+    let objects = Arc::new(AtomicUsize::new(budget.first_objects));
+    let service = service_fn(move |request| send(client.clone(), budget, objects.clone(), request));
     Client::new(service, namespace)
 }
 
 async fn send(
     client: Client,
+    budget: PageBudget,
     objects: Arc<AtomicUsize>,
     request: Request<Body>,
 ) -> Result<Response<Body>, BoxError> {
@@ -44,13 +86,21 @@ async fn send(
         let limit = objects.load(Relaxed).min(most_objects);
         let mut request = Request::from_parts(head.clone(), Body::empty());
         *request.uri_mut() = format!("{unlimited}&limit={limit}").parse()?;
+        let sent_at = Instant::now();
         let (head, body) = client.send(request).await?.into_parts();
         // One object has to be taken as it is, and etcd bounds it.
-        let most = if limit == 1 { usize::MAX } else { MOST_BYTES };
+        let most = if limit == 1 {
+            usize::MAX
+        } else {
+            budget.most_bytes()
+        };
         match Limited::new(body, most).collect().await {
             Ok(page) => {
                 let page = page.to_bytes();
-                objects.store(next_limit(limit, page.len()), Relaxed);
+                objects.store(
+                    budget.next_limit(limit, page.len(), sent_at.elapsed()),
+                    Relaxed,
+                );
                 return Ok(Response::from_parts(head, page.into()));
             }
             Err(error) if error.is::<LengthLimitError>() => {
@@ -59,11 +109,6 @@ async fn send(
             Err(error) => return Err(error),
         }
     }
-}
-
-/// At most doubles, since one small page says little about the next.
-fn next_limit(limit: usize, bytes: usize) -> usize {
-    (limit * USUAL_BYTES / bytes.max(1)).clamp(1, 2 * limit)
 }
 
 #[cfg(test)]
@@ -76,6 +121,8 @@ mod tests {
     use url::form_urlencoded;
 
     use super::*;
+
+    const MOST_BYTES: usize = PageBudget::SMALL.most_bytes();
 
     struct Listing {
         requests: usize,
@@ -103,7 +150,7 @@ mod tests {
             let page = format!(r#"{{"metadata":{metadata},"items":[{}]}}"#, items.join(","));
             async { Ok::<_, Infallible>(Response::new(Body::from(page.into_bytes()))) }
         });
-        let api = Api::<ConfigMap>::all(sized(Client::new(server, "default")));
+        let api = Api::<ConfigMap>::all(sized(Client::new(server, "default"), PageBudget::SMALL));
         let mut params = ListParams::default().fields("a=&limit=1").limit(limit);
         let (mut names, mut largest_page) = (Vec::new(), 0);
         while names.len() < total {
@@ -123,6 +170,15 @@ mod tests {
     #[tokio::test]
     async fn ten_thousand_usual_objects_take_few_requests() {
         assert_eq!(list(vec![4700; 10_000], 200).await.requests, 53);
+    }
+
+    #[test]
+    fn a_command_still_takes_thousands_of_large_secrets_at_once() {
+        let next = |budget: PageBudget| budget.next_limit(2000, 2000 * 16_000, Duration::ZERO);
+        assert_eq!(
+            (next(PageBudget::LARGE), next(PageBudget::SMALL)),
+            (4000, 65)
+        );
     }
 
     #[tokio::test]

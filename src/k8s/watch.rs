@@ -15,7 +15,8 @@ use tokio::{
 use tracing::{info, warn};
 
 use super::{
-    api, pages,
+    api,
+    pages::{self, PageBudget},
     store::{Store, version_of},
 };
 
@@ -71,7 +72,7 @@ pub async fn mirror_some<K: Watchable, V: Clone + PartialEq>(
     // Within one namespace, only single objects are watched.
     let api = match api.namespace() {
         Some(_) => api,
-        None => Api::all(pages::sized(api.into_client())),
+        None => Api::all(pages::sized(api.into_client(), PageBudget::SMALL)),
     };
     for_each(watcher(api, config), |event| match event {
         Event::Init => store.list_started(),
