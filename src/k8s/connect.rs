@@ -1,5 +1,13 @@
-//! A client for the API server, assembled here because kube's own has no TCP keepalive, and
-//! cannot both reload the cluster's CA and trust another.
+//! A client for the API server, assembled from kube's layers over a connector of our own.
+//!
+//! kube's ready-made client takes no connector, and as of kube 5.3 its own:
+//!
+//! - has no TCP keepalive, so a silent watch would not notice a connection that was dropped;
+//! - trusts only the cluster's CA file while it reloads that file, and so not `extraCaBundle`;
+//! - refuses an X.509 v1 client certificate, which `openssl x509 -req` makes and kubectl takes;
+//! - does not give a SOCKS5 proxy the user name and password in its URL.
+//!
+//! Sign-in, retries, impersonation and the checking of certificates are kube's.
 
 use std::{io::ErrorKind, sync::Arc, time::Duration};
 
@@ -62,14 +70,14 @@ pub fn client(config: Config, extra_roots: &[Certificate]) -> Result<Client> {
     });
     let tls = Tls::new(config, extra_roots).context("cannot set up TLS for the API server")?;
     let Some(proxy) = proxy else {
-        return over(tcp, tls);
+        return client_over(tcp, tls);
     };
     if proxy.uri().scheme_str() == Some("socks5h") {
         let mut socks = SocksV5::new(proxy.uri().clone(), tcp);
         if let Some((user, password)) = proxy.raw_auth() {
             socks = socks.with_auth(user.into(), password.into());
         }
-        return over(socks, tls);
+        return client_over(socks, tls);
     }
     let to_proxy = HttpsConnectorBuilder::new()
         .with_tls_config(tls.current()?)
@@ -79,10 +87,11 @@ pub fn client(config: Config, extra_roots: &[Certificate]) -> Result<Client> {
     if let Some(login) = proxy.basic_auth() {
         tunnel = tunnel.with_auth(login.clone());
     }
-    over(tunnel, tls)
+    client_over(tunnel, tls)
 }
 
-fn over<T>(transport: T, tls: Tls) -> Result<Client>
+/// `transport` reaches the API server, directly or through a proxy. TLS and HTTP go on top of it.
+fn client_over<T>(transport: T, tls: Tls) -> Result<Client>
 where
     T: Service<Uri, Future: Send, Error: Into<BoxError>> + Clone + Send + Sync + 'static,
     T::Response: Connection + Read + Write + Send + Unpin,
@@ -157,13 +166,13 @@ struct Tls {
 
 impl Tls {
     fn new(mut config: Config, extra_roots: &[Certificate]) -> Result<Self> {
-        let identity = take_identity(&mut config)?;
+        let identity = take_client_certificate(&mut config)?;
         if config.root_cert.is_none() && !extra_roots.is_empty() {
             // A kubeconfig that names no CA relies on the system's.
             let system = rustls_native_certs::load_native_certs().certs;
             config.root_cert = Some(system.iter().map(|root| root.to_vec()).collect());
         }
-        let mut at_start = trusting(config.clone(), extra_roots)?;
+        let mut at_start = tls_with_extra_roots(config.clone(), extra_roots)?;
         if let Some(identity) = identity {
             at_start.client_auth_cert_resolver = Arc::new(SingleCertAndKey::from(identity));
         }
@@ -182,11 +191,11 @@ impl Tls {
         let roots = read_certificates(file).map_err(|why| anyhow!(why))?;
         let mut config = self.config.clone();
         config.root_cert = Some(roots.iter().map(|root| root.to_vec()).collect());
-        trusting(config, &self.extra_roots)
+        tls_with_extra_roots(config, &self.extra_roots)
     }
 }
 
-fn trusting(mut config: Config, more: &[Certificate]) -> Result<ClientConfig> {
+fn tls_with_extra_roots(mut config: Config, more: &[Certificate]) -> Result<ClientConfig> {
     // While this is set, kube trusts that file alone.
     config.root_cert_file = None;
     if let Some(roots) = &mut config.root_cert {
@@ -195,8 +204,8 @@ fn trusting(mut config: Config, more: &[Certificate]) -> Result<ClientConfig> {
     Ok(config.rustls_client_config()?)
 }
 
-/// kube would have rustls parse the certificate, which fails on the X.509 v1 that `openssl x509 -req` makes.
-fn take_identity(config: &mut Config) -> Result<Option<CertifiedKey>> {
+/// Takes the certificate out of `config`, because kube would have rustls parse it, which fails on X.509 v1.
+fn take_client_certificate(config: &mut Config) -> Result<Option<CertifiedKey>> {
     let user = &mut config.auth_info;
     let chain = kubeconfig::pem(
         user.client_certificate_data.take().as_deref(),

@@ -1,4 +1,12 @@
-//! Where the cluster is and how to sign in, with errors that quote no credential.
+//! Where the cluster is and how to sign in.
+//!
+//! kube parses and merges the files. Its loader is not used, because as of kube 5.3 it:
+//!
+//! - falls back to the pod's own cluster when a kubeconfig is broken;
+//! - quotes the lines around a syntax error, which may hold a token;
+//! - fails on files that kubectl takes, with a server that has no scheme, base64 on several lines,
+//!   an empty `tls-server-name`, or a token file that ends in a line break;
+//! - ignores `NO_PROXY` without its proxy features, and with them refuses a trailing comma.
 
 use std::{
     env, fs,
@@ -109,7 +117,7 @@ fn read(path: &Path) -> Result<Kubeconfig> {
     read.with_context(|| format!("cannot use the kubeconfig {}", path.display()))
 }
 
-/// kube's own loader reads `NO_PROXY` too, and refuses some that kubectl takes.
+/// The cluster and the user of `context`, or else of the file's current context.
 fn select(file: Kubeconfig, context: Option<&str>) -> Result<Config> {
     let name = context
         .or(file.current_context.as_deref())
@@ -146,7 +154,7 @@ fn select(file: Kubeconfig, context: Option<&str>) -> Result<Config> {
             .parse()
             .context("its cluster's server is not a URL")?,
     );
-    config.auth_info = tidy(user.and_then(|user| user.auth_info).unwrap_or_default());
+    config.auth_info = with_usable_token(user.and_then(|user| user.auth_info).unwrap_or_default());
     if let Some(exec) = config
         .auth_info
         .exec
@@ -180,8 +188,8 @@ fn select(file: Kubeconfig, context: Option<&str>) -> Result<Config> {
     Ok(config)
 }
 
-/// kube would send an empty token, and the line end of a token's file.
-fn tidy(mut user: AuthInfo) -> AuthInfo {
+/// Drops an empty token and trims a token file's text, as kubectl does. kube would send both as they are.
+fn with_usable_token(mut user: AuthInfo) -> AuthInfo {
     user.token.take_if(|token| token.expose_secret().is_empty());
     user.token_file.take_if(|path| path.is_empty());
     let written = user
