@@ -65,7 +65,11 @@ impl Args {
             installation: self.installation.as_ref(),
             cluster: self.kube.target(),
         };
-        let mut pods = report::while_showing("Looking", Box::pin(request.plan(&client))).await?;
+        let plan = report::while_showing("Looking", Box::pin(request.plan(&client))).await?;
+        for caveat in &plan.caveats {
+            eprintln!("{}", caveat.message);
+        }
+        let mut pods = plan.items;
         if !self.dry_run && pods.iter().any(|item| item.outcome == Outcome::Planned) {
             if !self.yes {
                 eprintln!("{}\n", lines(&pods));

@@ -44,13 +44,19 @@ pub fn installation_name(release: &str, fullname_override: Option<&str>) -> Stri
     name.strip_suffix('-').unwrap_or(&name).into()
 }
 
+fn is_conflict_with_kubectl(error: &anyhow::Error) -> bool {
+    let said = format!("{error:#}");
+    said.contains("Apply failed with") && said.contains("with \"kubectl")
+}
+
 impl Release {
     /// The manifests, with no call to the cluster.
     pub async fn render(&self, values: &str) -> Result<String> {
         self.with_chart(&["template"], values).await
     }
 
-    pub async fn upgrade(&self, values: &str, timeout: Duration) -> Result<()> {
+    /// With `was_edited`, it also takes back the fields that kubectl has changed, as Helm 3 always does.
+    pub async fn upgrade(&self, values: &str, timeout: Duration, was_edited: bool) -> Result<()> {
         let timeout = format!("--timeout={}s", timeout.as_secs());
         // With no values at all, Helm would reuse the last ones.
         let command = [
@@ -61,7 +67,14 @@ impl Release {
             "--wait",
             &timeout,
         ];
-        self.with_chart(&command, values).await.map(drop)
+        match self.with_chart(&command, values).await {
+            // Only Helm 4 has this flag, and only for a release that it applies on the server side.
+            Err(error) if was_edited && is_conflict_with_kubectl(&error) => {
+                let forced = [&command[..], &["--force-conflicts"]].concat();
+                self.with_chart(&forced, values).await.map(drop)
+            }
+            result => result.map(drop),
+        }
     }
 
     pub async fn uninstall(&self) -> Result<()> {

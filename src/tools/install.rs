@@ -12,7 +12,7 @@ use super::{
     doctor,
     findings::{Finding, Status},
     helm::{Release, Revision, installation_name},
-    installation::{self, Location},
+    installation::{self, Installation, Location},
     namespaces,
 };
 use crate::config::values;
@@ -37,6 +37,8 @@ pub struct Plan {
     pub changed_values: Vec<String>,
     /// The last one that worked.
     fallback: Option<u32>,
+    /// Whether the leader may run something else than Helm installed, as after `kubectl rollout undo`.
+    has_mismatch: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,6 +81,8 @@ impl<'a> Checked<'a> {
         let history = self.release.history().await?;
         let worked = |one: &&Revision| matches!(&*one.status, "deployed" | "superseded");
         let fallback = history.iter().rfind(worked).map(|one| one.revision);
+        let installation = Installation::read(client, self.location.clone()).await;
+        let has_mismatch = installation.mismatch.is_some();
         let action = match history.last() {
             None => Action::Install,
             Some(last) if last.status.starts_with("pending") => bail!(
@@ -86,7 +90,11 @@ impl<'a> Checked<'a> {
                 last.status,
                 self.way_back(fallback)
             ),
-            Some(last) if last.status == "deployed" && self.is_current(client).await? => {
+            Some(last)
+                if last.status == "deployed"
+                    && !has_mismatch
+                    && self.is_current(client).await? =>
+            {
                 Action::Keep
             }
             Some(_) => Action::Upgrade,
@@ -120,6 +128,7 @@ impl<'a> Checked<'a> {
             is_compared,
             action,
             fallback,
+            has_mismatch,
         })
     }
 
@@ -128,7 +137,11 @@ impl<'a> Checked<'a> {
         if plan.action == Action::Keep {
             return Ok(());
         }
-        let Err(error) = self.release.upgrade(&self.text, timeout).await else {
+        let Err(error) = self
+            .release
+            .upgrade(&self.text, timeout, plan.has_mismatch)
+            .await
+        else {
             return Ok(());
         };
         let why = doctor::why_not_ready(client, &self.location)

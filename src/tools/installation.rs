@@ -1,25 +1,38 @@
-//! Finds a cluster's installations, and reads their configuration.
+//! Finds a cluster's installations, and reads the configuration that each has in force.
 //!
 //! Only cluster-scoped objects say where one is. A tenant can put a look-alike ConfigMap in their
 //! own namespace, and it must not decide which hosts are contacted or what is deleted.
+//!
+//! The ConfigMap says what Helm last installed. The leader may run something else, because each
+//! pod has its own copy: during a rollout, after one that stalled, or after `kubectl rollout undo`.
 
 use std::{collections::BTreeSet, str::FromStr};
 
 use futures::future::join_all;
+use jiff::Timestamp;
 use k8s_openapi::api::{
-    admissionregistration::v1::MutatingWebhookConfiguration, apps::v1::Deployment,
-    core::v1::ConfigMap, rbac::v1::ClusterRoleBinding,
+    admissionregistration::v1::MutatingWebhookConfiguration,
+    apps::v1::Deployment,
+    coordination::v1::Lease,
+    core::v1::{ConfigMap, Pod, PodSpec},
+    rbac::v1::ClusterRoleBinding,
 };
-use kube::{Api, Client, api::ListParams};
+use kube::{Api, Client, ResourceExt, api::ListParams};
 use serde_with::SerializeDisplay;
 
 use super::findings::{Finding, Seen, Status, printable, unseen};
 use crate::{
     config::{CONFIG_KEY, Environment, Settings, syntax},
     k8s::api,
+    rules::{
+        digest::Digest,
+        roster::{Note, Roster},
+    },
 };
 
 const LABEL: &str = "app.kubernetes.io/name=pullkey";
+/// Holds a pod's copy of the configuration, unless that is too large for an annotation.
+const CONFIG_ANNOTATION: &str = "pullkey/config.yaml";
 
 pub const LINK: &str = "installation";
 pub const REPLICAS: &str = "replicas";
@@ -35,8 +48,19 @@ pub struct Location {
 
 pub struct Installation {
     pub location: Location,
-    /// Or why they are not known.
+    /// Those in force, or why they are not known. With no replica running they are the ConfigMap's.
     pub settings: Result<Settings, Finding>,
+    /// Set if the leader runs another configuration than the ConfigMap has, or may.
+    pub mismatch: Option<Mismatch>,
+}
+
+pub struct Mismatch {
+    /// Says so, and which of the two is used.
+    pub finding: Finding,
+    /// The configuration that is not used, or why it is not known.
+    other: Result<Settings, Finding>,
+    /// The leader's pod, whose volumes go with its configuration.
+    pub leader_pod: Option<PodSpec>,
 }
 
 /// The one at `location`, or else all of them.
@@ -72,8 +96,8 @@ pub async fn rival(client: &Client, own: &Location, secret: &str) -> Option<Find
     let rival = all.find(|one| {
         one.location != *own
             && one
-                .settings
-                .iter()
+                .configurations()
+                .flatten()
                 .any(|settings| settings.secret_name == secret)
     })?;
     Some(Status::Warning.on(LINK, format!(
@@ -159,20 +183,158 @@ pub fn replicas(deployment: &Seen<Option<Deployment>>, location: &Location) -> F
 
 impl Installation {
     pub async fn read(client: &Client, location: Location) -> Self {
-        let maps = Api::<ConfigMap>::namespaced(client.clone(), &location.namespace);
-        let settings = match api::call(maps.get_opt(&location.name)).await {
-            Ok(map) => settings_in(map, &location),
-            Err(error) => Err(unseen(LINK, &error)),
+        let (configured, digest) = match read_config_map(client, &location).await {
+            Ok(found) => found,
+            Err(finding) => {
+                return Self {
+                    location,
+                    settings: Err(finding),
+                    mismatch: None,
+                };
+            }
         };
-        Self { location, settings }
+        let leases = Api::<Lease>::namespaced(client.clone(), &location.namespace);
+        let lease = match api::call(leases.get_opt(&location.name)).await {
+            Ok(lease) => lease,
+            Err(error) => return Self::with_unseen_leader(location, configured, &error),
+        };
+        let pods = Api::<Pod>::namespaced(client.clone(), &location.namespace);
+        for note in lease.iter().flat_map(|lease| notes_by_rank(lease, digest)) {
+            if note.configuration == digest {
+                break;
+            }
+            // A note can outlast its pod.
+            if let Some(pod) = api::call(pods.get_opt(&note.pod)).await.transpose() {
+                return Self::with_other_leader(location, configured, &note, pod);
+            }
+        }
+        Self {
+            location,
+            settings: Ok(configured),
+            mismatch: None,
+        }
+    }
+
+    /// The one in force and any other. A Secret that either keeps is not left over, since a rollout can go either way.
+    pub fn configurations(&self) -> impl Iterator<Item = &Result<Settings, Finding>> {
+        let other = self.mismatch.as_ref().map(|mismatch| &mismatch.other);
+        [&self.settings].into_iter().chain(other)
+    }
+
+    /// What a tool has to tell the user along with any answer that it takes from `settings`.
+    pub fn caveat(&self) -> Option<&Finding> {
+        let mismatch = self.mismatch.as_ref().filter(|_| self.settings.is_ok());
+        mismatch.map(|mismatch| &mismatch.finding)
+    }
+
+    /// The two nearly always agree, so the ConfigMap's is still worth an answer.
+    fn with_unseen_leader(location: Location, configured: Settings, error: &api::Error) -> Self {
+        let why = unseen(LINK, error).message;
+        let finding = Status::NotChecked.on(LINK, format!(
+            "ConfigMap {location} is used here. Only the Lease says whether the leader runs the same: {why}"
+        ));
+        Self {
+            location,
+            settings: Ok(configured),
+            mismatch: Some(Mismatch {
+                other: Err(finding.clone()),
+                finding,
+                leader_pod: None,
+            }),
+        }
+    }
+
+    /// The ConfigMap is known not to be in force, so it never stands in for the leader's configuration.
+    fn with_other_leader(
+        location: Location,
+        configured: Settings,
+        note: &Note,
+        pod: Seen<Pod>,
+    ) -> Self {
+        let differs = format!(
+            "Replica {} runs another configuration than ConfigMap {location} has",
+            note.pod
+        );
+        let advice = "Unless a rollout is under way, `pullkey install` with the values that you want makes them agree.";
+        let unknown = |why: &str| Status::NotChecked.on(LINK, format!("{differs}. {why} {advice}"));
+        let settings = match &pod {
+            Ok(pod) => match config_text(pod, note.configuration) {
+                Some(text) => parse(text, &format!("The configuration of replica {}", note.pod)),
+                None => Err(unknown(
+                    "Its pod has no copy of it, as happens above 128 KiB.",
+                )),
+            },
+            Err(error) => Err(unknown(&format!(
+                "Its pod cannot be read: {}",
+                unseen(LINK, error).message
+            ))),
+        };
+        let finding = match &settings {
+            Ok(_) => Status::Warning.on(
+                LINK,
+                format!("{differs}. The replica's is in force, and is used here. {advice}"),
+            ),
+            Err(finding) => finding.clone(),
+        };
+        Self {
+            location,
+            settings,
+            mismatch: Some(Mismatch {
+                finding,
+                other: Ok(configured),
+                leader_pod: pod.ok().and_then(|pod| pod.spec),
+            }),
+        }
     }
 }
 
-fn settings_in(map: Option<ConfigMap>, location: &Location) -> Result<Settings, Finding> {
-    let failed = |why: &str| Status::Failed.on(LINK, format!("ConfigMap {location} {why}"));
-    let yaml = map.and_then(|map| map.data?.remove(CONFIG_KEY)).ok_or_else(|| {
-        failed("is missing, or has no config.yaml. If pullkey belongs there, `helm upgrade` restores it.")
-    })?;
+/// The ConfigMap's settings, and the digest that a replica with the same text would note.
+async fn read_config_map(
+    client: &Client,
+    location: &Location,
+) -> Result<(Settings, Digest), Finding> {
+    let maps = Api::<ConfigMap>::namespaced(client.clone(), &location.namespace);
+    let map = api::call(maps.get_opt(&location.name)).await;
+    let map = map.map_err(|error| unseen(LINK, &error))?;
+    let source = format!("ConfigMap {location}");
+    let Some(text) = map.and_then(|map| map.data?.remove(CONFIG_KEY)) else {
+        let why = "is missing, or has no config.yaml. If pullkey belongs there, `helm upgrade` restores it.";
+        return Err(Status::Failed.on(LINK, format!("{source} {why}")));
+    };
+    Ok((parse(&text, &source)?, Digest::of([&*text])))
+}
+
+/// The leader's note comes first. Between two leaders, a replica with the `configured` text is the next to lead.
+fn notes_by_rank(lease: &Lease, configured: Digest) -> Vec<Note> {
+    // If this machine's clock is ahead, every note would look too old by it.
+    let (renewed_at, now) = (
+        lease
+            .spec
+            .as_ref()
+            .and_then(|spec| spec.renew_time.as_ref()),
+        Timestamp::now(),
+    );
+    let Roster {
+        holder, mut notes, ..
+    } = Roster::of(lease, renewed_at.map_or(now, |at| at.0.min(now)));
+    notes.retain(|note| syntax::is_object_name(&note.pod));
+    notes.sort_by_key(|note| {
+        (
+            holder.as_ref() != Some(&note.pod),
+            note.configuration != configured,
+        )
+    });
+    notes
+}
+
+/// An annotation can be edited after the pod has read it, so it counts only if it has the noted `digest`.
+fn config_text(pod: &Pod, digest: Digest) -> Option<&str> {
+    let text = pod.annotations().get(CONFIG_ANNOTATION)?.as_str();
+    (Digest::of([text]) == digest).then_some(text)
+}
+
+/// `source` names where the text is from, as the subject of a sentence.
+fn parse(yaml: &str, source: &str) -> Result<Settings, Finding> {
     // The pod may have Azure's variables. These stand for them, and nothing signs in with them.
     let any_id = || Some(uuid::Uuid::nil().to_string());
     let environment = Environment {
@@ -181,10 +343,10 @@ fn settings_in(map: Option<ConfigMap>, location: &Location) -> Result<Settings, 
         client_secret: any_id().map(Into::into),
         ..Environment::default()
     };
-    Settings::parse(&yaml, &[], &environment).map_err(|error| {
+    Settings::parse(yaml, &[], &environment).map_err(|error| {
         let (error, own) = (printable(&error.to_string()), env!("CARGO_PKG_VERSION"));
-        failed(&format!(
-            "is not valid for pullkey {own}. If another version is installed, use that one: {error}"
+        Status::Failed.on(LINK, format!(
+            "{source} is not valid for pullkey {own}. If another version is installed, use that one: {error}"
         ))
     })
 }
@@ -218,14 +380,129 @@ impl Installation {
         Self {
             location: location.parse().unwrap(),
             settings: Ok(Settings::example(yaml)),
+            mismatch: None,
         }
+    }
+
+    /// As if the ConfigMap had `other`, while the leader runs what it did.
+    #[must_use]
+    pub fn with_config_map(mut self, other: Result<Settings, Finding>) -> Self {
+        self.mismatch = Some(Mismatch {
+            finding: Status::Warning.on(LINK, ""),
+            other,
+            leader_pod: None,
+        });
+        self
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::convert::Infallible;
+
+    use hyper::{Request, Response};
+    use kube::client::Body;
+    use serde_json::{Value, json};
+
     use super::*;
     use crate::tools::findings::object;
+
+    fn config(secret_name: &str) -> String {
+        format!("{{secretName: {secret_name}, registries: [{{server: a.azurecr.io}}]}}")
+    }
+
+    /// Each replica is named after the `secretName` that it runs with. The cluster's clock is years behind.
+    fn lease(holder: &str, replicas: &[&str]) -> Value {
+        let at = "2020-01-01T00:00:00.000000Z";
+        let mut lease = json!({"spec": {"holderIdentity": holder, "renewTime": at}});
+        for name in replicas {
+            let note = Note {
+                pod: (*name).into(),
+                configuration: Digest::of([&*config(name)]),
+                at: at.parse().unwrap(),
+                failures: Vec::new(),
+            };
+            json_patch::merge(&mut lease, &Roster::default().posting(&note).unwrap());
+        }
+        lease
+    }
+
+    fn pod_with(secret_name: &str) -> Value {
+        json!({"metadata": {"annotations": {CONFIG_ANNOTATION: config(secret_name)}}})
+    }
+
+    fn refusal(code: u16, reason: &str) -> Value {
+        json!({"status": "Failure", "code": code, "reason": reason, "message": reason})
+    }
+
+    /// From an API server whose ConfigMap has the `secretName` `new`, and whose one pod is named `old`.
+    async fn read(lease: Value, old_pod: Value) -> Installation {
+        let server = tower::service_fn(move |request: Request<Body>| {
+            let object = match request.uri().path().split_once("/system/").unwrap().1 {
+                "configmaps/pullkey" => json!({"data": {CONFIG_KEY: config("new")}}),
+                "leases/pullkey" => lease.clone(),
+                "pods/old" => old_pod.clone(),
+                _ => refusal(404, "NotFound"),
+            };
+            let code = u16::try_from(object["code"].as_u64().unwrap_or(200)).unwrap();
+            let response = Response::builder()
+                .status(code)
+                .body(Body::from(object.to_string().into_bytes()));
+            async { Ok::<_, Infallible>(response.unwrap()) }
+        });
+        Installation::read(
+            &Client::new(server, "default"),
+            "system/pullkey".parse().unwrap(),
+        )
+        .await
+    }
+
+    /// The `secretName` of each configuration, the one in force first.
+    fn secret_names(installation: &Installation) -> Vec<&str> {
+        let all = installation.configurations();
+        all.map(|one| one.as_ref().map_or("unknown", |one| &*one.secret_name))
+            .collect()
+    }
+
+    #[tokio::test]
+    async fn the_configuration_in_force_is_that_of_the_leader_or_of_the_next_to_lead() {
+        for (lease, expected) in [
+            (lease("old", &["old", "new"]), &["old", "new"][..]),
+            (lease("new", &["old", "new"]), &["new"]),
+            (lease("", &["old", "new"]), &["new"]),
+            (lease("", &["old"]), &["old", "new"]),
+            (lease("gone", &["gone", "old"]), &["old", "new"]),
+            (lease("gone", &["gone"]), &["new"]),
+            (refusal(404, "NotFound"), &["new"]),
+        ] {
+            let found = read(lease.clone(), pod_with("old")).await;
+            assert_eq!(secret_names(&found), expected, "{lease}");
+            assert_eq!(found.caveat().is_some(), expected.len() == 2, "{lease}");
+        }
+    }
+
+    #[tokio::test]
+    async fn a_config_map_that_is_known_not_to_be_in_force_never_stands_in() {
+        for (pod, words) in [
+            (refusal(403, "Forbidden"), "cannot be read: Forbidden"),
+            (json!({}), "128 KiB"),
+            (pod_with("edited"), "no copy"),
+        ] {
+            let found = read(lease("old", &["old"]), pod).await;
+            assert_eq!(secret_names(&found), ["unknown", "new"]);
+            found
+                .settings
+                .unwrap_err()
+                .assert(Status::NotChecked, words);
+        }
+    }
+
+    #[tokio::test]
+    async fn without_the_lease_the_config_map_is_used_with_a_caveat() {
+        let found = read(refusal(403, "Forbidden"), pod_with("old")).await;
+        assert_eq!(secret_names(&found), ["new", "unknown"]);
+        found.caveat().unwrap().assert(Status::NotChecked, "Lease");
+    }
 
     #[test]
     fn replicas_are_judged_by_how_many_are_ready_and_current() {

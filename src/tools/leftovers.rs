@@ -55,8 +55,11 @@ pub async fn find(
 
 /// Whether an installation keeps this Secret of Argo CD's, or may.
 pub fn is_kept_for_argocd(namespace: &str, name: &str, installed: &[Installation]) -> bool {
-    installed.iter().any(|one| {
-        let Ok(settings) = &one.settings else {
+    let mut configurations = installed
+        .iter()
+        .flat_map(|one| one.configurations().map(move |settings| (one, settings)));
+    configurations.any(|(one, settings)| {
+        let Ok(settings) = settings else {
             return true;
         };
         let mut here = settings
@@ -96,11 +99,14 @@ impl Leftover {
         let notes = secret.annotations();
         // Clean-up leaves an adopted Secret empty, for the accounts that listed it before.
         let is_done = !notes.contains_key(EXPIRES_AT) && !adoption::listed_by(notes).is_empty();
-        let is_kept = installed.iter().any(|one| {
-            one.settings
-                .as_ref()
-                .map_or(true, |settings| settings.secret_name == name)
-        });
+        let is_kept = installed
+            .iter()
+            .flat_map(Installation::configurations)
+            .any(|settings| {
+                settings
+                    .as_ref()
+                    .map_or(true, |settings| settings.secret_name == name)
+            });
         let is_left = secret.type_.as_deref() == Some(DOCKER_CONFIG_TYPE) && !is_kept && !is_done;
         is_left.then_some(Self {
             namespace,

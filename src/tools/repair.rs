@@ -9,8 +9,8 @@ use kube::{Api, Client};
 use serde::Serialize;
 
 use super::{
-    findings::{pods::Stuck, printable},
-    installation::{self, Location},
+    findings::{Finding, pods::Stuck, printable},
+    installation::{self, Installation, Location},
     namespaces,
     probe::{self, Probe},
     shell::Target,
@@ -29,6 +29,13 @@ pub struct Request<'a> {
     pub namespace: Option<&'a str>,
     pub installation: Option<&'a Location>,
     pub cluster: Target,
+}
+
+pub struct RepairPlan {
+    /// Every pod that is failing to pull.
+    pub items: Vec<Item>,
+    /// For each installation whose leader and ConfigMap may differ, which of them the causes go by.
+    pub caveats: Vec<Finding>,
 }
 
 /// The field names are part of the JSON output.
@@ -56,8 +63,8 @@ pub enum Outcome {
 }
 
 impl Request<'_> {
-    /// Every pod that is failing to pull. Changes nothing.
-    pub async fn plan(&self, client: &Client) -> anyhow::Result<Vec<Item>> {
+    /// Changes nothing.
+    pub async fn plan(&self, client: &Client) -> anyhow::Result<RepairPlan> {
         let installations =
             installation::find_for(client, self.installation, self.namespace).await?;
         ensure!(
@@ -110,7 +117,9 @@ impl Request<'_> {
                 pod: one.pod,
             });
         }
-        Ok(items)
+        let mismatch = |one: &Installation| Some(one.mismatch.as_ref()?.finding.clone());
+        let caveats = search.installations.iter().filter_map(mismatch).collect();
+        Ok(RepairPlan { items, caveats })
     }
 }
 

@@ -1,12 +1,13 @@
 //! `pullkey access`, against a real installation.
 
 use anyhow::Result;
-use lab::{Lab, Scratch, kubectl, pullkey};
+use lab::{Lab, Scratch, kubectl, pullkey, until};
 use serde_json::{Value, json};
 
 use crate::{
     check::assert_says,
-    doctor::{location, report},
+    doctor::{links, location, report},
+    install::install,
 };
 
 #[tokio::test]
@@ -67,5 +68,40 @@ async fn a_change_is_reviewed_against_the_cluster_or_from_files_alone() -> Resul
             .env("KUBECONFIG", "/absent");
         assert_eq!(report(lab, offline).await?, online);
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn after_a_rollout_is_undone_the_tools_report_what_is_in_force() -> Result<()> {
+    let lab = &Lab::join().await?;
+    let (setup, files) = (&lab.setup(json!({})).await?, Scratch::new()?);
+    let (shop, installation) = (setup.namespace().await?, location(setup));
+    let narrow = json!([{"server": setup.registry.host, "repositories": ["other"]}]);
+    setup.pullkey.upgrade(json!({"registries": narrow})).await?;
+    let tool = |name| pullkey(&[name, "-n", &shop.name, "--installation", &installation]);
+    let who_may_pull = || report(lab, tool("access").args(&["--image", &setup.image]));
+    let nobody = |seen: &Value| seen["namespaces"] == json!([]);
+    assert!(nobody(&who_may_pull().await?));
+
+    let undo = ["rollout", "undo", "deployment", &setup.pullkey.name];
+    setup.pullkey.namespace.kubectl(&undo).run().await?;
+    let seen = until("the wider grant is reported", who_may_pull, |seen| {
+        !nobody(seen)
+    })
+    .await?;
+    assert_eq!(seen["namespaces"][0]["namespace"], shop.name);
+    assert_eq!(links(&seen, "warning"), ["installation"]);
+    for name in ["status", "doctor", "repair"] {
+        assert_says(
+            &tool(name).output().await?.text(),
+            &["runs another configuration"],
+        );
+    }
+
+    // The values are those of Helm's last revision, and yet there is something to change.
+    let installed = install(setup, &files, &["--yes"])?.output().await?;
+    assert!(installed.succeeded(), "{installed:?}");
+    assert_says(&installed.text(), &["narrowed"]);
+    assert!(nobody(&who_may_pull().await?));
     Ok(())
 }

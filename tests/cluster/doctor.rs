@@ -67,7 +67,7 @@ pub async fn tenant(namespace: &Namespace, role: &str) -> Result<NamedTempFile> 
     Ok(file)
 }
 
-fn links<'a>(report: &'a Value, status: &str) -> Vec<&'a str> {
+pub fn links<'a>(report: &'a Value, status: &str) -> Vec<&'a str> {
     let findings = report["findings"].as_array().unwrap().iter();
     let findings = findings.filter(|finding| finding["status"] == status);
     findings

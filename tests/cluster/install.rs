@@ -7,7 +7,7 @@ use serde_json::json;
 use crate::check::assert_says;
 
 /// Of the setup's present values, as PowerShell would save them.
-fn install(setup: &Setup, files: &Scratch, args: &[&str]) -> Result<Command> {
+pub fn install(setup: &Setup, files: &Scratch, args: &[&str]) -> Result<Command> {
     let file = files.write(
         "my, values.yaml",
         from_powershell(&setup.pullkey.values().to_string()),
@@ -102,7 +102,7 @@ async fn it_shows_the_change_asks_installs_and_says_how_to_go_back() -> Result<(
     );
     assert_says(
         &run(&["--dry-run"]).await?.stdout,
-        &["an earlier policy may still be in force"],
+        &["runs another configuration", "narrowed"],
     );
     let (_, way_back) = failed
         .stderr

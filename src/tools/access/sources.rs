@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::{apps::v1::Deployment, core::v1::PodSpec};
 use kube::{Api, Client};
 use serde::Deserialize;
 use serde_json::Value;
@@ -28,7 +28,7 @@ pub struct Policy {
     pub settings: Settings,
     /// For each credential file of a running pullkey, its Secret as `NAME/KEY`.
     mounts: BTreeMap<PathBuf, PathBuf>,
-    /// A warning that `settings` may not be in force, because a rollout has not finished.
+    /// Says that `settings` are not the ConfigMap's, or may not be in force everywhere.
     pub doubt: Option<Finding>,
 }
 
@@ -64,11 +64,17 @@ impl Policy {
             "there are several installations; choose one with --installation: {}",
             names.join(", ")
         );
-        let Some(Installation { location, settings }) = found.pop() else {
+        let Some(installed) = found.pop() else {
             return Ok(None);
         };
+        let caveat = installed.caveat().cloned();
+        let Installation {
+            location,
+            settings,
+            mismatch,
+        } = installed;
         let settings = settings.map_err(|finding| anyhow!(finding.message))?;
-        let deployments = Api::namespaced(client.clone(), &location.namespace);
+        let deployments = Api::<Deployment>::namespaced(client.clone(), &location.namespace);
         let deployment = api::call(deployments.get_opt(&location.name)).await;
         let deployment =
             deployment.with_context(|| format!("cannot read Deployment {location}"))?;
@@ -77,10 +83,14 @@ impl Policy {
         let unsettled = format!(
             "Not every replica of {location} is ready and current, so an earlier policy may still be in force, and not the cluster's that is used here."
         );
+        let unsettled =
+            (!is_settled).then(|| Status::Warning.on(installation::REPLICAS, unsettled));
+        let leader_pod = mismatch.and_then(|mismatch| mismatch.leader_pod);
+        let pod = leader_pod.or_else(|| deployment?.spec?.template.spec);
         Ok(Some(Self {
             settings,
-            doubt: (!is_settled).then(|| Status::Warning.on(installation::REPLICAS, unsettled)),
-            mounts: deployment.and_then(mounts).unwrap_or_default(),
+            doubt: caveat.or(unsettled),
+            mounts: pod.as_ref().and_then(mounts).unwrap_or_default(),
         }))
     }
 
@@ -100,8 +110,7 @@ impl Policy {
     }
 }
 
-fn mounts(deployment: Deployment) -> Option<BTreeMap<PathBuf, PathBuf>> {
-    let pod = deployment.spec?.template.spec?;
+fn mounts(pod: &PodSpec) -> Option<BTreeMap<PathBuf, PathBuf>> {
     let mut files = BTreeMap::new();
     for mount in pod.containers.first()?.volume_mounts.iter().flatten() {
         let volume = pod

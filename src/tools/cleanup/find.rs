@@ -17,7 +17,7 @@ use crate::{
         secret::{DOCKER_CONFIG_TYPE, Layout, Template, is_ours},
     },
     tools::{
-        installation::{self, Installation, Location},
+        installation::{self, Installation},
         leftovers,
     },
 };
@@ -47,15 +47,20 @@ impl Request {
             None => self.pull_secrets(client, &mut hosts).await?,
         };
         items.extend(self.argocd_secrets(client, &hosts, &installed).await?);
-        if let Some(location) = manager.filter(|_| items.is_empty()) {
+        if let Some(manager) = manager.filter(|_| items.is_empty()) {
+            let location = &manager.location;
+            let caveat = manager
+                .caveat()
+                .map(|finding| format!(". {}", finding.message));
             let former = others.iter().find(|other| other.origin.is_none());
             bail!(
                 "{location} still manages {}, and would put it back; uninstall it first, \
-                 or name a former Secret with --secret-name{}",
+                 or name a former Secret with --secret-name{}{}",
                 self.secret_name,
                 former
                     .map(|former| format!(", such as {}", former.name))
-                    .unwrap_or_default()
+                    .unwrap_or_default(),
+                caveat.unwrap_or_default()
             );
         }
         let lease = |lease: Lease| {
@@ -136,21 +141,24 @@ impl Request {
         Ok(items)
     }
 
-    /// The installation that still manages the pull Secrets of that name.
-    fn manager<'a>(&self, installed: &'a [Installation]) -> anyhow::Result<Option<&'a Location>> {
+    /// The installation that still manages the pull Secrets of that name, by its leader or by its ConfigMap.
+    fn manager<'a>(
+        &self,
+        installed: &'a [Installation],
+    ) -> anyhow::Result<Option<&'a Installation>> {
         let (secret, mut manager) = (&self.secret_name, None);
-        for Installation {
-            location, settings, ..
-        } in installed
-        {
-            match settings {
-                Ok(settings) if settings.secret_name != *secret => {}
-                Ok(_) => manager = Some(location),
-                Err(finding) => bail!(
-                    "cannot tell whether {location} still manages {secret}: {} If it is gone, \
-                     delete its MutatingWebhookConfiguration and ClusterRoleBinding.",
-                    finding.message
-                ),
+        for one in installed {
+            for settings in one.configurations() {
+                match settings {
+                    Ok(settings) if settings.secret_name != *secret => {}
+                    Ok(_) => manager = Some(one),
+                    Err(finding) => bail!(
+                        "cannot tell whether {} still manages {secret}: {} If it is gone, \
+                         delete its MutatingWebhookConfiguration and ClusterRoleBinding.",
+                        one.location,
+                        finding.message
+                    ),
+                }
             }
         }
         Ok(manager)
@@ -201,6 +209,29 @@ mod tests {
         let mut hidden = live();
         hidden[0].settings = Err(Status::NotChecked.on("installation", "Forbidden."));
         assert!(request("old").manager(&hidden).is_err());
+    }
+
+    #[test]
+    fn what_only_the_leader_or_only_the_config_map_keeps_is_not_left_over() {
+        let leader = || {
+            Installation::example(
+                "system/pullkey",
+                "{secretName: old, registries: [{server: a.azurecr.io}]}",
+            )
+        };
+        let [configured] = live();
+        let mixed = [leader().with_config_map(configured.settings)];
+        for (name, is_managed) in [("old", true), ("acr-pull", true), ("older", false)] {
+            assert_eq!(request(name).manager(&mixed).unwrap().is_some(), is_managed);
+        }
+        assert!(leftovers::is_kept_for_argocd(
+            "argocd",
+            "pullkey-a.azurecr.io-oci",
+            &mixed
+        ));
+        let hidden =
+            [leader().with_config_map(Err(Status::NotChecked.on("installation", "Forbidden.")))];
+        assert!(request("older").manager(&hidden).is_err());
     }
 
     #[test]

@@ -77,7 +77,12 @@ impl Server {
         [
             settings
                 .as_ref()
-                .map(|settings| found(&settings.secret_name))
+                .map(|settings| {
+                    installed
+                        .caveat()
+                        .cloned()
+                        .unwrap_or_else(|| found(&settings.secret_name))
+                })
                 .map_err(Clone::clone),
             Ok(installation::replicas(&self.deployment, location)),
             leader(&self.lease, location, now),

@@ -114,7 +114,11 @@ impl Overview {
         survey: &Survey<'_>,
         only: Option<(&str, &BTreeMap<String, String>)>,
     ) {
-        for Installation { location, settings } in installations {
+        for installed in installations {
+            let Installation {
+                location, settings, ..
+            } = installed;
+            self.findings.extend(installed.caveat().cloned());
             match settings {
                 Ok(settings) => {
                     self.findings
