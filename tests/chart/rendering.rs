@@ -109,6 +109,19 @@ async fn pullkey_accepts_the_configuration_that_the_chart_renders() -> Result<()
 }
 
 #[tokio::test]
+async fn the_configurations_text_has_the_charts_version() -> Result<()> {
+    let chart: Value =
+        serde_saphyr::from_str(&fs::read_to_string(project("charts/pullkey/Chart.yaml"))?)?;
+    let comment = format!(
+        "# Chart version {}",
+        chart["version"].as_str().context("no version")?
+    );
+    let objects = render(json!({})).await?;
+    assert_eq!(config_text(&objects)?.lines().next(), Some(&*comment));
+    Ok(())
+}
+
+#[tokio::test]
 async fn the_schema_refuses_unknown_keys_and_bad_values() -> Result<()> {
     render(json!({"global": {"anything": 1}})).await?;
     refuses([

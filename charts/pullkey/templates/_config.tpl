@@ -80,7 +80,10 @@
 {{- toJson $secrets -}}
 {{- end -}}
 
-{{/* The configuration file: the values, with a path in place of each Secret reference. */}}
+{{/*
+The configuration file: the values, with a path in place of each Secret reference.
+Replicas compare its text, so the version in it makes an older release's leader stand down.
+*/}}
 {{- define "pullkey.config" -}}
 {{- $config := pick .Values "registries" "renewEvery" "secretName" "injectServiceAccounts" "adoptExisting" "repairPods" "secretMetadata" -}}
 {{- $_ := set $config "namespaceSelector" (include "pullkey.namespaceSelector" . | fromJson) -}}
@@ -97,7 +100,8 @@
   {{- end -}}
   {{- $_ := set $identities $name $identity -}}
 {{- end -}}
-{{- set $config "identities" $identities | toYaml }}
+# Chart version {{ .Chart.Version }}
+{{ set $config "identities" $identities | toYaml }}
 {{ end -}}
 
 {{/* The files that a pod needs, by name. */}}
