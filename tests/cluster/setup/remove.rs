@@ -137,8 +137,7 @@ async fn a_release_that_setup_did_not_install_stays() -> Result<()> {
     user.pullkey.leader().await?;
     let (_, advice) = said.split_once("Take it out with: ").context("no advice")?;
     let advice = advice.lines().next().context("no command")?;
-    Command::new("bash", &["-c", &format!("{advice} --yes")])
-        .run()
-        .await
-        .map(drop)
+    let output = Command::new("bash", &["-c", advice]).run().await?;
+    assert_says(&output, &["uninstalled"]);
+    Ok(())
 }

@@ -15,7 +15,7 @@ use crate::{
             arm::{Assignment, Mode, ResourceId, Role},
             decide, names,
             plan::{Found, Observed},
-            values::{Bootstrap, Edit},
+            values::{Bootstrap, Edit, Values},
         },
         shell,
     },
@@ -43,6 +43,10 @@ impl Removal {
             warnings: Vec::new(),
         };
 
+        let grants_more = in_release
+            .iter()
+            .chain([&in_file])
+            .any(Values::grants_anything);
         let mut stays = false;
         if let Some(cluster) = cluster {
             let kept = match &in_release {
@@ -92,16 +96,9 @@ impl Removal {
         removal.of_identity(request, traces, &installation, is_in_use);
         if stays && (running.is_none() || running != in_release.as_ref()) {
             removal.warnings.push(format!(
-                "pullkey stays installed, and still has the entry for {}. Take it out with: {} {}",
+                "pullkey stays installed, and still has the entry for {}. Take it out with: {}",
                 edit.server,
-                request.release.cluster.pullkey("install"),
-                [
-                    ("release", &*request.release.name),
-                    ("namespace", &request.release.namespace),
-                    ("values", &file.path.display().to_string())
-                ]
-                .map(|(name, value)| shell::flag(name, value))
-                .join(" ")
+                command_to_take_it_out(request, file, grants_more)
             ));
         }
         removal
@@ -272,6 +269,21 @@ const ROLES: [Role; 3] = [
     Role::puller(Mode::Abac),
     Role::CATALOG_LISTER,
 ];
+
+/// Values that grant nothing cannot be installed, so the last entry goes with the release.
+fn command_to_take_it_out(request: &Request, file: &ValuesFile, grants_more: bool) -> String {
+    let release = &request.release;
+    if !grants_more {
+        return release.command("uninstall", None);
+    }
+    let flags = [
+        ("release", &*release.name),
+        ("namespace", &release.namespace),
+        ("values", &file.path.display().to_string()),
+    ];
+    let flags = flags.map(|(name, value)| shell::flag(name, value));
+    format!("{} {}", release.cluster.pullkey("install"), flags.join(" "))
+}
 
 /// Anybody else gives an assignment a random name.
 fn is_setups(held: &Assignment, object_id: &str) -> bool {

@@ -2,10 +2,12 @@
 
 use console::{Style, StyledObject};
 
-use crate::tools::embedded::REPOSITORY;
-use crate::tools::setup::{
-    arm::Mode,
-    plan::{Action, Identity, Plan},
+use crate::tools::{
+    embedded::REPOSITORY,
+    setup::{
+        arm::Mode,
+        plan::{Action, Identity, Plan},
+    },
 };
 
 /// `base` says which stream it is for, and so whether it has colour.
