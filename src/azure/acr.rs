@@ -16,9 +16,9 @@ use super::{
 use crate::{
     config::{Cloud, Host, Identity, Rights},
     rules::{
-        credential::{Lifetime, later, whole_seconds},
+        access::scope::PROBE,
         problem::{Kind, Problem},
-        scope::PROBE,
+        secret::credential::{Lifetime, later, whole_seconds},
     },
 };
 

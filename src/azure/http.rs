@@ -12,10 +12,10 @@ use rustls::pki_types::CertificateDer;
 use serde_json::Value;
 
 use crate::{
-    config::proxy::{self, Proxy},
+    config::{proxy, proxy::Proxy},
     rules::{
-        credential::until,
         problem::{Kind, Problem, root_cause},
+        secret::credential::until,
     },
 };
 

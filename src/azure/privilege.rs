@@ -160,7 +160,7 @@ mod tests {
     use super::*;
     use crate::{
         config::{Grant, Settings},
-        rules::scope::PROBE,
+        rules::access::scope::PROBE,
     };
 
     fn grant(keys: &str) -> Arc<Grant> {

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     config::Host,
-    rules::{credential::USERNAME, problem::Problem},
+    rules::{problem::Problem, secret::credential::USERNAME},
 };
 
 const MANIFEST_TYPES: &str = "application/vnd.oci.image.index.v1+json, \

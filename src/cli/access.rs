@@ -11,12 +11,9 @@ use super::{
 };
 use crate::{
     config::{Grant, Rights},
-    rules::image::Image,
+    rules::access::image::Image,
     tools::{
-        access::{
-            Before, Difference, Holder, Question, Report,
-            sources::{self, Policy},
-        },
+        access::{Before, Difference, Holder, Question, Report, sources, sources::Policy},
         findings::printable,
         installation::Location,
         namespaces,

@@ -14,15 +14,8 @@ use super::{
 use crate::{
     azure::http::{DEADLINE, Http},
     config::{Environment, Grant, Identity, Settings, values},
-    rules::{
-        image::{self, Image},
-        scope,
-    },
-    tools::{
-        check::Report,
-        findings::any_failed,
-        setup::{self, RegistryName},
-    },
+    rules::access::{image, image::Image, scope},
+    tools::{check::Report, findings::any_failed, setup, setup::RegistryName},
 };
 
 const CONCURRENCY: usize = 4;

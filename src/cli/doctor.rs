@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     azure::http::{DEADLINE, Http},
-    rules::image,
+    rules::access::image,
     tools::{
         doctor::{Question, Report, Subject},
         findings::{Finding, Status},

@@ -8,17 +8,10 @@ use tracing::Level;
 
 use super::flags::{ConfigFlags, ExtraCaFlag, KubeFlags, dns_label};
 use crate::{
-    config::{
-        Environment,
-        proxy::{self, Proxy},
-    },
+    config::{Environment, proxy, proxy::Proxy},
     rules::digest::Digest,
     server::{
-        Service,
-        context::Replica,
-        listen::Listen,
-        telemetry::logs,
-        tls::{self, Files},
+        Service, context::Replica, telemetry::logs, tls, tls::Files, webhook::address::Listen,
     },
 };
 

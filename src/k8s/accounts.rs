@@ -14,7 +14,7 @@ use serde_json::json;
 
 use super::api::{self, Reply};
 use crate::rules::{
-    account::{Account, BINDING_ACCOUNT, Intent},
+    admission::account::{Account, BINDING_ACCOUNT, Intent},
     problem::{Kind, Problem},
 };
 

@@ -7,7 +7,7 @@ use kube::{
 };
 
 use super::api;
-use crate::rules::{pod::Workload, symptom::Symptom};
+use crate::rules::stuck::{pod::Workload, symptom::Symptom};
 
 /// Those that have not ended, among the ones that `params` selects and that are `wanted`.
 pub async fn list(

@@ -11,9 +11,8 @@ use super::{api, store::Version};
 use crate::{
     config::MANAGED_BY,
     rules::{
-        MANAGER, adoption,
-        records::EXPIRES_AT,
-        secret::{DOCKER_CONFIG_TYPE, auths},
+        MANAGER,
+        secret::{DOCKER_CONFIG_TYPE, adoption, auths, records::EXPIRES_AT},
     },
 };
 

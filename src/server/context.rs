@@ -6,7 +6,7 @@ use super::{events::Events, telemetry::Metrics};
 use crate::{
     config::Settings,
     k8s::{api, watch::Watchable},
-    rules::exemption::Exemption,
+    rules::admission::exemption::Exemption,
 };
 
 pub struct Context {

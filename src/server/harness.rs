@@ -20,19 +20,19 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::{
-    broker::{Broker, Requester},
     cache::{Cache, Subject, Target},
     context::{Context, Replica},
     events::{Events, Queued},
+    secrets::SecretWriter,
     telemetry::Metrics,
-    writer::SecretWriter,
+    tokens::{Broker, Requester},
 };
 use crate::{
     azure::{Http, acr::Token},
     config::{INJECT, Settings},
     rules::{
-        credential::{Credential, Entry, Lifetime},
         event::Reason,
+        secret::credential::{Credential, Entry, Lifetime},
     },
 };
 

@@ -1,23 +1,19 @@
 //! `pullkey serve`: wires the parts together, and owns every task that lasts.
 
-pub mod broker;
 mod cache;
 pub mod context;
 mod controller;
+mod election;
 mod events;
 #[cfg(test)]
 pub mod harness;
-mod http;
-mod latecomers;
-pub mod listen;
-mod presence;
-mod self_test;
+mod secrets;
 mod signals;
 mod supervisor;
 pub mod telemetry;
 pub mod tls;
+pub mod tokens;
 pub mod webhook;
-mod writer;
 
 use std::{sync::Arc, time::Duration};
 
@@ -33,24 +29,26 @@ use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 use self::{
-    broker::Broker,
     cache::Cache,
     context::{Context, Replica},
     controller::{Worker, lease},
+    election::Presence,
     events::Events,
-    http::{Server, Shutdown},
-    latecomers::Latecomers,
-    listen::Listen,
-    presence::Presence,
+    secrets::SecretWriter,
     supervisor::Supervisor,
     telemetry::{Metrics, admin},
-    writer::SecretWriter,
+    tokens::Broker,
+    webhook::{
+        address::Listen,
+        listener::{Server, Shutdown},
+        recheck_new_accounts::Latecomers,
+    },
 };
 use crate::{
     azure::http::{DEADLINE, Http},
     config::Settings,
     k8s::{connect, watch::SILENCE},
-    rules::{digest::Digest, policy},
+    rules::{access::policy, digest::Digest},
 };
 
 /// The API server holds one connection for each request in flight.
@@ -163,7 +161,7 @@ impl Service {
             presence.enter().await;
             waiting_for.send_replace(None);
             info!("pullkey is ready");
-            tasks.keep("the self-test", self_test::run(context));
+            tasks.keep("the self-test", webhook::self_test::run(context));
             pending::<()>().await;
         };
         tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {}, () = start => {} }

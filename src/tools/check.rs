@@ -8,8 +8,8 @@ use super::findings::{
 };
 use crate::{
     azure::{
-        Http,
-        acr::{self, Token},
+        Http, acr,
+        acr::Token,
         catalog::{Listing, WITHOUT_IT},
         claims::Claims,
         entra,
@@ -17,9 +17,8 @@ use crate::{
     },
     config::{Acr, Grant, Host, Identity, Rights, Source, credentials::read_password, pattern},
     rules::{
-        image::Image,
+        access::{image::Image, scope, scope::PROBE},
         problem::{Kind, Problem},
-        scope::{self, PROBE},
     },
 };
 

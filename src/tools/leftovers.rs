@@ -14,7 +14,8 @@ use crate::{
     config::{ARGOCD_SECRET_TYPE, Grant, Host},
     k8s::{api, pods, secrets},
     rules::{
-        adoption, argocd::Form, pod::Workload, records::EXPIRES_AT, secret::DOCKER_CONFIG_TYPE,
+        secret::{DOCKER_CONFIG_TYPE, adoption, argocd::Form, records::EXPIRES_AT},
+        stuck::pod::Workload,
     },
 };
 

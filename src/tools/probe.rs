@@ -7,8 +7,8 @@ use kube::{Client, Resource, api::PostParams, core::Request};
 use serde_json::{Value, json};
 
 use crate::{
-    k8s::api::{self, Reply},
-    rules::pod::Workload,
+    k8s::{api, api::Reply},
+    rules::stuck::pod::Workload,
 };
 
 pub const NAME: &str = "pullkey-doctor";

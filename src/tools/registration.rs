@@ -8,7 +8,7 @@ use super::{
     findings::{Finding, Seen, Status, unseen},
     installation::{Location, RESTORE},
 };
-use crate::rules::registration::Registration;
+use crate::rules::admission::registration::Registration;
 
 pub const LINK: &str = "registration";
 

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     k8s::{api, pods},
-    rules::{cause::Cause, pod::Workload},
+    rules::stuck::{cause::Cause, pod::Workload},
 };
 
 const CONCURRENCY: usize = 4;

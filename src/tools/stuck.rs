@@ -17,14 +17,13 @@ use crate::{
     config::{DEFAULT_SECRET_NAME, Settings},
     k8s::{api, pods, secrets},
     rules::{
-        account::{Account, BINDING_ACCOUNT},
-        cause::Facts,
-        exemption::Exemption,
-        grants::{self, OptIn},
-        image,
-        pod::Workload,
-        records,
-        secret::{Layout, Template},
+        access::{grants, grants::OptIn, image},
+        admission::{
+            account::{Account, BINDING_ACCOUNT},
+            exemption::Exemption,
+        },
+        secret::{Layout, Template, records},
+        stuck::{cause::Facts, pod::Workload},
     },
 };
 

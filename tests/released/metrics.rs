@@ -8,9 +8,8 @@ use crate::{
     k8s::api,
     rules::{
         admission::{Reason, Verdict},
-        plan::Writer,
         problem::Kind,
-        status::Census,
+        secret::{health::Census, plan::Writer},
     },
     server::{
         telemetry::Metrics,

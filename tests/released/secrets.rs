@@ -20,14 +20,12 @@ use super::{RELEASES, parse};
 use crate::{
     config::{Environment, Settings},
     rules::{
-        account::Account,
-        argocd::Form,
-        credential::USERNAME,
-        grants::OptIn,
-        roster::Roster,
-        secret::{Layout, Template, is_ours},
+        access::grants::OptIn,
+        admission::account::Account,
+        election::Roster,
+        secret::{Layout, Template, argocd::Form, credential::USERNAME, is_ours},
     },
-    server::{broker::Requester, harness::Harness, tls::built_in},
+    server::{harness::Harness, tls::built_in, tokens::Requester},
 };
 
 /// All that a Secret says.

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::{parse, read};
 use crate::{
-    rules::{account::BINDING_ACCOUNT, secret::is_ours},
+    rules::{admission::account::BINDING_ACCOUNT, secret::is_ours},
     tools::{
         embedded,
         findings::image_token,

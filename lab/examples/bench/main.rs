@@ -13,7 +13,7 @@ mod process;
 mod report;
 mod results;
 mod reviews;
-#[path = "../../../src/server/http/mod.rs"]
+#[path = "../../../src/server/webhook/listener/mod.rs"]
 mod server;
 mod steady;
 mod sweep;

@@ -4,7 +4,8 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 
-use crate::{config::Host, rules::credential::Entry};
+use super::credential::Entry;
+use crate::config::Host;
 
 /// All that is kept of a Secret. It holds no token.
 #[derive(Clone, Debug, PartialEq, Eq)]

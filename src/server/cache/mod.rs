@@ -23,12 +23,13 @@ use crate::{
         watch::{all, mirror},
     },
     rules::{
-        account::{Account, BINDING_ACCOUNT, Binding, NewName},
-        admission::Given,
-        argocd::Form,
-        exemption::Exemption,
-        grants::OptIn,
-        secret::{Layout, Observed, Template},
+        access::grants::OptIn,
+        admission::{
+            Given,
+            account::{Account, BINDING_ACCOUNT, Binding, NewName},
+            exemption::Exemption,
+        },
+        secret::{Layout, Observed, Template, argocd::Form},
     },
 };
 

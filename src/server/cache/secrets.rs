@@ -13,7 +13,7 @@ use crate::{
         watch,
     },
     rules::{
-        account::Account,
+        admission::account::Account,
         secret::{Observed, Template},
     },
     server::context::Context,

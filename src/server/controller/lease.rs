@@ -17,7 +17,7 @@ use tracing::{info, warn};
 use super::Worker;
 use crate::{
     k8s::api,
-    server::presence::{POLL, Standing},
+    server::election::{POLL, Standing},
 };
 
 const DURATION_SECONDS: u64 = 15;

@@ -23,12 +23,12 @@ use self::{
     pacing::{Outcome, Pacing},
     queue::Queue,
 };
-use super::{broker::Change, cache::Subject};
+use super::{cache::Subject, tokens::Change};
 use crate::{
     config::Grant,
     rules::{
-        credential::until,
-        survey::{Priority, Task},
+        reconcile::{Priority, Task},
+        secret::credential::until,
     },
 };
 

@@ -9,8 +9,8 @@ use jiff::Timestamp;
 
 use crate::{
     rules::{
-        credential::later,
-        survey::{Priority, Task},
+        reconcile::{Priority, Task},
+        secret::credential::later,
     },
     server::cache::Subject,
 };
@@ -122,7 +122,7 @@ impl Pacing {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::rules::credential::tests::minute;
+    use crate::rules::secret::credential::tests::minute;
 
     const SUBJECT: Subject = Subject::ArgoCd(0);
 

@@ -42,7 +42,7 @@ mod tests {
     use jiff::Timestamp;
 
     use super::*;
-    use crate::rules::{credential::tests::minute, survey::Priority};
+    use crate::rules::{reconcile::Priority, secret::credential::tests::minute};
 
     #[test]
     fn secrets_go_in_order_of_expiry_and_before_accounts() {

@@ -19,13 +19,15 @@ use crate::{
         watch::{all, mirror_some},
     },
     rules::{
-        caps::{Caps, MAX_RELAPSES, Turn},
-        cause::{Cause, Facts},
+        admission::registration::Registration,
         event::Reason,
-        pod::Workload,
-        registration::Registration,
+        stuck::{
+            cause::{Cause, Facts},
+            limits::{Caps, MAX_RELAPSES, Turn},
+            pod::Workload,
+        },
     },
-    server::{cache::Subject, self_test},
+    server::{cache::Subject, webhook::self_test},
 };
 
 /// A pod can also become worth replacing through its namespace, its account or the Secret.

@@ -11,8 +11,8 @@ use tokio::{sync::watch::Receiver, time::sleep};
 
 use super::Worker;
 use crate::{
-    rules::secret_state,
-    server::{cache::Target, presence::Standing},
+    rules::secret::secret_state,
+    server::{cache::Target, election::Standing},
 };
 
 const CONCURRENCY: usize = 8;

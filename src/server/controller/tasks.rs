@@ -12,17 +12,15 @@ use super::pacing::{History, Outcome};
 use crate::{
     k8s::{accounts, api, store::Version},
     rules::{
-        account::Intent,
-        adoption::LISTED_BEFORE,
+        admission::account::Intent,
         event::Reason,
-        plan::Writer,
-        secret::Contents,
-        survey::{Needs, Task},
+        reconcile::{Needs, Task},
+        secret::{Contents, adoption::LISTED_BEFORE, plan::Writer},
     },
     server::{
         cache::{Cache, Secrets, Subject, Target},
         context::Context,
-        writer::SecretWriter,
+        secrets::SecretWriter,
     },
 };
 

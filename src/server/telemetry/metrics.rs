@@ -11,7 +11,11 @@ use prometheus::{
 use crate::{
     config::Login,
     k8s::{api, watch::Watchable},
-    rules::{admission::Verdict, plan::Writer, problem::Kind, status::Census},
+    rules::{
+        admission::Verdict,
+        problem::Kind,
+        secret::{health::Census, plan::Writer},
+    },
 };
 
 const LATENCY_BUCKETS: [f64; 12] = [

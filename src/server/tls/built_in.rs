@@ -20,11 +20,15 @@ use crate::{
     k8s::{
         api,
         certificate::{Pair, issue, service_host},
-        secrets::{self, ABSENT},
+        secrets,
+        secrets::ABSENT,
         store::version_of,
         watch::follow,
     },
-    rules::{MANAGER, credential::until, secret::is_ours},
+    rules::{
+        MANAGER,
+        secret::{credential::until, is_ours},
+    },
     server::context::Context,
 };
 

@@ -22,7 +22,7 @@ use tracing::{info, warn};
 use super::bundle;
 use crate::{
     k8s::{api, certificate::Pair, watch::follow},
-    rules::{MANAGER, credential::until},
+    rules::{MANAGER, secret::credential::until},
     server::context::Context,
 };
 

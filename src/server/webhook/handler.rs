@@ -14,20 +14,20 @@ use tracing::debug;
 
 use super::{
     body::{Budget, Rejection},
+    recheck_new_accounts::Latecomers,
     review::{Request, Review, Subject},
 };
 use crate::{
     k8s::api,
     rules::{
-        admission::{self, AccountChange, Pod, Reason, Verdict},
-        exemption::Exemption,
-        secret_state::SecretState,
+        admission,
+        admission::{AccountChange, Pod, Reason, Verdict, exemption::Exemption},
+        secret::secret_state::SecretState,
     },
     server::{
         cache::{Cache, Namespace, Target},
         context::Context,
-        latecomers::Latecomers,
-        writer::{SecretWriter, WriteBudget},
+        secrets::{SecretWriter, WriteBudget},
     },
 };
 

@@ -15,7 +15,7 @@ use crate::{
     config::Settings,
     rules::{
         admission::{Given, Reason, Verdict},
-        secret_state::SecretState,
+        secret::secret_state::SecretState,
     },
 };
 

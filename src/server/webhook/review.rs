@@ -9,11 +9,13 @@ use super::shapes::{List, Map};
 use crate::{
     config::syntax,
     rules::{
-        account::{Exclusion, Intent, NewName},
-        admission::{AccountChange, Pod, Reason, Verdict},
-        exemption::Exemption,
-        image::{self, Image},
-        patch::{IN_ACCOUNT, IN_POD, Location, PullSecrets},
+        access::{image, image::Image},
+        admission::{
+            AccountChange, Pod, Reason, Verdict,
+            account::{Exclusion, Intent, NewName},
+            exemption::Exemption,
+            patch::{IN_ACCOUNT, IN_POD, Location, PullSecrets},
+        },
     },
 };
 

@@ -7,13 +7,10 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 use tower::ServiceExt;
 
-use super::router;
+use super::{recheck_new_accounts::Latecomers, router};
 use crate::{
-    rules::{account::ENFORCE_MOUNTABLE, status::Census},
-    server::{
-        harness::{Harness, ONE_REGISTRY},
-        latecomers::Latecomers,
-    },
+    rules::{admission::account::ENFORCE_MOUNTABLE, secret::health::Census},
+    server::harness::{Harness, ONE_REGISTRY},
 };
 
 fn webhook(server: &Harness) -> Router {

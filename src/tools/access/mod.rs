@@ -18,10 +18,11 @@ use super::{
 };
 use crate::{
     config::{Grant, Host, Rights},
-    rules::{
+    rules::access::{
         grants::{Decision, OptIn},
         image::Image,
-        policy::{self, Change},
+        policy,
+        policy::Change,
         scope,
     },
 };

@@ -12,7 +12,7 @@ use kube::{
 };
 use serde_json::{Value, json};
 
-use crate::{k8s::api, rules::account::Account};
+use crate::{k8s::api, rules::admission::account::Account};
 
 const EDITOR: &str = "pullkey-cleanup";
 const FIELD: &str = "f:imagePullSecrets";

@@ -11,11 +11,7 @@ use super::{CONCURRENCY, Item, Kind, Plan, Request, accounts};
 use crate::{
     config::{ARGOCD_SECRET_TYPE, Host},
     k8s::api,
-    rules::{
-        adoption,
-        argocd::Form,
-        secret::{DOCKER_CONFIG_TYPE, Layout, Template, is_ours},
-    },
+    rules::secret::{DOCKER_CONFIG_TYPE, Layout, Template, adoption, argocd::Form, is_ours},
     tools::{
         installation::{self, Installation},
         leftovers,

@@ -8,10 +8,13 @@ use crate::{
     azure::{Http, registry::Repository},
     config::syntax::is_repository,
     rules::{
-        credential::Credential,
-        grants::{how_to_gain_host, how_to_gain_repository, is_azure},
-        image::{self, Image},
-        scope::{PROBE, matches, samples},
+        access::{
+            grants::{how_to_gain_host, how_to_gain_repository, is_azure},
+            image,
+            image::Image,
+            scope::{PROBE, matches, samples},
+        },
+        secret::credential::Credential,
     },
     tools::findings::{Finding, Status, grant::UNKNOWN_PASSWORD, image::try_image},
 };
@@ -150,7 +153,7 @@ fn judge<'a>(scope: &Scope, text: &'a str) -> Result<Image<'a>, Finding> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{rules::cause::Facts, tools::doctor::with_scope};
+    use crate::{rules::stuck::cause::Facts, tools::doctor::with_scope};
 
     #[test]
     fn an_image_is_tried_only_if_the_credential_is_for_it() {

@@ -11,18 +11,14 @@ use super::{
 use crate::{
     azure::Http,
     rules::{
-        account::BINDING_ACCOUNT,
-        cause::Facts,
-        grants, image, records,
-        secret::{Layout, Template},
+        access::{grants, image},
+        admission::account::BINDING_ACCOUNT,
+        secret::{Layout, Template, records},
+        stuck::cause::Facts,
     },
     tools::{
-        findings::{
-            self, Finding, Seen, Status,
-            events::Warnings,
-            secret::{self, Expected},
-            unseen,
-        },
+        findings,
+        findings::{Finding, Seen, Status, events::Warnings, secret, secret::Expected, unseen},
         probe::pull_secrets,
     },
 };

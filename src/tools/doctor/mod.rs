@@ -38,11 +38,10 @@ use crate::{
     config::{DEFAULT_SECRET_NAME, Grant},
     k8s::api,
     rules::{
-        account::Account,
-        cause::Facts,
-        exemption::Exemption,
-        grants::{self, OptIn},
-        roster::Failure,
+        access::{grants, grants::OptIn},
+        admission::{account::Account, exemption::Exemption},
+        election::Failure,
+        stuck::cause::Facts,
     },
 };
 
@@ -322,7 +321,7 @@ impl Scope<'_> {
     }
 }
 
-/// Namespace `shop`, with the facts of [`crate::rules::cause::tests::with_facts`].
+/// Namespace `shop`, with the facts of [`crate::rules::stuck::cause::tests::with_facts`].
 #[cfg(test)]
 fn with_scope<T>(accounts: &str, judge: impl FnOnce(Scope) -> T) -> T {
     let question = &Question {
@@ -334,7 +333,7 @@ fn with_scope<T>(accounts: &str, judge: impl FnOnce(Scope) -> T) -> T {
         cluster: Target::default(),
     };
     let accounts = &Ok(findings::object(accounts));
-    crate::rules::cause::tests::with_facts(|facts| {
+    crate::rules::stuck::cause::tests::with_facts(|facts| {
         judge(Scope {
             question,
             accounts,

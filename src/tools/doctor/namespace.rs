@@ -9,9 +9,8 @@ use crate::{
     config::{Grant, INJECT, Settings},
     k8s::api,
     rules::{
-        account::ENFORCE_MOUNTABLE,
-        exemption::Exemption,
-        grants::{Decision, OptIn, missing_labels},
+        access::grants::{Decision, OptIn, missing_labels},
+        admission::{account::ENFORCE_MOUNTABLE, exemption::Exemption},
     },
     tools::{
         findings::{
@@ -19,7 +18,8 @@ use crate::{
             grant::{dropped, why_nothing},
             unseen,
         },
-        installation::{self, Installation},
+        installation,
+        installation::Installation,
     },
 };
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::Scope;
 use crate::{
-    rules::{cause::Cause, pod::Workload},
+    rules::stuck::{cause::Cause, pod::Workload},
     tools::findings::{
         Finding, Status, and_more,
         pods::{LINK, Stuck},
@@ -109,7 +109,10 @@ mod tests {
 
     use super::*;
     use crate::{
-        rules::{account::ENFORCE_MOUNTABLE, pod::tests as example, symptom::Symptom},
+        rules::{
+            admission::account::ENFORCE_MOUNTABLE,
+            stuck::{pod::tests as example, symptom::Symptom},
+        },
         tools::doctor::with_scope,
     };
 

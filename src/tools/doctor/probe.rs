@@ -5,7 +5,10 @@ use k8s_openapi::api::core::v1::Pod;
 use super::{Scope, gather::Reader};
 use crate::{
     k8s::api::Reply,
-    rules::{exemption::Exemption, registration::POD_WEBHOOK, scope::samples},
+    rules::{
+        access::scope::samples,
+        admission::{exemption::Exemption, registration::POD_WEBHOOK},
+    },
     tools::{
         findings::{Finding, Status},
         probe::{NAME, Probe, pull_secrets},

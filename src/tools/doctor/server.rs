@@ -11,11 +11,12 @@ use k8s_openapi::api::{
 };
 
 use crate::{
-    k8s::certificate::{self, Pair},
-    rules::{account::Account, credential::later},
+    k8s::{certificate, certificate::Pair},
+    rules::{admission::account::Account, secret::credential::later},
     tools::{
         findings::{Finding, Seen, Status, identities, image_token, rights, unseen},
-        installation::{self, Installation, Location, REPLICAS, RESTORE},
+        installation,
+        installation::{Installation, Location, REPLICAS, RESTORE},
         registration,
     },
 };
@@ -219,7 +220,7 @@ mod tests {
 
     use super::*;
     use crate::{
-        rules::{credential::tests::minute, registration::POD_WEBHOOK},
+        rules::{admission::registration::POD_WEBHOOK, secret::credential::tests::minute},
         tools::findings::object,
     };
 

@@ -13,7 +13,7 @@ use serde::Deserialize;
 use crate::{
     config::syntax,
     k8s::{api, pods},
-    rules::pod::Workload,
+    rules::stuck::pod::Workload,
     tools::findings::Seen,
 };
 

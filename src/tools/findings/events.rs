@@ -9,7 +9,7 @@ use kube::{Api, api::ListParams};
 use super::time_between;
 use crate::{
     k8s::api,
-    rules::{MANAGER, account::BINDING_ACCOUNT, event::Reason},
+    rules::{MANAGER, admission::account::BINDING_ACCOUNT, event::Reason},
 };
 
 /// By namespace.
@@ -107,7 +107,7 @@ impl Warnings {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{rules::credential::tests::minute, tools::findings::object};
+    use crate::{rules::secret::credential::tests::minute, tools::findings::object};
 
     #[test]
     fn an_event_is_quoted_only_if_it_can_explain_the_trouble() {

@@ -1,7 +1,7 @@
 //! What the policy gives a namespace, and why it gives no more.
 
 use super::{Finding, Status};
-use crate::{config::Settings, rules::grants::Decision};
+use crate::{config::Settings, rules::access::grants::Decision};
 
 pub const UNKNOWN_PASSWORD: &str =
     "pullkey does not know whether a static password is valid, or whether it can push.";

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 
 use super::{Finding, Seen, Status, printable, unseen};
-use crate::rules::roster::{Failure, Roster};
+use crate::rules::election::{Failure, Roster};
 
 pub const LINK: &str = "identity";
 

@@ -6,7 +6,7 @@ use super::{Finding, Status};
 use crate::{
     azure::{Http, registry::Repository},
     config::Host,
-    rules::{image::Image, problem::Problem},
+    rules::{access::image::Image, problem::Problem},
 };
 
 /// Fetches an image's manifest and lists its repository's tags with a docker password.

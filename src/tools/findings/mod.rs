@@ -17,7 +17,7 @@ use serde::Serialize;
 
 use crate::{
     k8s::api,
-    rules::{credential::until, problem::Problem},
+    rules::{problem::Problem, secret::credential::until},
 };
 
 /// What follows the one name that stands for several.

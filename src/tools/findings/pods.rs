@@ -6,11 +6,15 @@ use super::printable;
 use crate::{
     config::INJECT,
     rules::{
-        account::{Account, ENFORCE_MOUNTABLE, how_to_bind},
-        cause::{Cause, Facts},
-        exemption::Exemption,
-        grants, image,
-        pod::Workload,
+        access::{grants, image},
+        admission::{
+            account::{Account, ENFORCE_MOUNTABLE, how_to_bind},
+            exemption::Exemption,
+        },
+        stuck::{
+            cause::{Cause, Facts},
+            pod::Workload,
+        },
     },
     tools::shell::Target,
 };

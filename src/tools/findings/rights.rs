@@ -10,7 +10,7 @@ use super::{Finding, Status, unseen};
 use crate::{
     config::Settings,
     k8s::api,
-    rules::{account::BINDING_ACCOUNT, argocd::Form},
+    rules::{admission::account::BINDING_ACCOUNT, secret::argocd::Form},
 };
 
 pub const LINK: &str = "rights";

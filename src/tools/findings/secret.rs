@@ -12,10 +12,8 @@ use super::{
 use crate::{
     config::{Grant, Host},
     rules::{
-        account::how_to_bind,
-        adoption::{self, Refusal},
-        secret::Observed,
-        status::Health,
+        admission::account::how_to_bind,
+        secret::{Observed, adoption, adoption::Refusal, health::Health},
     },
 };
 
@@ -189,9 +187,9 @@ mod tests {
     use super::*;
     use crate::{
         config::Settings,
-        rules::{
+        rules::secret::{
+            Contents,
             credential::tests::{credential, minute},
-            secret::Contents,
         },
     };
 

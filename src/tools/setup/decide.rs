@@ -18,9 +18,9 @@ use super::{
 use crate::{
     config::{Cloud, FEDERATION_AUDIENCE, Host, cloud, pattern},
     rules::{
-        account::BINDING_ACCOUNT,
+        access::scope,
+        admission::account::BINDING_ACCOUNT,
         problem::{Kind, Problem},
-        scope,
     },
     tools::helm::ImageName,
 };

@@ -26,7 +26,7 @@ use super::{
 use crate::{
     config::Settings,
     k8s::api,
-    rules::{grants::OptIn, roster::Failure},
+    rules::{access::grants::OptIn, election::Failure},
 };
 
 pub struct Question<'a> {

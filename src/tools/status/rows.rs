@@ -13,22 +13,15 @@ use serde::Serialize;
 
 use crate::{
     config::{DEFAULT_SECRET_NAME, Host, Settings},
-    k8s::{
-        api::{self, within},
-        secrets,
-    },
+    k8s::{api, api::within, secrets},
     rules::{
-        account::{Account, BINDING_ACCOUNT},
-        argocd::Form,
-        grants::{Decision, OptIn},
-        secret::{Contents, Layout, Observed, Template},
+        access::grants::{Decision, OptIn},
+        admission::account::{Account, BINDING_ACCOUNT},
+        secret::{Contents, Layout, Observed, Template, argocd::Form},
     },
     tools::{
         findings::{
-            Finding, Seen, Status,
-            events::Warnings,
-            grant, printable,
-            secret::{self, Expected},
+            Finding, Seen, Status, events::Warnings, grant, printable, secret, secret::Expected,
             unseen,
         },
         installation::Location,

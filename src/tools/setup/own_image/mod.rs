@@ -24,15 +24,14 @@ use crate::{
     azure::{Http, registry::Repository},
     config::Host,
     rules::{
-        credential::{later, whole_seconds},
-        docker_config,
-        secret::{self, DOCKER_CONFIG_KEY, DOCKER_CONFIG_TYPE},
+        secret,
+        secret::{
+            DOCKER_CONFIG_KEY, DOCKER_CONFIG_TYPE,
+            credential::{later, whole_seconds},
+            docker_config,
+        },
     },
-    tools::{
-        embedded::{self, REPOSITORY},
-        findings::image_token,
-        helm::ImageName,
-    },
+    tools::{embedded, embedded::REPOSITORY, findings::image_token, helm::ImageName},
 };
 
 const LIFE: Duration = Duration::from_hours(365 * 24);

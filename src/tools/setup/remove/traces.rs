@@ -7,14 +7,16 @@ use anyhow::Result;
 use super::Remover;
 use crate::{
     azure::{Http, registry::Repository},
-    rules::{credential::USERNAME, problem::Problem},
+    rules::{problem::Problem, secret::credential::USERNAME},
     tools::{
-        embedded::{self, REPOSITORY},
+        embedded,
+        embedded::REPOSITORY,
         findings::image_token,
         setup::{
             Values, ValuesFile,
             arm::{Arm, Assignment, Registry},
-            cluster::{self, Home},
+            cluster,
+            cluster::Home,
             names,
             plan::{Found, Observed},
         },

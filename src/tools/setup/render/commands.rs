@@ -5,7 +5,7 @@ use std::path::Path;
 use serde::Serialize;
 
 use crate::{
-    rules::account::{BINDING_ACCOUNT, CLIENT_ID, TENANT_ID},
+    rules::admission::account::{BINDING_ACCOUNT, CLIENT_ID, TENANT_ID},
     tools::{
         helm::Release,
         setup::{

@@ -13,8 +13,9 @@ use serde_json::{Value, json};
 
 pub use self::file::ValuesFile;
 use crate::{
-    config::{self, DEFAULT_IDENTITY, Host, Recipients},
-    rules::grants::missing_labels,
+    config,
+    config::{DEFAULT_IDENTITY, Host, Recipients},
+    rules::access::grants::missing_labels,
     tools::helm::{ImageName, installation_name},
 };
 

@@ -1,0 +1,361 @@
+//! Whether a namespace has opted in, and which registries it is granted.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use jiff::Timestamp;
+use kube::core::{Expression, Selector, SelectorExt};
+
+use super::{image, scope};
+use crate::{
+    config::{
+        Effect, Grant, Host, INJECT, Rights, Settings, cloud,
+        pattern::{self, Variable},
+    },
+    rules::secret::{Contents, Observed},
+};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum OptIn {
+    /// Opted in. There is at most one grant for each server, and there may be none.
+    Selected(Box<[Arc<Grant>]>),
+    /// Labelled `pullkey/inject=disabled`, which wins over any selector.
+    Disabled,
+    Unselected,
+}
+
+/// What the entries say for one namespace and one server.
+#[derive(Debug)]
+pub struct Decision {
+    pub server: Host,
+    /// The index of the entry that decides.
+    pub entry: usize,
+    /// With its templates filled in. `None` if it is denied, or no pattern is left.
+    pub grant: Option<Arc<Grant>>,
+    /// A sentence for each pattern that could not be filled in.
+    pub dropped: Vec<String>,
+}
+
+/// One for each server that an entry decides, whether or not the namespace has opted in.
+fn decide(settings: &Settings, name: &str, labels: &BTreeMap<String, String>) -> Vec<Decision> {
+    let matching = settings.registries.iter().enumerate();
+    let matching: Vec<_> = matching
+        .filter(|(_, entry)| entry.recipients.include(name, labels))
+        .collect();
+    let mut decisions: Vec<Decision> = Vec::new();
+    for &(index, entry) in &matching {
+        let server = &entry.server;
+        let mut grant = match &entry.effect {
+            _ if decisions.iter().any(|made| made.server == *server) => continue,
+            Effect::Add(_) => continue,
+            Effect::Deny => None,
+            Effect::Grant(grant) => Some(grant.clone()),
+        };
+        let mut dropped = Vec::new();
+        if let Some(written) = &grant
+            && let Some(own) = written.rights.patterns()
+        {
+            let added = matching.iter().flat_map(|(_, other)| match &other.effect {
+                Effect::Add(added) if other.server == *server => added.as_slice(),
+                _ => &[],
+            });
+            let mut filled = BTreeSet::new();
+            for pattern in own.iter().chain(added) {
+                match scope::fill(pattern, name, labels) {
+                    Ok(pattern) => _ = filled.insert(pattern),
+                    Err(why) => dropped.push(format!(
+                        "This namespace does not get {server}/{pattern}, because {why}."
+                    )),
+                }
+            }
+            if !filled.iter().eq(own) {
+                let login = written.login.clone();
+                grant = (!filled.is_empty()).then(|| {
+                    Arc::new(Grant {
+                        login,
+                        rights: Rights::Repositories(filled.into_iter().collect()),
+                    })
+                });
+            }
+        }
+        decisions.push(Decision {
+            server: server.clone(),
+            entry: index,
+            grant,
+            dropped,
+        });
+    }
+    decisions
+}
+
+impl OptIn {
+    pub fn of(settings: &Settings, name: &str, labels: &BTreeMap<String, String>) -> Self {
+        Self::explained(settings, name, labels).0
+    }
+
+    /// With the decisions behind it, which are none unless it has opted in.
+    pub fn explained(
+        settings: &Settings,
+        name: &str,
+        labels: &BTreeMap<String, String>,
+    ) -> (Self, Vec<Decision>) {
+        if is_disabled(labels) {
+            return (Self::Disabled, Vec::new());
+        }
+        if !settings.namespace_selector.matches(labels) {
+            return (Self::Unselected, Vec::new());
+        }
+        let decisions = decide(settings, name, labels);
+        let grants = decisions.iter().filter_map(|made| made.grant.clone());
+        (Self::Selected(grants.collect()), decisions)
+    }
+
+    pub fn grants(&self) -> &[Arc<Grant>] {
+        match self {
+            Self::Selected(grants) => grants,
+            Self::Disabled | Self::Unselected => &[],
+        }
+    }
+
+    /// Whether no account should have pullkey's reference any more.
+    pub fn has_left(&self, secret: Option<&Observed>, now: Timestamp) -> bool {
+        let is_going =
+            |ours: &Contents| ours.deleted || self.clean_up_at(ours).is_some_and(|at| at <= now);
+        self.grants().is_empty() && secret.is_none_or(|secret| secret.ours().is_some_and(is_going))
+    }
+
+    /// When to remove our Secret, or `None` while it is to be kept.
+    pub fn clean_up_at(&self, secret: &Contents) -> Option<Timestamp> {
+        match self {
+            // Clean-up is over, and an entry that an account has from now on is its owner's.
+            _ if secret.deleted => None,
+            // Whoever put it there would put it back.
+            _ if secret.is_copy => None,
+            Self::Selected(grants) if !grants.is_empty() => None,
+            Self::Selected(_) | Self::Disabled => Some(Timestamp::MIN),
+            // A label that merely vanished is often an accident, so what still works may stay.
+            Self::Unselected => {
+                let last_expiry = secret
+                    .entries
+                    .iter()
+                    .map(|entry| entry.lifetime.expires_at)
+                    .max();
+                // With nothing of ours left in it, it is empty, or somebody has taken it back.
+                last_expiry.or(secret.intact.then_some(Timestamp::MIN))
+            }
+        }
+    }
+}
+
+/// Whether a namespace has opted out, whatever the configuration says.
+pub fn is_disabled(labels: &BTreeMap<String, String>) -> bool {
+    labels.get(INJECT).is_some_and(|value| value == "disabled")
+}
+
+/// The grant for an image's host or, failing that, for the host without its capitals and port.
+pub fn meant_for<'a>(grants: &'a [Arc<Grant>], host: &str) -> Option<&'a Arc<Grant>> {
+    let find = |host| {
+        grants
+            .iter()
+            .find(|grant| grant.server.eq_ignore_ascii_case(host))
+    };
+    find(host).or_else(|| find(image::without_port(host)))
+}
+
+/// Whether `host`, whatever its capitals and port, is in one of Azure's clouds.
+pub fn is_azure(host: &str, settings: Option<&Settings>) -> bool {
+    let logins = settings.into_iter().flat_map(|settings| &settings.logins);
+    let mut clouds = cloud::KNOWN
+        .iter()
+        .chain(logins.filter_map(|login| Some(&login.acr()?.cloud)));
+    clouds.any(|cloud| cloud.hosts(image::without_port(host)))
+}
+
+/// Whether a grant, now or later, could be what a pull from `host` needs.
+pub fn is_our_concern(host: &str, settings: Option<&Settings>) -> bool {
+    is_azure(host, settings)
+        || settings.is_some_and(|settings| meant_for(&settings.grants, host).is_some())
+}
+
+/// What to do for a namespace that is not granted `host`, as the end of a sentence.
+pub fn how_to_gain_host(host: &str, settings: Option<&Settings>) -> String {
+    match chosen_by(host, settings) {
+        Some(labels) => format!("what it gets there goes by its label {labels}, so check that"),
+        None => "add it to `registries` in pullkey's configuration".into(),
+    }
+}
+
+/// The same for a repository. A label means a shared entry, which must not be widened for one team.
+pub fn how_to_gain_repository(host: &str, settings: Option<&Settings>) -> String {
+    match chosen_by(host, settings) {
+        Some(labels) => format!("check its label {labels}, or grant this with `addRepositories`"),
+        None => "add it to `repositories` in pullkey's configuration".into(),
+    }
+}
+
+/// The keys of the labels that the patterns for `host` are filled in from.
+fn chosen_by(host: &str, settings: Option<&Settings>) -> Option<String> {
+    let grants = settings?
+        .grants
+        .iter()
+        .filter(|grant| *grant.server == *host);
+    let mut keys = BTreeSet::new();
+    for template in grants.filter_map(|grant| grant.rights.patterns()).flatten() {
+        let note = |variable: Variable| {
+            if let Variable::Label(key) = variable {
+                keys.insert(key.to_owned());
+            }
+            Ok("")
+        };
+        pattern::substitute(template, note).ok()?;
+    }
+    (!keys.is_empty()).then(|| Vec::from_iter(keys).join(" and "))
+}
+
+/// The labels, as `KEY=VALUE`, that a namespace must gain to match. `None` if gaining some is not enough.
+pub fn missing_labels(
+    selector: &Selector,
+    labels: &BTreeMap<String, String>,
+) -> Option<Vec<String>> {
+    let unmet = selector
+        .clone()
+        .into_iter()
+        .filter(|expression| !expression.matches(labels));
+    unmet
+        .map(|expression| {
+            let (key, value) = match expression {
+                Expression::Equal(key, value) => (key, value),
+                Expression::In(key, values) => (key, values.into_iter().next()?),
+                Expression::Exists(key) => (key, "enabled".into()),
+                _ => return None,
+            };
+            // Kubernetes sets this one to the namespace's name.
+            (key != "kubernetes.io/metadata.name").then(|| format!("{key}={value}"))
+        })
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::rules::secret::credential::tests::{credential, minute};
+
+    fn opt_in(yaml: &str, name: &str, labels: &[(&str, &str)]) -> OptIn {
+        let labels = labels.iter().map(|&(k, v)| (k.into(), v.into())).collect();
+        OptIn::of(&Settings::example(yaml), name, &labels)
+    }
+
+    #[test]
+    fn the_first_matching_entry_for_each_server_decides() {
+        let yaml = "registries:
+  - {server: a.azurecr.io, namespaces: ['shop-*', 'caf?'], repositories: [shop]}
+  - {server: a.azurecr.io}
+  - {server: b.azurecr.io, namespaceSelector: {matchLabels: {team: b}}}";
+        let ids = |name, team| -> Vec<_> {
+            let labels = [(INJECT, "enabled"), ("team", team)]
+                .map(|(k, v): (&str, &str)| (k.into(), v.into()));
+            let decisions = decide(&Settings::example(yaml), name, &labels.into());
+            decisions.iter().map(|made| made.entry).collect()
+        };
+        assert_eq!(ids("shop-eu", "a"), [0]);
+        assert_eq!(ids("cafe", "b"), [0, 2]);
+        assert_eq!(ids("my-shop-eu", "a"), [1]);
+        assert_eq!(ids("cafes", "a"), [1]);
+    }
+
+    #[test]
+    fn deny_beats_an_addition_and_nothing_falls_back_to_a_wider_grant() {
+        let yaml = "registries:
+  - {server: a.azurecr.io, namespaces: [shop, sandbox, wide], addRepositories: [extra]}
+  - {server: a.azurecr.io, namespaces: [sandbox], deny: true}
+  - {server: a.azurecr.io, namespaces: ['s*'], repositories: ['{labels.team}/*']}
+  - {server: a.azurecr.io}
+  - {server: a.azurecr.io, namespaces: [shop], addRepositories: ['{namespace}/*']}
+  - {server: b.azurecr.io, addRepositories: [never]}";
+        for (name, team, expected) in [
+            ("shop", "red", Some(Some("extra red/* shop/*"))),
+            ("shop", "Red", Some(Some("extra shop/*"))),
+            ("store", "red", Some(Some("red/*"))),
+            ("store", "", None),
+            ("sandbox", "red", None),
+            ("wide", "red", Some(None)),
+        ] {
+            let opt_in = opt_in(yaml, name, &[(INJECT, "enabled"), ("team", team)]);
+            let found: Vec<_> = opt_in
+                .grants()
+                .iter()
+                .map(|grant| grant.rights.patterns().map(|all| all.join(" ")))
+                .collect();
+            assert_eq!(
+                found,
+                Vec::from_iter(expected.map(|all| all.map(String::from))),
+                "{name}"
+            );
+        }
+    }
+
+    #[test]
+    fn disabled_wins_over_a_selector_for_all_but_some() {
+        let yaml = "registries: [{server: a.azurecr.io}]
+namespaceSelector: {matchExpressions: [{key: tier, operator: NotIn, values: [system]}]}";
+        assert_eq!(opt_in(yaml, "x", &[]).grants().len(), 1);
+        assert_eq!(opt_in(yaml, "x", &[("tier", "system")]), OptIn::Unselected);
+        assert_eq!(opt_in(yaml, "x", &[(INJECT, "disabled")]), OptIn::Disabled);
+    }
+
+    #[test]
+    fn only_a_vanished_label_waits_for_expiry() {
+        let entries = [
+            credential("a.io", "g", 0).entry,
+            credential("b.io", "g", 20).entry,
+        ];
+        let secret = Contents {
+            entries: entries.into(),
+            intact: true,
+            ..Contents::default()
+        };
+        assert_eq!(OptIn::Unselected.clean_up_at(&secret), Some(minute(200)));
+        assert_eq!(OptIn::Disabled.clean_up_at(&secret), Some(Timestamp::MIN));
+        assert_eq!(
+            OptIn::Selected([].into()).clean_up_at(&secret),
+            Some(Timestamp::MIN)
+        );
+        let granted = opt_in(
+            "registries: [{server: a.azurecr.io}]",
+            "x",
+            &[(INJECT, "enabled")],
+        );
+        assert_eq!(granted.clean_up_at(&secret), None);
+    }
+
+    #[test]
+    fn a_secret_that_somebody_refilled_by_hand_outlives_the_label() {
+        let secret = |intact| Contents {
+            entries: [].into(),
+            intact,
+            ..Contents::default()
+        };
+        assert_eq!(OptIn::Unselected.clean_up_at(&secret(false)), None);
+        assert_eq!(
+            OptIn::Unselected.clean_up_at(&secret(true)),
+            Some(Timestamp::MIN)
+        );
+    }
+
+    #[test]
+    fn where_a_label_chooses_the_repositories_the_advice_never_widens_the_entry() {
+        let settings = Settings::example(
+            "registries: [{server: a.azurecr.io, repositories: ['{labels.team}/*', base]}, {server: b.azurecr.io, repositories: ['{namespace}']}]",
+        );
+        for advise in [how_to_gain_host, how_to_gain_repository] {
+            let advice = advise("a.azurecr.io", Some(&settings));
+            assert!(
+                advice.contains("its label team,") && !advice.contains("add it"),
+                "{advice}"
+            );
+            assert!(advise("b.azurecr.io", Some(&settings)).starts_with("add it to"));
+        }
+    }
+}

@@ -1,0 +1,491 @@
+//! The answer to a review. There is no way to say "denied".
+//!
+//! The `screen` functions run first and can settle the answer early, so that the Secret is
+//! written only for an object that is going to use it.
+
+pub mod account;
+pub mod exemption;
+pub mod patch;
+pub mod registration;
+
+use std::sync::Arc;
+
+use json_patch::PatchOperation;
+
+use self::{
+    account::{ENFORCE_MOUNTABLE, Exclusion, Intent, NewName, how_to_bind},
+    exemption::Exemption,
+    patch::PullSecrets,
+};
+use super::{
+    access::{grants, grants::OptIn, scope},
+    event,
+    event::Event,
+    secret::{Observed, secret_state::SecretState},
+};
+use crate::config::{Grant, Host, Settings};
+
+/// The warning that proves to a replica that the API server reached the webhook.
+pub const SELF_TEST_WARNING: &str = "pullkey: self-test reached the webhook";
+const MAX_IMAGE_WARNINGS: usize = 3;
+
+/// What an opted-in namespace gets.
+#[derive(Clone, Copy)]
+pub struct Given<'a> {
+    pub grants: &'a [Arc<Grant>],
+    /// The registries that it would also get if it brought an identity.
+    pub unbound: &'a [Host],
+}
+
+/// What a review says about a new pod.
+#[derive(Debug)]
+pub struct Pod {
+    pub pull_secrets: PullSecrets,
+    pub account: String,
+    /// By its own metadata.
+    pub exemption: Option<Exemption>,
+    /// The registries that its images name, as written.
+    pub hosts: Vec<String>,
+    /// The host and the repository of each valid image.
+    pub repositories: Vec<(String, String)>,
+}
+
+/// What a review says about a new or changed account.
+#[derive(Debug)]
+pub struct AccountChange {
+    pub name: String,
+    /// If the account is new.
+    pub created_as: Option<NewName>,
+    pub pull_secrets: PullSecrets,
+    pub exclusion: Option<Exclusion>,
+    /// Whether this very request brings the exclusion.
+    pub newly_excluded: bool,
+    pub intent: Intent,
+}
+
+/// Why the answer is what it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum Reason {
+    Ok,
+    SecretLate,
+    Withdrawn,
+    SelfTest,
+    NotOptedIn,
+    SystemNamespace,
+    NoGrant,
+    OptedOut,
+    MirrorPod,
+    FederatedAccount,
+    PodOnlyMode,
+    MountableSecrets,
+    ForeignSecret,
+    LookupFailed,
+    Unsupported,
+    Malformed,
+}
+
+#[derive(Debug)]
+pub struct Verdict {
+    pub reason: Reason,
+    /// `None` if the object is not ours to change; empty if it is already as it should be.
+    pub patch: Option<Vec<PatchOperation>>,
+    pub warnings: Vec<String>,
+}
+
+impl Verdict {
+    pub fn skip(reason: Reason) -> Self {
+        Self {
+            reason,
+            patch: None,
+            warnings: Vec::new(),
+        }
+    }
+
+    fn patch(reason: Reason, patch: Vec<PatchOperation>) -> Self {
+        Self {
+            patch: Some(patch),
+            ..Self::skip(reason)
+        }
+    }
+
+    #[must_use]
+    pub fn warn(mut self, warning: &str) -> Self {
+        self.warnings.push(format!("pullkey: {warning}"));
+        self
+    }
+
+    pub fn changes_it(&self) -> bool {
+        self.patch.iter().any(|operations| !operations.is_empty())
+    }
+
+    pub fn outcome(&self) -> &'static str {
+        match self.patch.as_deref() {
+            None => "skipped",
+            Some([]) => "unchanged",
+            Some(_) => "patched",
+        }
+    }
+}
+
+impl Pod {
+    pub fn screen(&self, exemption: Option<Exemption>, secret: &str) -> Result<(), Verdict> {
+        Err(match exemption {
+            None => return Ok(()),
+            Some(Exemption::SystemNamespace) => Verdict::skip(Reason::SystemNamespace),
+            Some(Exemption::MirrorPod) => Verdict::skip(Reason::MirrorPod),
+            Some(Exemption::PodOptedOut | Exemption::AccountOptedOut) => Verdict::skip(Reason::OptedOut),
+            Some(Exemption::MountableSecrets) => Verdict::skip(Reason::MountableSecrets).warn(&format!(
+                "{secret} not added: account {} has {ENFORCE_MOUNTABLE}; list it in the account's \
+                 imagePullSecrets",
+                self.account
+            )),
+        })
+    }
+
+    /// Where nothing is granted, the reference is only for a pod that a later grant could help.
+    pub fn screen_grants(&self, given: Given, settings: &Settings) -> Result<(), Verdict> {
+        let may_need_one = |host: &String| grants::is_our_concern(host, Some(settings));
+        if self.hosts.iter().any(may_need_one) {
+            Ok(())
+        } else {
+            screen_grants(given.grants)
+        }
+    }
+
+    /// A namespace hears of an identity that it has not brought only once a pod needs it.
+    pub fn unbound_events(
+        &self,
+        namespace: &str,
+        given: Given,
+        secret: &str,
+    ) -> impl Iterator<Item = Event> {
+        let needed = given
+            .unbound
+            .iter()
+            .filter(|server| self.hosts.iter().any(|host| ***server == **host));
+        needed.map(|server| {
+            event::Reason::CredentialUnavailable.on(namespace, secret, server, how_to_bind(server))
+        })
+    }
+
+    pub fn verdict(&self, state: &SecretState, given: Given, settings: &Settings) -> Verdict {
+        let secret = &settings.secret_name;
+        let append = |reason| Verdict::patch(reason, self.pull_secrets.append(secret));
+        let verdict = match state {
+            SecretState::Foreign => return foreign(secret),
+            _ if given.grants.is_empty() => append(Reason::NoGrant),
+            SecretState::Usable | SecretState::Adoptable => append(Reason::Ok),
+            // The kubelet retries until a late Secret arrives, but a pod's list never changes.
+            SecretState::Incomplete(why) | SecretState::Absent(why) => append(Reason::SecretLate)
+                .warn(&format!(
+                    "Secret {secret} is not ready, so pulls may fail until it is: {why}"
+                )),
+        };
+        let of_hosts = self
+            .hosts
+            .iter()
+            .filter_map(|host| given.host_warning(host, settings));
+        let of_repositories = self
+            .repositories
+            .iter()
+            .filter_map(|(host, name)| given.repository_warning(host, name, settings));
+        let warnings = of_hosts.chain(of_repositories).take(MAX_IMAGE_WARNINGS);
+        warnings.fold(verdict, |verdict, warning| verdict.warn(&warning))
+    }
+}
+
+impl Given<'_> {
+    fn host_warning(self, host: &str, settings: &Settings) -> Option<String> {
+        if let Some(grant) = grants::meant_for(self.grants, host) {
+            let server = &grant.server;
+            return (host != &**server).then(|| {
+                format!(
+                    "the kubelet will not use the credential for {host}; write the host as {server}"
+                )
+            });
+        } else if self.unbound.iter().any(|server| **server == *host) {
+            return Some(how_to_bind(host));
+        }
+        // Docker Hub serves many who are not granted it, so it is worth a word only where the
+        // pod gets a reference to no Secret at all.
+        let matters = grants::is_azure(host, Some(settings))
+            || (self.grants.is_empty() && grants::is_our_concern(host, Some(settings)));
+        matters.then(|| {
+            let how = grants::how_to_gain_host(host, Some(settings));
+            format!("{host} is not granted to this namespace; {how}")
+        })
+    }
+
+    fn repository_warning(self, host: &str, name: &str, settings: &Settings) -> Option<String> {
+        let grant = self.grants.iter().find(|grant| *grant.server == *host)?;
+        (!scope::matches(&grant.rights, name)).then(|| {
+            let how = grants::how_to_gain_repository(host, Some(settings));
+            format!("{host}/{name} is not granted to this namespace; {how}")
+        })
+    }
+}
+
+impl AccountChange {
+    /// Settles what does not depend on the namespace.
+    pub fn screen_intent(&self, namespace: Option<Exemption>) -> Result<(), Verdict> {
+        Err(match self.intent {
+            Intent::SelfTest => Verdict {
+                warnings: vec![SELF_TEST_WARNING.into()],
+                ..Verdict::skip(Reason::SelfTest)
+            },
+            _ if namespace.is_some() => Verdict::skip(Reason::SystemNamespace),
+            Intent::Withdraw => Verdict::patch(Reason::Withdrawn, self.pull_secrets.remove()),
+            Intent::Reference => return Ok(()),
+        })
+    }
+
+    /// Settles what does not depend on the state of a Secret that is, or will be, ours.
+    pub fn screen(&self, settings: &Settings, secret: Option<&Observed>) -> Result<(), Verdict> {
+        let reason = match self.exclusion {
+            _ if !settings.inject_service_accounts => {
+                return Err(Verdict::skip(Reason::PodOnlyMode));
+            }
+            None => return Ok(()),
+            Some(Exclusion::OptedOut) => Reason::OptedOut,
+            Some(Exclusion::Federated) => Reason::FederatedAccount,
+        };
+        let is_its_owners = secret.is_some_and(|secret| secret.is_listed_by_choice(&self.name));
+        // Only now can the entry be taken for ours: later, its owner may have written it.
+        Err(if self.newly_excluded && !is_its_owners {
+            Verdict::patch(reason, self.pull_secrets.remove())
+        } else {
+            Verdict::skip(reason)
+        })
+    }
+
+    pub fn verdict(&self, state: &SecretState, secret: &str) -> Verdict {
+        match state {
+            SecretState::Usable | SecretState::Incomplete(_) => {
+                Verdict::patch(Reason::Ok, self.pull_secrets.append(secret))
+            }
+            // Flux fails on a reference to a missing Secret, and an account can be patched later.
+            SecretState::Absent(why) => Verdict::skip(Reason::SecretLate).warn(&format!(
+                "{secret} will be added to this account once it exists: {why}"
+            )),
+            SecretState::Adoptable => Verdict::skip(Reason::SecretLate),
+            SecretState::Foreign => foreign(secret),
+        }
+    }
+}
+
+pub fn screen_namespace(opt_in: &OptIn) -> Result<(), Verdict> {
+    match opt_in {
+        OptIn::Selected(_) => Ok(()),
+        OptIn::Disabled | OptIn::Unselected => Err(Verdict::skip(Reason::NotOptedIn)),
+    }
+}
+
+pub fn screen_grants(grants: &[Arc<Grant>]) -> Result<(), Verdict> {
+    if grants.is_empty() {
+        Err(Verdict::skip(Reason::NoGrant))
+    } else {
+        Ok(())
+    }
+}
+
+fn foreign(secret: &str) -> Verdict {
+    Verdict::skip(Reason::ForeignSecret).warn(&format!(
+        "{secret} not added: a Secret of that name exists and is not pullkey's; delete it, or see adoptExisting"
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{
+        account::Account,
+        patch::{IN_ACCOUNT, IN_POD},
+        *,
+    };
+    use crate::rules::secret::Contents;
+
+    fn settings() -> Settings {
+        Settings::example("registries: [{server: a.azurecr.io}]")
+    }
+
+    fn all_of(settings: &Settings) -> Given<'_> {
+        Given {
+            grants: &settings.grants,
+            unbound: &[],
+        }
+    }
+
+    fn pod(hosts: &[&str]) -> Pod {
+        Pod {
+            pull_secrets: PullSecrets::new(IN_POD, &[], "acr-pull"),
+            account: "default".into(),
+            exemption: None,
+            repositories: Vec::new(),
+            hosts: hosts.iter().map(|&host| host.into()).collect(),
+        }
+    }
+
+    fn account(
+        names: &[&str],
+        exclusion: Option<Exclusion>,
+        newly_excluded: bool,
+    ) -> AccountChange {
+        let names: Vec<_> = names.iter().map(|&name| Some(name.into())).collect();
+        AccountChange {
+            created_as: None,
+            name: "web".into(),
+            pull_secrets: PullSecrets::new(IN_ACCOUNT, &names, "acr-pull"),
+            exclusion,
+            newly_excluded,
+            intent: Intent::Reference,
+        }
+    }
+
+    #[test]
+    fn a_late_secret_is_referenced_by_a_pod_but_not_by_an_account() {
+        let settings = settings();
+        for (state, pod_outcome, account_outcome) in [
+            (SecretState::Usable, "patched", "patched"),
+            (SecretState::Incomplete("why".into()), "patched", "patched"),
+            (SecretState::Absent("why".into()), "patched", "skipped"),
+            (SecretState::Adoptable, "patched", "skipped"),
+            (SecretState::Foreign, "skipped", "skipped"),
+        ] {
+            let verdict = pod(&[]).verdict(&state, all_of(&settings), &settings);
+            assert_eq!(verdict.outcome(), pod_outcome, "{state:?}");
+            assert_eq!(verdict.warnings.is_empty(), verdict.reason == Reason::Ok);
+            let verdict = account(&[], None, false).verdict(&state, "acr-pull");
+            assert_eq!(verdict.outcome(), account_outcome, "{state:?}");
+        }
+    }
+
+    #[test]
+    fn hosts_that_the_secret_will_not_serve_are_named() {
+        let settings = settings();
+        for (host, warning) in [
+            ("a.azurecr.io", None),
+            ("ghcr.io", None),
+            ("a.azurecr.io.example.test", None),
+            ("A.azurecr.io", Some("write the host as a.azurecr.io")),
+            ("a.azurecr.io:443", Some("write the host as a.azurecr.io")),
+            ("b.AzureCR.us", Some("b.AzureCR.us is not granted")),
+        ] {
+            let verdict = pod(&[host]).verdict(&SecretState::Usable, all_of(&settings), &settings);
+            assert_eq!(verdict.outcome(), "patched");
+            match warning {
+                Some(text) => assert!(verdict.warnings[0].contains(text), "{verdict:?}"),
+                None => assert!(verdict.warnings.is_empty(), "{verdict:?}"),
+            }
+        }
+    }
+
+    #[test]
+    fn a_pod_is_not_given_a_reference_that_its_account_would_refuse() {
+        let screen = |lists_secret| {
+            let account = Account {
+                limits_secrets: true,
+                lists_secret,
+                ..Account::default()
+            };
+            pod(&[])
+                .screen(Exemption::of_account(&account), "acr-pull")
+                .map_err(|verdict| verdict.reason)
+        };
+        assert_eq!(screen(false), Err(Reason::MountableSecrets));
+        assert_eq!(screen(true), Ok(()));
+    }
+
+    #[test]
+    fn an_account_loses_the_reference_only_on_the_request_that_excludes_it() {
+        let outcome = |newly_excluded, secret: Observed| {
+            let change = account(
+                &["mine", "acr-pull"],
+                Some(Exclusion::Federated),
+                newly_excluded,
+            );
+            change
+                .screen(&settings(), Some(&secret))
+                .unwrap_err()
+                .outcome()
+        };
+        let listed_by = |account: &str| {
+            Observed::Ours(Contents {
+                listed_by: [account.into()].into(),
+                ..Contents::default()
+            })
+        };
+        assert_eq!(outcome(true, listed_by("other")), "patched");
+        assert_eq!(outcome(false, listed_by("other")), "skipped");
+        assert_eq!(outcome(true, listed_by("web")), "skipped");
+        assert_eq!(outcome(true, Observed::Foreign(None)), "skipped");
+    }
+
+    #[test]
+    fn a_withdrawal_is_honoured_only_for_our_secret_and_outside_system_namespaces() {
+        let screen = |secret, is_system: bool| {
+            let change = AccountChange {
+                intent: Intent::of(Some(&Intent::Withdraw.field_manager(secret)), "acr-pull"),
+                ..account(&["acr-pull"], None, false)
+            };
+            change
+                .screen_intent(is_system.then_some(Exemption::SystemNamespace))
+                .map_err(|verdict| verdict.outcome())
+        };
+        assert_eq!(screen("acr-pull", false), Err("patched"));
+        assert_eq!(screen("acr-pull", true), Err("skipped"));
+        assert_eq!(screen("regcred", false), Ok(()));
+    }
+
+    #[test]
+    fn where_nothing_is_granted_only_a_pod_that_a_grant_could_help_gets_the_reference() {
+        let settings = Settings::example(
+            "{registries: [{server: docker.io, identity: hub, namespaces: [other]}], \
+        identities: {hub: {type: static, username: a, passwordFile: b}}}",
+        );
+        let given = Given {
+            grants: &[],
+            unbound: &["own.azurecr.io".parse().unwrap()],
+        };
+        for (host, warning) in [
+            ("ghcr.io", None),
+            ("new.azurecr.io", Some("new.azurecr.io is not granted")),
+            ("docker.io", Some("docker.io is not granted")),
+            ("own.azurecr.io", Some("must bring its own identity")),
+        ] {
+            let pod = pod(&[host]);
+            let verdict = pod
+                .screen_grants(given, &settings)
+                .err()
+                .unwrap_or_else(|| pod.verdict(&SecretState::Usable, given, &settings));
+            assert_eq!(verdict.reason, Reason::NoGrant);
+            assert_eq!(verdict.outcome() == "patched", warning.is_some(), "{host}");
+            assert_eq!(verdict.warnings.len(), usize::from(warning.is_some()));
+            assert!(
+                verdict
+                    .warnings
+                    .concat()
+                    .contains(warning.unwrap_or_default())
+            );
+        }
+    }
+
+    #[test]
+    fn a_repository_that_is_not_granted_is_named() {
+        let settings =
+            Settings::example("registries: [{server: a.azurecr.io, repositories: [api, shop/*]}]");
+        for (name, is_granted) in [("api", true), ("shop/web", true), ("pay/api", false)] {
+            let pod = Pod {
+                repositories: vec![("a.azurecr.io".into(), name.into())],
+                ..pod(&["a.azurecr.io"])
+            };
+            let warnings = pod
+                .verdict(&SecretState::Usable, all_of(&settings), &settings)
+                .warnings;
+            assert_eq!(
+                warnings.concat().contains("`repositories`"),
+                !is_granted,
+                "{warnings:?}"
+            );
+        }
+    }
+}

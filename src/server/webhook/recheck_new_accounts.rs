@@ -1,0 +1,108 @@
+//! A second look at each account that was given the reference as it was being created.
+//!
+//! The account is stored some time after its review, so a clean-up in between does not see it.
+//! Only the replica that answered the review can tell that reference from one of the owner's.
+
+use std::{sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::ServiceAccount;
+use kube::Api;
+use tokio::{
+    sync::mpsc,
+    time::{Instant, sleep_until},
+};
+
+use crate::{
+    k8s::{accounts, api},
+    rules::{
+        admission::{
+            account,
+            account::{Intent, NewName},
+        },
+        event::Reason,
+    },
+    server::{cache::Cache, context::Context},
+};
+
+/// The API server gives a write up after 34 s.
+const STORED_WITHIN: Duration = Duration::from_secs(40);
+/// Anyone who reaches the port can send reviews. Accounts beyond these get no second look.
+const MAX_WAITING: usize = 8192;
+
+struct Referred {
+    at: Instant,
+    namespace: String,
+    name: NewName,
+}
+
+pub struct Latecomers(mpsc::Sender<Referred>);
+
+impl Latecomers {
+    /// With the task that looks at them.
+    pub fn new(context: Arc<Context>, cache: Arc<Cache>) -> (Self, impl Future<Output = ()>) {
+        let (sender, mut waiting) = mpsc::channel::<Referred>(MAX_WAITING);
+        let look = async move {
+            while let Some(Referred {
+                at,
+                namespace,
+                name,
+            }) = waiting.recv().await
+            {
+                sleep_until(at + STORED_WITHIN).await;
+                for account in cache.accounts_with_reference(&namespace, &name) {
+                    if let Err(error) = withdraw(&context, &cache, &namespace, &account).await {
+                        let secret = &context.settings.secret_name;
+                        let note = format!(
+                            "This account still lists {secret}, which is gone: {error}. Remove that entry."
+                        );
+                        context.events.raise(Reason::AccountPatchRefused.on(
+                            &namespace,
+                            &account,
+                            error.code(),
+                            note,
+                        ));
+                    }
+                }
+            }
+        };
+        (Self(sender), look)
+    }
+
+    pub fn expect(&self, namespace: &str, name: &NewName) {
+        let referred = Referred {
+            at: Instant::now(),
+            namespace: namespace.into(),
+            name: name.clone(),
+        };
+        self.0.try_send(referred).ok();
+    }
+}
+
+async fn withdraw(
+    context: &Context,
+    cache: &Cache,
+    namespace: &str,
+    name: &str,
+) -> api::Result<()> {
+    let is_over = || {
+        let secret = cache.pull_secrets.store.get(namespace);
+        let found = cache.namespaces.get(namespace);
+        found.is_some_and(|found| found.opt_in.has_left(secret.as_ref(), Timestamp::now()))
+    };
+    if !is_over() {
+        return Ok(());
+    }
+    // A reference that is removed by mistake does not come back.
+    cache.read_namespace(namespace).await?;
+    cache.pull_secrets.read(namespace).await?;
+    let accounts = Api::<ServiceAccount>::namespaced(context.client.clone(), namespace);
+    let live = context.read_live(accounts, name).await?;
+    if is_over() && live.is_some_and(|live| !account::list_was_set_later(&live.metadata)) {
+        let secret = &context.settings.secret_name;
+        accounts::send_empty_patch(&context.client, namespace, name, Intent::Withdraw, secret)
+            .await
+            .object?;
+    }
+    Ok(())
+}
