@@ -50,7 +50,7 @@ injectServiceAccounts: true
 adoptExisting: false
 
 # Delete pods that were admitted without the reference and can never pull, so that their owners make
-# new ones (docs/reliability.md). Only this gives pullkey any right over pods.
+# new ones (docs/reliability.md). Without this or a prefix, pullkey has no right over pods.
 repairPods: false
 
 # Added to the Secrets that pullkey writes.

@@ -96,6 +96,15 @@ impl Settings {
         })
     }
 
+    /// Whether some entry of `registries` has a prefix, so that a Secret's names depend on the pods.
+    pub fn has_prefix(&self) -> bool {
+        self.registries.iter().any(|entry| match &entry.effect {
+            Effect::Grant(grant) => grant.rights.prefixes().next().is_some(),
+            Effect::Add(patterns) => patterns.iter().any(|one| pattern::prefix(one).is_some()),
+            Effect::Deny => false,
+        })
+    }
+
     /// Like [`Settings::load`], from the file's text.
     pub fn parse(yaml: &str, servers: &[String], env: &Environment) -> Result<Self, Error> {
         validate::settings(file::parse(file::tree(yaml)?)?, servers, env)

@@ -122,6 +122,37 @@ async fn the_configurations_text_has_the_charts_version() -> Result<()> {
 }
 
 #[tokio::test]
+async fn only_a_prefix_or_repair_pods_brings_a_right_over_pods() -> Result<()> {
+    let named = json!({"server": HOST, "repositories": ["shop/api"]});
+    let prefix = json!({"server": HOST, "repositories": ["shop/api", " {namespace}/* "]});
+    let added = json!({"server": HOST, "addRepositories": ["base/*"]});
+    let argocd = json!({"namespace": "argocd", "registries": [{"server": HOST, "repositories": ["charts/*"]}]});
+    for (values, expected) in [
+        (json!({}), json!([])),
+        (json!({"registries": [named], "argocd": argocd}), json!([])),
+        (json!({"registries": [prefix]}), json!([["list", "watch"]])),
+        (
+            json!({"registries": [added, named]}),
+            json!([["list", "watch"]]),
+        ),
+        (
+            json!({"registries": [prefix], "repairPods": true}),
+            json!([["get", "list", "watch", "delete"]]),
+        ),
+    ] {
+        let objects = render(values.clone()).await?;
+        let rules = objects
+            .iter()
+            .filter_map(|object| object["rules"].as_array())
+            .flatten();
+        let on_pods = rules.filter(|rule| rule["resources"].to_string().contains("pods"));
+        let verbs: Value = on_pods.map(|rule| rule["verbs"].clone()).collect();
+        assert_eq!(verbs, expected, "{values}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn the_schema_refuses_unknown_keys_and_bad_values() -> Result<()> {
     render(json!({"global": {"anything": 1}})).await?;
     refuses([

@@ -42,6 +42,15 @@
 {{- $audiences | uniq | toJson -}}
 {{- end -}}
 
+{{/* Not empty if some entry of `registries` has a prefix. Argo CD's do not count, since no pod uses them. */}}
+{{- define "pullkey.hasPrefix" -}}
+{{- range .Values.registries -}}
+  {{- range concat (.repositories | default list) (.addRepositories | default list) -}}
+    {{- if hasSuffix "/*" (trim .) }}true{{ end -}}
+  {{- end -}}
+{{- end -}}
+{{- end -}}
+
 {{/* An identity's Secret references, by the name of the file that each becomes. */}}
 {{- define "pullkey.secretRefs" -}}
 {{- $refs := dict -}}

@@ -48,6 +48,10 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list, watch, delete]
+  {{- else if include "pullkey.hasPrefix" . }}
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -86,6 +86,8 @@ fn needs<'a>((namespace, name): (&'a str, &str), settings: &'a Settings) -> Vec<
     }
     if settings.repair_pods {
         needs.push(need(&["list", "watch", "delete"], "pods", None, None));
+    } else if settings.has_prefix() {
+        needs.push(need(&["list", "watch"], "pods", None, None));
     }
     if let Some(argocd) = &settings.argocd {
         // One role covers them all.
@@ -152,5 +154,41 @@ impl Need<'_> {
         let answer =
             api::call(Api::all(client.clone()).create(&PostParams::default(), &review)).await?;
         Ok(answer.status.is_some_and(|status| status.allowed))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pods_have_to_be_watched_only_for_a_prefix_in_registries() {
+        for (yaml, expected) in [
+            (
+                "registries: [{server: a.azurecr.io, repositories: [shop/api]}]",
+                &[][..],
+            ),
+            (
+                "argocd: {namespace: argocd, registries: [{server: a.azurecr.io, repositories: [shop/*]}]}",
+                &[],
+            ),
+            (
+                "registries: [{server: a.azurecr.io, repositories: [shop/*]}]",
+                &["list", "watch"],
+            ),
+            (
+                "registries: [{server: a.azurecr.io, addRepositories: [base/*]}, {server: a.azurecr.io, repositories: [api]}]",
+                &["list", "watch"],
+            ),
+        ] {
+            let settings = Settings::example(yaml);
+            let needs = needs(("system", "pullkey"), &settings);
+            let on_pods = needs.iter().find(|need| need.resource == "pods");
+            assert_eq!(
+                on_pods.map_or(&[][..], |need| need.verbs),
+                expected,
+                "{yaml}"
+            );
+        }
     }
 }
