@@ -21,6 +21,18 @@ fn config(map: &Value) -> Result<Value> {
     Ok(serde_saphyr::from_str(text)?)
 }
 
+/// The path of a static password has since gained the name and the key of its reference.
+fn with_todays_password_paths(mut config: Value, values: &Value) -> Value {
+    for (name, identity) in values["identities"].as_object().into_iter().flatten() {
+        let reference = &identity["passwordRef"];
+        if let (Some(secret), Some(key)) = (reference["name"].as_str(), reference["key"].as_str()) {
+            let path = &mut config["identities"][name]["passwordFile"];
+            *path = format!("{}/{secret}/{key}", path.as_str().unwrap_or_default()).into();
+        }
+    }
+    config
+}
+
 #[tokio::test]
 async fn every_released_value_is_taken_and_gives_the_same_configuration() -> Result<()> {
     for release in ["f84fd01", "9d43437"] {
@@ -35,7 +47,11 @@ async fn every_released_value_is_taken_and_gives_the_same_configuration() -> Res
         let mut maps = today.iter().filter(|object| object["kind"] == "ConfigMap");
         let same = maps.find(|map| map["metadata"]["name"] == released["metadata"]["name"]);
         let today = same.context("the ConfigMap has another name")?;
-        let (now, then) = (config(today)?, config(released)?);
+        let values = serde_saphyr::from_str(&fs::read_to_string(directory.join("values.yaml"))?)?;
+        let (now, then) = (
+            config(today)?,
+            with_todays_password_paths(config(released)?, &values),
+        );
         assert!(includes(&now, &then), "{release}: {now:#}\nwas {then:#}");
         let roots = |map: &Value| map["data"]["extra-ca.pem"].clone();
         assert_eq!(roots(today), roots(released));

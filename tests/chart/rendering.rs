@@ -153,6 +153,25 @@ async fn only_a_prefix_or_repair_pods_brings_a_right_over_pods() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_static_password_is_mounted_at_a_path_that_names_its_reference() -> Result<()> {
+    let hub = json!({"type": "static", "username": "me", "passwordRef": {"name": "vendor", "key": "token"}});
+    let objects = render(json!({"identities": {"hub": hub}})).await?;
+    assert_eq!(
+        config(&objects)?["identities"]["hub"]["passwordFile"],
+        "/etc/pullkey/identities/hub/password/vendor/token"
+    );
+    let pod = &object(&objects, "Deployment")?["spec"]["template"]["spec"];
+    let (mount, volume) = (&pod["containers"][0]["volumeMounts"][2], &pod["volumes"][2]);
+    assert_eq!(mount["name"], volume["name"]);
+    assert_eq!(mount["mountPath"], "/etc/pullkey/identities/hub");
+    assert_eq!(
+        volume["projected"]["sources"][0]["secret"],
+        json!({"name": "vendor", "optional": true, "items": [{"key": "token", "path": "password/vendor/token"}]})
+    );
+    Ok(())
+}
+
+#[tokio::test]
 async fn the_schema_refuses_unknown_keys_and_bad_values() -> Result<()> {
     render(json!({"global": {"anything": 1}})).await?;
     refuses([

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use k8s_openapi::api::core::v1::Secret;
-use lab::{Lab, PrivateRegistry, pullkey, unique, until};
+use lab::{Lab, PrivateRegistry, Scratch, pullkey, unique, until};
 use serde_json::json;
 
 use crate::{check::assert_says, doctor::location, first_pod::assert_no_pull_failed};
@@ -35,6 +35,13 @@ async fn a_pod_pulls_with_a_static_password_before_and_after_it_is_rotated() -> 
         other.fail_to_pull(&private.image)
     )?;
     assert_no_pull_failed(&namespace).await?;
+
+    // The values name a reference and the cluster a path, and `access` has to see that they are the same.
+    let files = Scratch::new()?;
+    let values = files.write("values.yaml", release.values().to_string())?;
+    let review = pullkey(&["access", "--values", &values, "--against", "cluster"]);
+    let review = review.args(&["--installation", &location(&setup), "--output=json"]);
+    assert_eq!(review.json().await?["changes"], json!([]));
 
     let replica = release.leader().await?.name;
     private.set_password(&second)?;

@@ -60,6 +60,20 @@
 {{- toJson $refs -}}
 {{- end -}}
 
+{{/*
+Where a referenced key lies in its identity's volume. Takes (list FILE REFERENCE).
+A static password's path names the reference, which is how the server tells that passwordRef has changed.
+*/}}
+{{- define "pullkey.secretPath" -}}
+{{- $file := first . -}}
+{{- $ref := last . -}}
+{{- if eq $file "password" -}}
+{{- printf "password/%s/%s" $ref.name $ref.key -}}
+{{- else -}}
+{{- $file -}}
+{{- end -}}
+{{- end -}}
+
 {{/* The projected-volume sources that give an identity its files. */}}
 {{- define "pullkey.identitySources" -}}
 {{- $sources := list -}}
@@ -68,8 +82,9 @@
   {{- $sources = append $sources (dict "serviceAccountToken" $token) -}}
 {{- end -}}
 {{- range $file, $ref := include "pullkey.secretRefs" . | fromJson -}}
+  {{- $item := dict "key" $ref.key "path" (include "pullkey.secretPath" (list $file $ref)) -}}
   {{- /* Optional, so that a missing Secret fails its own identity and not the pod. */ -}}
-  {{- $secret := dict "name" $ref.name "optional" true "items" (list (dict "key" $ref.key "path" $file)) -}}
+  {{- $secret := dict "name" $ref.name "optional" true "items" (list $item) -}}
   {{- $sources = append $sources (dict "secret" $secret) -}}
 {{- end -}}
 {{- toJson $sources -}}
@@ -102,7 +117,7 @@ Replicas compare its text, so the version in it makes an older release's leader 
 {{- range $name, $given := .Values.identities -}}
   {{- $identity := omit $given "clientSecretRef" "certificateRef" "credentialsRef" "passwordRef" -}}
   {{- range $file, $ref := include "pullkey.secretRefs" $given | fromJson -}}
-    {{- $_ := set $identity (print $file "File") (printf "/etc/pullkey/identities/%s/%s" $name $file) -}}
+    {{- $_ := set $identity (print $file "File") (printf "/etc/pullkey/identities/%s/%s" $name (include "pullkey.secretPath" (list $file $ref))) -}}
   {{- end -}}
   {{- if eq $given.type "workloadIdentity" -}}
     {{- $_ := set $identity "tokenFile" (printf "/etc/pullkey/identities/%s/token" $name) -}}
