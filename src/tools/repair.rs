@@ -86,30 +86,28 @@ impl Request<'_> {
             .into_iter()
             .filter(|one| one.is_our_concern || self.namespace.is_some())
         {
-            let (outcome, problem) =
-                if !matches!(one.stuck.cause, Cause::NoReference | Cause::NotCovered) {
-                    (Outcome::Left, None)
-                } else if !one.pod.is_replaceable() {
-                    (
-                        Outcome::Left,
-                        Some(
-                            "Only a pod that has never run and is sure to come back is deleted."
-                                .into(),
-                        ),
-                    )
-                } else {
-                    // One owner's pods are alike.
-                    let owner = (one.pod.namespace.clone(), one.pod.owner.clone());
-                    let doubt = match rehearsed.remove(&owner) {
-                        Some(doubt) => doubt,
-                        None => rehearse(client, &one).await.err(),
-                    };
-                    rehearsed.insert(owner, doubt.clone());
-                    (
-                        doubt.as_ref().map_or(Outcome::Planned, |_| Outcome::Left),
-                        doubt,
-                    )
+            let (outcome, problem) = if one.stuck.cause != Cause::NoReference {
+                (Outcome::Left, None)
+            } else if !one.pod.is_replaceable() {
+                (
+                    Outcome::Left,
+                    Some(
+                        "Only a pod that has never run and is sure to come back is deleted.".into(),
+                    ),
+                )
+            } else {
+                // One owner's pods are alike.
+                let owner = (one.pod.namespace.clone(), one.pod.owner.clone());
+                let doubt = match rehearsed.remove(&owner) {
+                    Some(doubt) => doubt,
+                    None => rehearse(client, &one).await.err(),
                 };
+                rehearsed.insert(owner, doubt.clone());
+                (
+                    doubt.as_ref().map_or(Outcome::Planned, |_| Outcome::Left),
+                    doubt,
+                )
+            };
             items.push(Item {
                 stuck: one.stuck,
                 outcome,
@@ -123,24 +121,19 @@ impl Request<'_> {
     }
 }
 
-/// Whether a new pod like this one would get the reference. One that has it needs the webhook too.
+/// Whether a new pod like this one would get the reference.
 async fn rehearse(
     client: &Client,
     Found {
         stuck, pod, secret, ..
     }: &Found,
 ) -> Result<(), String> {
-    let own = [probe::NAME.into()];
     let probe = Probe {
         namespace: &pod.namespace,
         account: &pod.account,
         image: &stuck.image,
         labels: Some(&pod.labels),
-        pull_secrets: if pod.lists(secret) {
-            &own
-        } else {
-            &pod.pull_secrets
-        },
+        pull_secrets: &pod.pull_secrets,
     };
     let answer = probe.send(client).await;
     match &answer.object {

@@ -289,7 +289,7 @@ async fn a_team_repairs_its_own_namespace_and_pullkey_by_default_does_not() -> R
 }
 
 #[tokio::test]
-async fn a_pod_whose_repository_the_secret_has_lost_is_replaced_on_request() -> Result<()> {
+async fn a_pod_whose_repository_the_secret_lacks_is_left_for_the_leader() -> Result<()> {
     let lab = &Lab::join().await?;
     let setup = &lab.prepare().await?;
     let registries = json!([{"server": setup.registry.host, "repositories": ["shop/*"]}]);
@@ -297,40 +297,25 @@ async fn a_pod_whose_repository_the_secret_has_lost_is_replaced_on_request() -> 
         .pullkey
         .install(json!({"registries": registries}))
         .await?;
-    // The catalog has been read by the time that there is a Secret, and is not read again soon.
-    let served = setup.served_namespace().await?;
-    until(
-        "it has the catalog",
-        || setup.secret(&served),
-        |secret| secret.covers(&setup.registry.host, "shop/api"),
-    )
-    .await?;
+    let shop = &setup.served_namespace().await?;
+    // A leader would add the name before the command could look.
+    setup.pullkey.scale(0).await?;
     let mut manifest = pod(&lab.push(&setup.registry, "shop/new:1").await?);
     manifest["spec"]["imagePullSecrets"] = references(&[&setup.pullkey.secret_name()]);
-    let shop = &lab.namespace().await?;
     let web = stuck(shop, "Deployment", "web", &manifest).await?;
-    setup.opt_in(shop).await?;
 
-    let repair = || {
-        report(
-            lab,
-            pullkey(&[
-                "repair",
-                "--yes",
-                "-n",
-                &shop.name,
-                "--installation",
-                &location(setup),
-            ]),
-        )
-    };
-    let done = until("it is deleted", repair, |done| {
-        outcome(done, &web) == "deleted"
-    })
-    .await?;
+    let repair = pullkey(&["repair", "--yes", "-n", &shop.name]);
+    let done = report(lab, repair.args(&["--installation", &location(setup)])).await?;
+    assert_eq!(outcome(&done, &web), "left");
+    // Had it meant to replace the pod, the dry run would have failed and said so in `problem`.
+    let left = &done["pods"][0];
     assert_eq!(
-        (&done["ok"], &done["pods"][0]["cause"]),
-        (&json!(true), &json!("notCovered"))
+        (&left["cause"], &left["problem"]),
+        (&json!("notCovered"), &Value::Null)
     );
-    shop.workload_runs("web").await.map(drop)
+    assert_says(
+        &left["message"].to_string(),
+        &["The leader adds it within seconds", "no replica leads"],
+    );
+    Ok(())
 }

@@ -145,7 +145,7 @@ fn judge<'a>(scope: &Scope, text: &'a str) -> Result<Image<'a>, Finding> {
             "this namespace's token covers only {}, and not {}: {}.",
             rights.patterns().unwrap_or_default().join(", "), image.repository, how_to_gain_repository(host, scope.settings)))),
         _ if scope.leaves_out(&image) => Err(Status::Warning.on(IMAGE, format!(
-            "{text} is granted, but {} does not cover it yet. It is added when a new pod names it, or the catalog lists it.", scope.secret))),
+            "{text} is granted, but {} does not cover it yet. The leader adds it within seconds once a pod names it, or when the catalog lists it.", scope.secret))),
         _ => Ok(image),
     }
 }

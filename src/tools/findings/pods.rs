@@ -88,7 +88,8 @@ fn advice(cause: Cause, host: &str, pod: &Workload, facts: &Facts, cluster: &Tar
             format!("It was admitted without {secret}, and a pod's list cannot change. {remedy}")
         }
         Cause::NotCovered => format!(
-            "The repository is granted but not covered by {secret}, and is added when a new pod names it. {remedy}"
+            "The repository is granted, but {secret} does not cover it yet. The leader adds it within seconds, and the kubelet's next try pulls. \
+             If it stays so, the namespace's events say why (there is no room, or Azure is failing), or no replica leads."
         ),
         Cause::NotOptedIn => then(&format!(
             "Its namespace has not opted in, or has opted out. The opt-in line of `pullkey doctor -n {namespace}` says how to change that."

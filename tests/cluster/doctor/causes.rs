@@ -16,7 +16,7 @@ use super::{location, report, tenant};
 /// The cause, words of its advice, and whether the `edit` role is enough to see it.
 const CASES: [(&str, &str, bool); 22] = [
     ("noReference", "Run: kubectl", true),
-    ("notCovered", "Run: kubectl", true),
+    ("notCovered", "The leader adds it within seconds", true),
     ("notOptedIn", "has not opted in", false),
     (
         "exempt",
