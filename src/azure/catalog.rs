@@ -78,7 +78,7 @@ impl Listing {
             .repositories
             .into_iter()
             .flatten()
-            .filter(|name| syntax::is_exact_repository(name))
+            .filter(|name| syntax::is_oci_repository(name))
         {
             if self.names.len() == MAX_NAMES {
                 return Err(odd("has more than the limit of 100,000 names"));

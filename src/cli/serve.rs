@@ -91,12 +91,12 @@ impl Args {
             listen: self.listen,
             admin_listen: self.admin_listen,
             tls: match self.tls_cert.zip(self.tls_key) {
-                Some((certificate, key)) => tls::Source::Files(Files {
+                Some((certificate, key)) => tls::CertificateSource::Files(Files {
                     certificate,
                     key,
                     authority: self.tls_ca,
                 }),
-                None => tls::Source::BuiltIn(self.tls_validity),
+                None => tls::CertificateSource::BuiltIn(self.tls_validity),
             },
             extra_roots,
             drain: self.drain,

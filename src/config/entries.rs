@@ -7,8 +7,8 @@ use std::{
 };
 
 use super::{
-    Acr, ArgoCd, Cloud, DEFAULT_IDENTITY, Effect, Environment, Error, Grant, Host, Login,
-    Recipients, Registry, Rights, Source, cloud, file,
+    Acr, ArgoCd, Cloud, DEFAULT_IDENTITY, Effect, Environment, Error, Grant, Host, IdentitySource,
+    Recipients, Registry, RegistryIdentity, Rights, cloud, file,
     identity::{self, Defined},
     pattern, syntax,
 };
@@ -48,7 +48,7 @@ pub struct Resolver<'a> {
     pub env: &'a Environment,
     pub custom_cloud: Option<Cloud>,
     pub identities: BTreeMap<String, Defined>,
-    pub logins: Vec<Arc<Login>>,
+    pub registry_identities: Vec<Arc<RegistryIdentity>>,
     pub grants: Vec<Arc<Grant>>,
 }
 
@@ -161,7 +161,10 @@ impl Resolver<'_> {
             None if allow_push => Rights::Any,
             None => Rights::PullOnly,
         };
-        let grant = Arc::new(Grant { login, rights });
+        let grant = Arc::new(Grant {
+            identity: login,
+            rights,
+        });
         if let Some(known) = self.grants.iter().find(|known| **known == grant) {
             return Ok(known.clone());
         }
@@ -169,30 +172,36 @@ impl Resolver<'_> {
         Ok(grant)
     }
 
-    fn login(&mut self, place: Place, server: &Host, name: &str) -> Result<Arc<Login>, Error> {
-        let same = |known: &&Arc<Login>| known.server == *server && known.identity_name == name;
-        if let Some(known) = self.logins.iter().find(same) {
+    fn login(
+        &mut self,
+        place: Place,
+        server: &Host,
+        name: &str,
+    ) -> Result<Arc<RegistryIdentity>, Error> {
+        let same =
+            |known: &&Arc<RegistryIdentity>| known.server == *server && known.identity_name == name;
+        if let Some(known) = self.registry_identities.iter().find(same) {
             return Ok(known.clone());
         }
         let cloud = self.cloud(server).map_err(|why| place.error("server", why));
         let source = match self.identities.get(name).cloned() {
-            Some(Defined::Static(login)) => Source::Static(login),
-            Some(Defined::Azure(identity)) => Source::Acr(Acr {
+            Some(Defined::Static(login)) => IdentitySource::Static(login),
+            Some(Defined::Azure(identity)) => IdentitySource::Acr(Acr {
                 cloud: cloud?,
                 identity,
             }),
-            None => Source::Acr(Acr {
+            None => IdentitySource::Acr(Acr {
                 cloud: cloud?,
                 identity: self.implied(place, name)?,
             }),
         };
-        let login = Arc::new(Login {
-            id: self.logins.len(),
+        let login = Arc::new(RegistryIdentity {
+            id: self.registry_identities.len(),
             server: server.clone(),
             identity_name: name.into(),
             source,
         });
-        self.logins.push(login.clone());
+        self.registry_identities.push(login.clone());
         Ok(login)
     }
 

@@ -33,22 +33,22 @@ pub enum Effect {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, derive_more::Deref)]
 pub struct Grant {
     #[deref(forward)]
-    pub login: Arc<Login>,
+    pub identity: Arc<RegistryIdentity>,
     pub rights: Rights,
 }
 
 /// A registry and an identity. Entries that agree on both share one.
 #[derive(Debug)]
-pub struct Login {
-    /// Its index in [`super::Settings::logins`].
+pub struct RegistryIdentity {
+    /// Its index in [`super::Settings::registry_identities`].
     pub id: usize,
     pub server: Host,
     pub identity_name: String,
-    pub source: Source,
+    pub source: IdentitySource,
 }
 
 #[derive(Clone, Debug)]
-pub enum Source {
+pub enum IdentitySource {
     Acr(Acr),
     Static(Static),
 }
@@ -93,11 +93,11 @@ impl Rights {
     }
 }
 
-impl Login {
+impl RegistryIdentity {
     pub fn acr(&self) -> Option<&Acr> {
         match &self.source {
-            Source::Acr(acr) => Some(acr),
-            Source::Static(_) => None,
+            IdentitySource::Acr(acr) => Some(acr),
+            IdentitySource::Static(_) => None,
         }
     }
 
@@ -113,15 +113,15 @@ impl Login {
     }
 }
 
-impl PartialEq for Login {
+impl PartialEq for RegistryIdentity {
     fn eq(&self, other: &Self) -> bool {
         self.id == other.id
     }
 }
 
-impl Eq for Login {}
+impl Eq for RegistryIdentity {}
 
-impl Hash for Login {
+impl Hash for RegistryIdentity {
     fn hash<H: Hasher>(&self, state: &mut H) {
         self.id.hash(state);
     }

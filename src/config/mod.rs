@@ -27,7 +27,7 @@ use serde::Deserialize;
 
 pub use self::{
     cloud::Cloud,
-    grant::{Acr, Effect, Grant, Login, Registry, Rights, Source},
+    grant::{Acr, Effect, Grant, IdentitySource, Registry, RegistryIdentity, Rights},
     host::Host,
     identity::{
         DEFAULT_IDENTITY, Environment, FEDERATION_AUDIENCE, Identity, METADATA_ENDPOINT, ManagedId,
@@ -53,7 +53,7 @@ pub struct Settings {
     /// In the order written: for each server, the first entry that matches a namespace decides.
     pub registries: Vec<Registry>,
     /// Every distinct login of `registries` and `argocd`.
-    pub logins: Vec<Arc<Login>>,
+    pub registry_identities: Vec<Arc<RegistryIdentity>>,
     /// Every distinct grant of theirs, as written.
     pub grants: Vec<Arc<Grant>>,
     pub renew_every: Duration,

@@ -49,9 +49,9 @@ pub fn check(pattern: &str) -> Result<(), String> {
     let is_registry = |(first, _)| cloud::KNOWN.iter().any(|cloud| cloud.hosts(first));
     // Plain names keep the looser rule that they were released with.
     let is_valid = if name == pattern {
-        syntax::is_repository(name)
+        syntax::is_loose_repository(name)
     } else {
-        syntax::is_exact_repository(name)
+        syntax::is_oci_repository(name)
     };
     Err(if name.contains(['*', '?']) {
         "has a wildcard that is not a whole last part; write a prefix such as shop/*, or remove \

@@ -41,7 +41,7 @@ pub fn is_metadata_key(text: &str) -> bool {
 
 pub const MAX_REPOSITORY: usize = 255;
 
-pub fn is_repository(text: &str) -> bool {
+pub fn is_loose_repository(text: &str) -> bool {
     text.len() <= MAX_REPOSITORY
         && text
             .split('/')
@@ -50,10 +50,10 @@ pub fn is_repository(text: &str) -> bool {
 
 /// By the registries' own grammar, which also limits runs of punctuation. One name that ACR
 /// cannot parse would cost the whole token.
-pub fn is_exact_repository(text: &str) -> bool {
+pub fn is_oci_repository(text: &str) -> bool {
     let is_separator =
         |run: &str| matches!(run, "/" | "." | "_" | "__") || run.bytes().all(|byte| byte == b'-');
-    is_repository(text) && text.split(is_lower_alphanumeric).all(is_separator)
+    is_loose_repository(text) && text.split(is_lower_alphanumeric).all(is_separator)
 }
 
 pub fn is_guid(text: &str) -> bool {

@@ -19,7 +19,7 @@ pub fn settings(file: File, servers: &[String], env: &Environment) -> Result<Set
         env,
         custom_cloud: file.cloud.map(custom_cloud).transpose()?,
         identities: BTreeMap::new(),
-        logins: Vec::new(),
+        registry_identities: Vec::new(),
         grants: Vec::new(),
     };
     for (name, raw) in file.identities.unwrap_or_default() {
@@ -46,7 +46,7 @@ pub fn settings(file: File, servers: &[String], env: &Environment) -> Result<Set
 
     Ok(Settings {
         registries,
-        logins: resolver.logins,
+        registry_identities: resolver.registry_identities,
         grants: resolver.grants,
         renew_every: file
             .renew_every

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::{digest::Digest, problem::Problem, secret::credential::later};
-use crate::config::{Host, Login};
+use crate::config::{Host, RegistryIdentity};
 
 const PREFIX: &str = "replica.pullkey/";
 const REPEAT_AFTER: Duration = Duration::from_secs(15);
@@ -27,13 +27,13 @@ pub struct Note {
     /// Of the configuration file's text.
     pub configuration: Digest,
     pub at: Timestamp,
-    pub failures: Vec<Failure>,
+    pub failures: Vec<IdentityFailure>,
 }
 
 /// One of pullkey's own identities that does not work for a registry.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Failure {
+pub struct IdentityFailure {
     pub server: Host,
     pub identity: String,
     pub is_outage: bool,
@@ -49,8 +49,8 @@ pub struct Roster {
     stale: Vec<String>,
 }
 
-impl Failure {
-    pub fn of(login: &Login, problem: &Problem) -> Self {
+impl IdentityFailure {
+    pub fn of(login: &RegistryIdentity, problem: &Problem) -> Self {
         // Without the correlation id, which would make each retry a new note.
         let problem = Problem {
             correlation_id: None,
@@ -64,7 +64,7 @@ impl Failure {
         }
     }
 
-    pub fn is_of(&self, login: &Login) -> bool {
+    pub fn is_of(&self, login: &RegistryIdentity) -> bool {
         (&self.server, &self.identity) == (&login.server, &login.identity_name)
     }
 

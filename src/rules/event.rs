@@ -5,14 +5,14 @@ use std::fmt::Debug;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Event {
     pub about: Object,
-    pub reason: Reason,
+    pub reason: EventReason,
     /// Tells a new problem from a repeat. The note cannot: it may hold a correlation id.
     pub cause: String,
     pub note: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::EnumString)]
-pub enum Reason {
+pub enum EventReason {
     ForeignSecret,
     KeptByAnother,
     AdoptionRefused,
@@ -40,7 +40,7 @@ pub struct Object {
     pub name: String,
 }
 
-impl Reason {
+impl EventReason {
     /// Whether it tells of something that pullkey did, and not of a problem.
     pub fn is_news(self) -> bool {
         matches!(

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::{
     access::grants::OptIn,
     admission::account::BINDING_ACCOUNT,
-    event::{Event, Reason},
+    event::{Event, EventReason},
     secret::{
         Contents, Observed,
         adoption::Refusal,
@@ -61,8 +61,8 @@ impl Needs {
             Ok(plan) => plan,
             Err(refusal) => {
                 let reason = match refusal {
-                    Refusal::NotAsked => Reason::ForeignSecret,
-                    Refusal::NotUpdatable | Refusal::WouldDrop(_) => Reason::AdoptionRefused,
+                    Refusal::NotAsked => EventReason::ForeignSecret,
+                    Refusal::NotUpdatable | Refusal::WouldDrop(_) => EventReason::AdoptionRefused,
                 };
                 needs.report(
                     reason.on(namespace, secret, &refusal, refusal.explain(secret)),
@@ -84,14 +84,16 @@ impl Needs {
                 continue;
             };
             let (reason, object) = match lifetime.map(Lifetime::last_tenth) {
-                _ if offer.basis == Basis::Bound => (Reason::FederationFailed, BINDING_ACCOUNT),
+                _ if offer.basis == Basis::Bound => {
+                    (EventReason::FederationFailed, BINDING_ACCOUNT)
+                }
                 _ if !is_lacking => continue,
                 // An outage that the Secret is riding out is the operator's concern, not the team's.
                 Some(hurts_at) if hurts_at > now && problem.kind.is_outage() => {
                     needs.look_again(hurts_at);
                     continue;
                 }
-                _ => (Reason::CredentialUnavailable, secret),
+                _ => (EventReason::CredentialUnavailable, secret),
             };
             let note = format!("{}: {problem}", offer.server);
             needs.report(
@@ -113,21 +115,22 @@ impl Needs {
         needs
     }
 
-    /// For a Secret that another installation, its `keeper`, renews.
+    /// For a Secret that another installation, its `other_owner`, renews.
     pub fn of_kept(
         namespace: &str,
         secret: &str,
-        keeper: &str,
+        other_owner: &str,
         is_owed: bool,
         now: Timestamp,
     ) -> Self {
         let note = format!(
-            "Secret {secret} is kept by the installation {keeper}, so a second one cannot serve this \
+            "Secret {secret} is kept by the installation {other_owner}, so a second one cannot serve this \
          namespace. Give each its own secretName."
         );
         Self {
             events: Vec::from_iter(
-                is_owed.then(|| Reason::KeptByAnother.on(namespace, secret, keeper, note)),
+                is_owed
+                    .then(|| EventReason::KeptByAnother.on(namespace, secret, other_owner, note)),
             ),
             next: Some(later(now, RECHECK_KEEPER)),
             ..Self::default()
@@ -151,7 +154,7 @@ impl Needs {
                      will be removed at {at}. Restore the label to keep it, or set \
                      pullkey/inject=disabled to remove it now."
                 );
-                needs.report(Reason::OptInLost.on(namespace, secret, at, note), now);
+                needs.report(EventReason::OptInLost.on(namespace, secret, at, note), now);
                 needs.look_again(at);
             }
             None => {}

@@ -24,8 +24,8 @@ use crate::{
     rules::{
         digest::Digest,
         election,
-        election::{Failure, MAX_FAILURES, Note, Roster},
-        event::Reason,
+        election::{IdentityFailure, MAX_FAILURES, Note, Roster},
+        event::EventReason,
     },
 };
 
@@ -108,7 +108,7 @@ impl Presence {
             .ok();
     }
 
-    fn report_failures(&self) -> Vec<Failure> {
+    fn report_failures(&self) -> Vec<IdentityFailure> {
         let Context {
             settings,
             replica,
@@ -118,16 +118,18 @@ impl Presence {
         } = &*self.context;
         let mut failures = Vec::new();
         for login in settings
-            .logins
+            .registry_identities
             .iter()
             .filter(|login| !login.is_per_namespace())
         {
             let problem = self.broker.failure(login);
-            let failure = problem.as_ref().map(|problem| Failure::of(login, problem));
+            let failure = problem
+                .as_ref()
+                .map(|problem| IdentityFailure::of(login, problem));
             let lasting = failure.as_ref().filter(|failure| !failure.is_outage);
             metrics.identity_failing(login, lasting.is_some());
             if let Some(failure) = lasting {
-                events.raise(Reason::IdentityFailed.on(
+                events.warn(EventReason::IdentityFailed.on(
                     &replica.namespace,
                     &replica.name,
                     (login.id, problem.map(|problem| problem.gist())),
@@ -142,7 +144,7 @@ impl Presence {
     }
 
     /// Posts a note if given its `failures`. Also says whether the handover, if any, is over.
-    async fn look(&self, failures: Option<Vec<Failure>>) -> api::Result<(Standing, bool)> {
+    async fn look(&self, failures: Option<Vec<IdentityFailure>>) -> api::Result<(Standing, bool)> {
         let (own, configuration, at) =
             (&self.context.replica, self.configuration, Timestamp::now());
         let mut lease = api::call(self.leases().get(&own.name)).await?;

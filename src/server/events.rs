@@ -75,7 +75,7 @@ impl Events {
         )
     }
 
-    pub fn tell(&self, event: Event) {
+    pub fn info(&self, event: Event) {
         let Object {
             kind,
             namespace,
@@ -85,7 +85,7 @@ impl Events {
         self.news.try_send(event).ok();
     }
 
-    pub fn raise(&self, event: Event) {
+    pub fn warn(&self, event: Event) {
         let key = self
             .hasher
             .hash_one((&event.about, event.reason, &event.cause));

@@ -20,7 +20,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::{
-    cache::{Cache, Subject, Target},
+    cache::{Cache, SecretId, Target},
     context::{Context, Replica},
     events::{Events, Queued},
     secrets::SecretWriter,
@@ -31,7 +31,7 @@ use crate::{
     azure::{Http, acr::Token},
     config::{INJECT, Settings},
     rules::{
-        event::Reason,
+        event::EventReason,
         secret::credential::{Credential, Entry, Lifetime},
     },
 };
@@ -102,7 +102,7 @@ impl Harness {
         std::mem::take(&mut self.calls.lock())
     }
 
-    pub fn events(&mut self) -> Vec<Reason> {
+    pub fn events(&mut self) -> Vec<EventReason> {
         std::iter::from_fn(|| Some(self.events.problems.try_recv().ok()?.reason)).collect()
     }
 
@@ -186,7 +186,7 @@ impl Harness {
 
     pub fn target(&self, namespace: &str) -> Target {
         self.cache
-            .target_of(&Subject::Namespace(namespace.into()))
+            .target_of(&SecretId::Namespace(namespace.into()))
             .unwrap()
     }
 }

@@ -41,7 +41,7 @@ use self::{
     webhook::{
         address::Listen,
         listener::{Server, Shutdown},
-        recheck_new_accounts::Latecomers,
+        recheck_new_accounts::AccountRecheck,
     },
 };
 use crate::{
@@ -64,7 +64,7 @@ pub struct Service {
     pub replica: Replica,
     pub listen: Listen,
     pub admin_listen: Listen,
-    pub tls: tls::Source,
+    pub tls: tls::CertificateSource,
     pub extra_roots: Vec<CertificateDer<'static>>,
     pub drain: Duration,
 }
@@ -99,10 +99,10 @@ impl Service {
         let (tasks, stopping) = (Supervisor::default(), CancellationToken::new());
         let draining = tasks.draining.clone();
         let (waiting_for, readiness) = watch::channel(Some("the caches are filling"));
-        let (latecomers, looking) = Latecomers::new(context.clone(), cache.clone());
+        let (recheck, looking) = AccountRecheck::new(context.clone(), cache.clone());
         tasks.keep("the second look at new accounts", looking);
         let webhook = Server {
-            router: webhook::router(context.clone(), cache.clone(), writer.clone(), latecomers),
+            router: webhook::router(context.clone(), cache.clone(), writer.clone(), recheck),
             tls: Some(tls.acceptor),
             max_connections: WEBHOOK_CONNECTIONS,
             on_shed: context.metrics.shed_connections("webhook"),
@@ -123,8 +123,8 @@ impl Service {
         });
         let counted = worker.clone();
         let scrape = move || {
-            let census = counted.writer.census(&counted.cache);
-            counted.context.metrics.render(&census)
+            let counts = counted.writer.counts(&counted.cache);
+            counted.context.metrics.render(&counts)
         };
         let admin = Server {
             router: admin::router(tasks.fault.subscribe(), readiness, scrape),

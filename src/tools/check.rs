@@ -15,7 +15,9 @@ use crate::{
         entra,
         privilege::Assessment,
     },
-    config::{Acr, Grant, Host, Identity, Rights, Source, credentials::read_password, pattern},
+    config::{
+        Acr, Grant, Host, Identity, IdentitySource, Rights, credentials::read_password, pattern,
+    },
     rules::{
         access::{image::Image, scope, scope::PROBE},
         problem::{Kind, Problem},
@@ -95,8 +97,8 @@ impl Report {
         stand_in: Option<&Identity>,
     ) -> Result<(), Finding> {
         let Acr { cloud, identity } = match &grant.source {
-            Source::Acr(acr) => acr,
-            Source::Static(login) => {
+            IdentitySource::Acr(acr) => acr,
+            IdentitySource::Static(login) => {
                 read_password(&login.password_file)
                     .map_err(entra::misconfigured)
                     .map_err(failed("identity"))?;

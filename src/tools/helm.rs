@@ -184,7 +184,7 @@ impl FromStr for ImageName {
                     .chars()
                     .all(|c| c.is_ascii_alphanumeric() || "_.-:".contains(c))
         };
-        let is_valid = syntax::is_repository(&repository.replacen(':', "-", 1))
+        let is_valid = syntax::is_loose_repository(&repository.replacen(':', "-", 1))
             && [tag, digest].into_iter().flatten().all(is_word);
         let image = Self {
             repository: repository.into(),

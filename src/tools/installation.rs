@@ -26,7 +26,7 @@ use crate::{
     k8s::api,
     rules::{
         digest::Digest,
-        roster::{Note, Roster},
+        election::{Note, Roster},
     },
 };
 

@@ -7,9 +7,9 @@ use crate::{
     config::Settings,
     k8s::api,
     rules::{
-        admission::{Reason, Verdict},
+        admission::{Verdict, VerdictReason},
         problem::Kind,
-        secret::{health::Census, plan::Writer},
+        secret::{health::SecretCounts, plan::Writer},
     },
     server::{
         telemetry::Metrics,
@@ -28,22 +28,22 @@ fn count_admissions(metrics: &Metrics) {
     let removal = serde_json::from_value(json!([{"op": "remove", "path": "/a"}])).unwrap();
     let patches = [None, Some(Vec::new()), Some(removal)];
     for reason in [
-        Reason::Ok,
-        Reason::SecretLate,
-        Reason::Withdrawn,
-        Reason::SelfTest,
-        Reason::NotOptedIn,
-        Reason::SystemNamespace,
-        Reason::NoGrant,
-        Reason::OptedOut,
-        Reason::MirrorPod,
-        Reason::FederatedAccount,
-        Reason::PodOnlyMode,
-        Reason::MountableSecrets,
-        Reason::ForeignSecret,
-        Reason::LookupFailed,
-        Reason::Unsupported,
-        Reason::Malformed,
+        VerdictReason::Ok,
+        VerdictReason::SecretLate,
+        VerdictReason::Withdrawn,
+        VerdictReason::SelfTest,
+        VerdictReason::NotOptedIn,
+        VerdictReason::SystemNamespace,
+        VerdictReason::NoGrant,
+        VerdictReason::OptedOut,
+        VerdictReason::MirrorPod,
+        VerdictReason::FederatedAccount,
+        VerdictReason::PodOnlyMode,
+        VerdictReason::MountableSecrets,
+        VerdictReason::ForeignSecret,
+        VerdictReason::LookupFailed,
+        VerdictReason::Unsupported,
+        VerdictReason::Malformed,
     ] {
         for (kind, patch) in kinds.into_iter().zip(patches.clone()) {
             metrics.admission(
@@ -92,13 +92,13 @@ fn every_metric_keeps_its_name_its_type_and_its_label_values() {
     metrics.live_read::<ServiceAccount>();
     metrics.live_read::<Secret>();
     let settings = Settings::example("registries: [{server: contoso.azurecr.io}]");
-    metrics.catalog(&settings.logins[0], 1, true);
-    metrics.identity_failing(&settings.logins[0], false);
+    metrics.catalog(&settings.registry_identities[0], 1, true);
+    metrics.identity_failing(&settings.registry_identities[0], false);
     // These two take their label's value as text. The cluster tests check what the server passes.
     metrics.shed_connections("webhook")();
     metrics.pod_repair("replaced");
 
-    let scrape = metrics.render(&Census::default()).unwrap();
+    let scrape = metrics.render(&SecretCounts::default()).unwrap();
     let version = concat!("version=\"", env!("CARGO_PKG_VERSION"));
     let mut current = BTreeSet::new();
     for line in scrape.replace(version, "version=\"VERSION").lines() {

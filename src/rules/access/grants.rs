@@ -71,10 +71,10 @@ fn decide(settings: &Settings, name: &str, labels: &BTreeMap<String, String>) ->
                 }
             }
             if !filled.iter().eq(own) {
-                let login = written.login.clone();
+                let identity = written.identity.clone();
                 grant = (!filled.is_empty()).then(|| {
                     Arc::new(Grant {
-                        login,
+                        identity,
                         rights: Rights::Repositories(filled.into_iter().collect()),
                     })
                 });
@@ -166,7 +166,9 @@ pub fn meant_for<'a>(grants: &'a [Arc<Grant>], host: &str) -> Option<&'a Arc<Gra
 
 /// Whether `host`, whatever its capitals and port, is in one of Azure's clouds.
 pub fn is_azure(host: &str, settings: Option<&Settings>) -> bool {
-    let logins = settings.into_iter().flat_map(|settings| &settings.logins);
+    let logins = settings
+        .into_iter()
+        .flat_map(|settings| &settings.registry_identities);
     let mut clouds = cloud::KNOWN
         .iter()
         .chain(logins.filter_map(|login| Some(&login.acr()?.cloud)));

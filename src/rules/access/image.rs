@@ -26,7 +26,7 @@ impl<'a> Image<'a> {
             && reference
                 .chars()
                 .all(|c| c.is_ascii_alphanumeric() || "_.-:".contains(c));
-        (is_reference && syntax::is_repository(repository)).then_some(Self {
+        (is_reference && syntax::is_loose_repository(repository)).then_some(Self {
             host,
             repository,
             reference,

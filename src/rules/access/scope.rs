@@ -31,7 +31,7 @@ pub fn fill(
     let filled = pattern::substitute(template, |variable| match variable {
         Variable::Namespace => Ok(namespace),
         Variable::Label(key) => match labels.get(key) {
-            Some(value) if !value.contains('/') && syntax::is_exact_repository(value) => Ok(value),
+            Some(value) if !value.contains('/') && syntax::is_oci_repository(value) => Ok(value),
             Some(_) => Err(format!(
                 "its label {key} is not valid in a repository's name"
             )),
@@ -63,7 +63,7 @@ pub fn may_match(rights: &Rights, name: &str) -> bool {
 }
 
 pub fn is_under_prefix(rights: &Rights, name: &str) -> bool {
-    rights.prefixes().any(|prefix| name.starts_with(prefix)) && syntax::is_exact_repository(name)
+    rights.prefixes().any(|prefix| name.starts_with(prefix)) && syntax::is_oci_repository(name)
 }
 
 /// The most pressing reason to give an entry more names.

@@ -31,7 +31,7 @@ const MAX_IMAGE_WARNINGS: usize = 3;
 
 /// What an opted-in namespace gets.
 #[derive(Clone, Copy)]
-pub struct Given<'a> {
+pub struct NamespaceGrants<'a> {
     pub grants: &'a [Arc<Grant>],
     /// The registries that it would also get if it brought an identity.
     pub unbound: &'a [Host],
@@ -66,7 +66,7 @@ pub struct AccountChange {
 /// Why the answer is what it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
-pub enum Reason {
+pub enum VerdictReason {
     Ok,
     SecretLate,
     Withdrawn,
@@ -87,14 +87,14 @@ pub enum Reason {
 
 #[derive(Debug)]
 pub struct Verdict {
-    pub reason: Reason,
+    pub reason: VerdictReason,
     /// `None` if the object is not ours to change; empty if it is already as it should be.
     pub patch: Option<Vec<PatchOperation>>,
     pub warnings: Vec<String>,
 }
 
 impl Verdict {
-    pub fn skip(reason: Reason) -> Self {
+    pub fn skip(reason: VerdictReason) -> Self {
         Self {
             reason,
             patch: None,
@@ -102,7 +102,7 @@ impl Verdict {
         }
     }
 
-    fn patch(reason: Reason, patch: Vec<PatchOperation>) -> Self {
+    fn patch(reason: VerdictReason, patch: Vec<PatchOperation>) -> Self {
         Self {
             patch: Some(patch),
             ..Self::skip(reason)
@@ -132,10 +132,10 @@ impl Pod {
     pub fn screen(&self, exemption: Option<Exemption>, secret: &str) -> Result<(), Verdict> {
         Err(match exemption {
             None => return Ok(()),
-            Some(Exemption::SystemNamespace) => Verdict::skip(Reason::SystemNamespace),
-            Some(Exemption::MirrorPod) => Verdict::skip(Reason::MirrorPod),
-            Some(Exemption::PodOptedOut | Exemption::AccountOptedOut) => Verdict::skip(Reason::OptedOut),
-            Some(Exemption::MountableSecrets) => Verdict::skip(Reason::MountableSecrets).warn(&format!(
+            Some(Exemption::SystemNamespace) => Verdict::skip(VerdictReason::SystemNamespace),
+            Some(Exemption::MirrorPod) => Verdict::skip(VerdictReason::MirrorPod),
+            Some(Exemption::PodOptedOut | Exemption::AccountOptedOut) => Verdict::skip(VerdictReason::OptedOut),
+            Some(Exemption::MountableSecrets) => Verdict::skip(VerdictReason::MountableSecrets).warn(&format!(
                 "{secret} not added: account {} has {ENFORCE_MOUNTABLE}; list it in the account's \
                  imagePullSecrets",
                 self.account
@@ -144,12 +144,16 @@ impl Pod {
     }
 
     /// Where nothing is granted, the reference is only for a pod that a later grant could help.
-    pub fn screen_grants(&self, given: Given, settings: &Settings) -> Result<(), Verdict> {
+    pub fn screen_grants(
+        &self,
+        granted: NamespaceGrants,
+        settings: &Settings,
+    ) -> Result<(), Verdict> {
         let may_need_one = |host: &String| grants::is_our_concern(host, Some(settings));
         if self.hosts.iter().any(may_need_one) {
             Ok(())
         } else {
-            screen_grants(given.grants)
+            screen_grants(granted.grants)
         }
     }
 
@@ -157,45 +161,56 @@ impl Pod {
     pub fn unbound_events(
         &self,
         namespace: &str,
-        given: Given,
+        granted: NamespaceGrants,
         secret: &str,
     ) -> impl Iterator<Item = Event> {
-        let needed = given
+        let needed = granted
             .unbound
             .iter()
             .filter(|server| self.hosts.iter().any(|host| ***server == **host));
         needed.map(|server| {
-            event::Reason::CredentialUnavailable.on(namespace, secret, server, how_to_bind(server))
+            event::EventReason::CredentialUnavailable.on(
+                namespace,
+                secret,
+                server,
+                how_to_bind(server),
+            )
         })
     }
 
-    pub fn verdict(&self, state: &SecretState, given: Given, settings: &Settings) -> Verdict {
+    pub fn verdict(
+        &self,
+        state: &SecretState,
+        granted: NamespaceGrants,
+        settings: &Settings,
+    ) -> Verdict {
         let secret = &settings.secret_name;
         let append = |reason| Verdict::patch(reason, self.pull_secrets.append(secret));
         let verdict = match state {
             SecretState::Foreign => return foreign(secret),
-            _ if given.grants.is_empty() => append(Reason::NoGrant),
-            SecretState::Usable | SecretState::Adoptable => append(Reason::Ok),
+            _ if granted.grants.is_empty() => append(VerdictReason::NoGrant),
+            SecretState::Usable | SecretState::Adoptable => append(VerdictReason::Ok),
             // The kubelet retries until a late Secret arrives, but a pod's list never changes.
-            SecretState::Incomplete(why) | SecretState::Absent(why) => append(Reason::SecretLate)
-                .warn(&format!(
+            SecretState::Incomplete(why) | SecretState::Absent(why) => {
+                append(VerdictReason::SecretLate).warn(&format!(
                     "Secret {secret} is not ready, so pulls may fail until it is: {why}"
-                )),
+                ))
+            }
         };
         let of_hosts = self
             .hosts
             .iter()
-            .filter_map(|host| given.host_warning(host, settings));
+            .filter_map(|host| granted.host_warning(host, settings));
         let of_repositories = self
             .repositories
             .iter()
-            .filter_map(|(host, name)| given.repository_warning(host, name, settings));
+            .filter_map(|(host, name)| granted.repository_warning(host, name, settings));
         let warnings = of_hosts.chain(of_repositories).take(MAX_IMAGE_WARNINGS);
         warnings.fold(verdict, |verdict, warning| verdict.warn(&warning))
     }
 }
 
-impl Given<'_> {
+impl NamespaceGrants<'_> {
     fn host_warning(self, host: &str, settings: &Settings) -> Option<String> {
         if let Some(grant) = grants::meant_for(self.grants, host) {
             let server = &grant.server;
@@ -232,10 +247,12 @@ impl AccountChange {
         Err(match self.intent {
             Intent::SelfTest => Verdict {
                 warnings: vec![SELF_TEST_WARNING.into()],
-                ..Verdict::skip(Reason::SelfTest)
+                ..Verdict::skip(VerdictReason::SelfTest)
             },
-            _ if namespace.is_some() => Verdict::skip(Reason::SystemNamespace),
-            Intent::Withdraw => Verdict::patch(Reason::Withdrawn, self.pull_secrets.remove()),
+            _ if namespace.is_some() => Verdict::skip(VerdictReason::SystemNamespace),
+            Intent::Withdraw => {
+                Verdict::patch(VerdictReason::Withdrawn, self.pull_secrets.remove())
+            }
             Intent::Reference => return Ok(()),
         })
     }
@@ -244,11 +261,11 @@ impl AccountChange {
     pub fn screen(&self, settings: &Settings, secret: Option<&Observed>) -> Result<(), Verdict> {
         let reason = match self.exclusion {
             _ if !settings.inject_service_accounts => {
-                return Err(Verdict::skip(Reason::PodOnlyMode));
+                return Err(Verdict::skip(VerdictReason::PodOnlyMode));
             }
             None => return Ok(()),
-            Some(Exclusion::OptedOut) => Reason::OptedOut,
-            Some(Exclusion::Federated) => Reason::FederatedAccount,
+            Some(Exclusion::OptedOut) => VerdictReason::OptedOut,
+            Some(Exclusion::Federated) => VerdictReason::FederatedAccount,
         };
         let is_its_owners = secret.is_some_and(|secret| secret.is_listed_by_choice(&self.name));
         // Only now can the entry be taken for ours: later, its owner may have written it.
@@ -262,13 +279,13 @@ impl AccountChange {
     pub fn verdict(&self, state: &SecretState, secret: &str) -> Verdict {
         match state {
             SecretState::Usable | SecretState::Incomplete(_) => {
-                Verdict::patch(Reason::Ok, self.pull_secrets.append(secret))
+                Verdict::patch(VerdictReason::Ok, self.pull_secrets.append(secret))
             }
             // Flux fails on a reference to a missing Secret, and an account can be patched later.
-            SecretState::Absent(why) => Verdict::skip(Reason::SecretLate).warn(&format!(
+            SecretState::Absent(why) => Verdict::skip(VerdictReason::SecretLate).warn(&format!(
                 "{secret} will be added to this account once it exists: {why}"
             )),
-            SecretState::Adoptable => Verdict::skip(Reason::SecretLate),
+            SecretState::Adoptable => Verdict::skip(VerdictReason::SecretLate),
             SecretState::Foreign => foreign(secret),
         }
     }
@@ -277,20 +294,20 @@ impl AccountChange {
 pub fn screen_namespace(opt_in: &OptIn) -> Result<(), Verdict> {
     match opt_in {
         OptIn::Selected(_) => Ok(()),
-        OptIn::Disabled | OptIn::Unselected => Err(Verdict::skip(Reason::NotOptedIn)),
+        OptIn::Disabled | OptIn::Unselected => Err(Verdict::skip(VerdictReason::NotOptedIn)),
     }
 }
 
 pub fn screen_grants(grants: &[Arc<Grant>]) -> Result<(), Verdict> {
     if grants.is_empty() {
-        Err(Verdict::skip(Reason::NoGrant))
+        Err(Verdict::skip(VerdictReason::NoGrant))
     } else {
         Ok(())
     }
 }
 
 fn foreign(secret: &str) -> Verdict {
-    Verdict::skip(Reason::ForeignSecret).warn(&format!(
+    Verdict::skip(VerdictReason::ForeignSecret).warn(&format!(
         "{secret} not added: a Secret of that name exists and is not pullkey's; delete it, or see adoptExisting"
     ))
 }
@@ -308,8 +325,8 @@ mod tests {
         Settings::example("registries: [{server: a.azurecr.io}]")
     }
 
-    fn all_of(settings: &Settings) -> Given<'_> {
-        Given {
+    fn all_of(settings: &Settings) -> NamespaceGrants<'_> {
+        NamespaceGrants {
             grants: &settings.grants,
             unbound: &[],
         }
@@ -353,7 +370,10 @@ mod tests {
         ] {
             let verdict = pod(&[]).verdict(&state, all_of(&settings), &settings);
             assert_eq!(verdict.outcome(), pod_outcome, "{state:?}");
-            assert_eq!(verdict.warnings.is_empty(), verdict.reason == Reason::Ok);
+            assert_eq!(
+                verdict.warnings.is_empty(),
+                verdict.reason == VerdictReason::Ok
+            );
             let verdict = account(&[], None, false).verdict(&state, "acr-pull");
             assert_eq!(verdict.outcome(), account_outcome, "{state:?}");
         }
@@ -391,7 +411,7 @@ mod tests {
                 .screen(Exemption::of_account(&account), "acr-pull")
                 .map_err(|verdict| verdict.reason)
         };
-        assert_eq!(screen(false), Err(Reason::MountableSecrets));
+        assert_eq!(screen(false), Err(VerdictReason::MountableSecrets));
         assert_eq!(screen(true), Ok(()));
     }
 
@@ -442,7 +462,7 @@ mod tests {
             "{registries: [{server: docker.io, identity: hub, namespaces: [other]}], \
         identities: {hub: {type: static, username: a, passwordFile: b}}}",
         );
-        let given = Given {
+        let granted = NamespaceGrants {
             grants: &[],
             unbound: &["own.azurecr.io".parse().unwrap()],
         };
@@ -454,10 +474,10 @@ mod tests {
         ] {
             let pod = pod(&[host]);
             let verdict = pod
-                .screen_grants(given, &settings)
+                .screen_grants(granted, &settings)
                 .err()
-                .unwrap_or_else(|| pod.verdict(&SecretState::Usable, given, &settings));
-            assert_eq!(verdict.reason, Reason::NoGrant);
+                .unwrap_or_else(|| pod.verdict(&SecretState::Usable, granted, &settings));
+            assert_eq!(verdict.reason, VerdictReason::NoGrant);
             assert_eq!(verdict.outcome() == "patched", warning.is_some(), "{host}");
             assert_eq!(verdict.warnings.len(), usize::from(warning.is_some()));
             assert!(

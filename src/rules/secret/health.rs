@@ -50,7 +50,7 @@ impl Health {
 
 /// The state of every Secret that should exist.
 #[derive(Debug, Default)]
-pub struct Census {
+pub struct SecretCounts {
     pub fresh: u32,
     pub stale: u32,
     pub missing: u32,
@@ -58,7 +58,7 @@ pub struct Census {
     pub earliest_expiry: Option<Timestamp>,
 }
 
-impl Census {
+impl SecretCounts {
     pub fn count(
         &mut self,
         mut entries: Vec<Health>,
@@ -125,15 +125,15 @@ mod tests {
             ),
             (own, false, &None, false, 0, [0, 0, 0, 0]),
         ] {
-            let (mut census, found) = (Census::default(), observed.as_ref());
+            let (mut counts, found) = (SecretCounts::default(), observed.as_ref());
             let entries = Health::of_each(grants, bound, found, settings.renew_every, minute(now));
-            census.count(entries, found, write_failed);
+            counts.count(entries, found, write_failed);
             assert_eq!(
-                [census.fresh, census.stale, census.missing, census.blocked],
+                [counts.fresh, counts.stale, counts.missing, counts.blocked],
                 expected
             );
             assert_eq!(
-                census.earliest_expiry,
+                counts.earliest_expiry,
                 (*observed == ours).then(|| minute(180))
             );
         }

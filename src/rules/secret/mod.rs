@@ -19,7 +19,7 @@ use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::{ResourceExt, core::ObjectMeta};
 use secrecy::ExposeSecret;
 
-pub use self::observed::{Contents, Frozen, Observed};
+pub use self::observed::{Contents, Observed, Unpatchable};
 use self::{
     access::Held,
     credential::{Credential, USERNAME},
@@ -162,13 +162,13 @@ impl Template {
     }
 
     pub fn observe(&self, secret: &Secret) -> Observed {
-        let frozen = if secret.immutable == Some(true) {
-            Some(Frozen::Immutable)
+        let unpatchable = if secret.immutable == Some(true) {
+            Some(Unpatchable::Immutable)
         } else {
-            (secret.type_.as_deref() != Some(self.secret_type())).then_some(Frozen::OtherType)
+            (secret.type_.as_deref() != Some(self.secret_type())).then_some(Unpatchable::OtherType)
         };
         if !is_ours(&secret.metadata) {
-            let adoptable = frozen.is_none() && matches!(self.layout, Layout::DockerConfig);
+            let adoptable = unpatchable.is_none() && matches!(self.layout, Layout::DockerConfig);
             // Something may read another key, so a copy of the credential there can be neither kept nor dropped.
             let has_one_key = secret.data.as_ref().is_some_and(|data| data.len() == 1);
             let auths = auths(secret).filter(|auths| adoptable && has_one_key && auths.is_whole());
@@ -182,14 +182,14 @@ impl Template {
             entries: credentials.into_iter().map(|held| held.entry).collect(),
             names: records::names(secret.annotations()),
             listed_by: adoption::listed_by(secret.annotations()),
-            intact: frozen.is_none()
+            intact: unpatchable.is_none()
                 && has_our_data
                 && includes(secret.metadata.labels.as_ref(), wanted.metadata.labels)
                 && includes(
                     secret.metadata.annotations.as_ref(),
                     wanted.metadata.annotations,
                 ),
-            frozen,
+            unpatchable,
             is_copy: !secret.managed_fields().is_empty() && !has_our_manager(&secret.metadata),
             deleted: secret.metadata.deletion_timestamp.is_some(),
             written_by: writer
@@ -473,7 +473,7 @@ mod tests {
             named("b/other"),
             template(Layout::DockerConfig),
         );
-        for (writer, exists, now, keeper) in [
+        for (writer, exists, now, other_owner) in [
             (&other, true, 1, Some("b/other")),
             (&other, false, 1, None),
             (&other, true, 180, None),
@@ -484,11 +484,11 @@ mod tests {
             let contents = observed.ours().unwrap();
             assert!(contents.intact);
             assert_eq!(
-                contents.keeper(
+                contents.other_owner(
                     |_| exists,
                     crate::rules::secret::credential::tests::minute(now)
                 ),
-                keeper
+                other_owner
             );
         }
     }

@@ -27,7 +27,7 @@ pub struct Contents {
     /// Whether everything but `entries` is as pullkey wrote it, too.
     pub intact: bool,
     /// Why it can be mended only by replacing it.
-    pub frozen: Option<Frozen>,
+    pub unpatchable: Option<Unpatchable>,
     /// Whether somebody else, such as a replicator, made it from one of ours.
     pub is_copy: bool,
     /// Whether it has been deleted, and only a finalizer keeps it.
@@ -39,7 +39,7 @@ pub struct Contents {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
-pub enum Frozen {
+pub enum Unpatchable {
     #[display("immutable")]
     Immutable,
     #[display("of another type")]
@@ -75,7 +75,11 @@ impl Observed {
 
 impl Contents {
     /// Another installation that is renewing it. One that is gone has no account.
-    pub fn keeper(&self, has_account: impl FnOnce(&str) -> bool, now: Timestamp) -> Option<&str> {
+    pub fn other_owner(
+        &self,
+        has_account: impl FnOnce(&str) -> bool,
+        now: Timestamp,
+    ) -> Option<&str> {
         let works = self
             .entries
             .iter()

@@ -191,7 +191,7 @@ pub fn names(annotations: &Annotations) -> BTreeMap<Host, Arc<[String]>> {
     let valid = |scope: Scope| {
         let names = scope.names.into_iter();
         names
-            .filter(|name| syntax::is_repository(name))
+            .filter(|name| syntax::is_loose_repository(name))
             .take(MAX_NAMES)
             .collect()
     };

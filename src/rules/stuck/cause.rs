@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use jiff::Timestamp;
 
 use super::{
-    pod::{Failure, Workload},
+    pod::{PullFailure, Workload},
     symptom::Symptom,
 };
 use crate::{
@@ -78,7 +78,7 @@ impl Facts<'_> {
         pod: &'p Workload,
         account: Option<&Account>,
     ) -> Option<(Cause, &'p str)> {
-        let judge = |Failure { image, symptom }: &'p Failure| {
+        let judge = |PullFailure { image, symptom }: &'p PullFailure| {
             let obstacle = || self.obstacle(pod, account, image);
             let cause = match symptom {
                 // No credential would change these.

@@ -16,7 +16,7 @@ const PER_NAMESPACE: usize = 30;
 const PER_CLUSTER: usize = 120;
 
 #[derive(Default)]
-pub struct Caps {
+pub struct RepairLimits {
     /// With the namespace of each.
     attempts: Vec<(Timestamp, String)>,
     /// By UID: the first repair, and the relapses since.
@@ -31,7 +31,7 @@ pub enum Turn {
     Capped,
 }
 
-impl Caps {
+impl RepairLimits {
     /// [`Turn::Now`] counts as an attempt, whatever comes of it.
     pub fn take_turn(&mut self, pod: &Workload, now: Timestamp) -> Turn {
         self.attempts.retain(|(at, _)| later(*at, WINDOW) > now);
@@ -79,7 +79,7 @@ mod tests {
 
     /// How many of `count` such pods are replaced at that minute.
     fn replace(
-        caps: &mut Caps,
+        limits: &mut RepairLimits,
         count: usize,
         (namespace, created): (usize, i64),
         at: i64,
@@ -90,9 +90,9 @@ mod tests {
             ..stuck("a", &json!({}))
         };
         let replaced = |_: &usize| {
-            let is_due = caps.take_turn(&pod, minute(at)) == Turn::Now;
+            let is_due = limits.take_turn(&pod, minute(at)) == Turn::Now;
             if is_due {
-                caps.record_replaced(&pod, minute(at));
+                limits.record_replaced(&pod, minute(at));
             }
             is_due
         };
@@ -101,20 +101,20 @@ mod tests {
 
     #[test]
     fn a_backlog_is_worked_off_at_a_limited_rate() {
-        let mut caps = Caps::default();
+        let mut limits = RepairLimits::default();
         for at in [1, 2] {
             let counts =
-                [0, 1, 2, 3, 4].map(|namespace| replace(&mut caps, 100, (namespace, 0), at));
+                [0, 1, 2, 3, 4].map(|namespace| replace(&mut limits, 100, (namespace, 0), at));
             assert_eq!(counts, [30, 30, 30, 30, 0]);
         }
     }
 
     #[test]
     fn an_owner_whose_new_pods_are_stuck_too_is_left_alone_for_an_hour() {
-        let mut caps = Caps::default();
-        assert_eq!(replace(&mut caps, 10, (0, 0), 1), 10);
-        assert_eq!(replace(&mut caps, 10, (0, 1), 2), 3);
-        assert_eq!(replace(&mut caps, 10, (0, 0), 60), 0);
-        assert_eq!(replace(&mut caps, 10, (0, 1), 61), 10);
+        let mut limits = RepairLimits::default();
+        assert_eq!(replace(&mut limits, 10, (0, 0), 1), 10);
+        assert_eq!(replace(&mut limits, 10, (0, 1), 2), 3);
+        assert_eq!(replace(&mut limits, 10, (0, 0), 60), 0);
+        assert_eq!(replace(&mut limits, 10, (0, 1), 61), 10);
     }
 }

@@ -30,12 +30,12 @@ pub struct Workload {
     /// Whether it is Pending, and none of its containers has ever run.
     pub is_unstarted: bool,
     /// None once it is being deleted.
-    pub failures: Vec<Failure>,
+    pub failures: Vec<PullFailure>,
 }
 
 /// An image that the kubelet is failing to pull.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Failure {
+pub struct PullFailure {
     pub image: String,
     pub symptom: Option<Symptom>,
 }
@@ -76,7 +76,7 @@ impl Workload {
         let failures = statuses
             .clone()
             .filter(|_| is_staying)
-            .filter_map(|status| Failure::of(status, spec));
+            .filter_map(|status| PullFailure::of(status, spec));
         let is_pending = pod
             .status
             .iter()
@@ -158,7 +158,7 @@ impl Workload {
     }
 }
 
-impl Failure {
+impl PullFailure {
     fn of(status: &ContainerStatus, spec: &PodSpec) -> Option<Self> {
         let waiting = status.state.as_ref()?.waiting.as_ref()?;
         let message = waiting.message.as_deref().unwrap_or_default();

@@ -25,7 +25,7 @@ use crate::{
     rules::{
         access::grants::OptIn,
         admission::{
-            Given,
+            NamespaceGrants,
             account::{Account, BINDING_ACCOUNT, Binding, NewName},
             exemption::Exemption,
         },
@@ -36,7 +36,7 @@ use crate::{
 pub struct Cache {
     context: Arc<Context>,
     /// A controller that falls too far behind these looks at everything again.
-    pub changes: broadcast::Sender<Subject>,
+    pub changes: broadcast::Sender<SecretId>,
     /// By name.
     pub namespaces: Store<Namespace>,
     /// By `namespace/name`.
@@ -58,7 +58,7 @@ pub struct Namespace {
 
 /// What is looked after as one unit: a Secret, and the accounts beside it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Subject {
+pub enum SecretId {
     Namespace(Arc<str>),
     /// One of Argo CD's Secrets, by index.
     ArgoCd(usize),
@@ -67,7 +67,7 @@ pub enum Subject {
 /// One Secret, and what it should hold.
 #[derive(Clone)]
 pub struct Target {
-    pub subject: Subject,
+    pub subject: SecretId,
     pub secrets: Arc<Secrets>,
     pub namespace: Arc<str>,
     pub uid: Box<str>,
@@ -79,8 +79,8 @@ pub struct Target {
 }
 
 impl Target {
-    pub fn given(&self) -> Given<'_> {
-        Given {
+    pub fn namespace_grants(&self) -> NamespaceGrants<'_> {
+        NamespaceGrants {
             grants: &self.grants,
             unbound: &self.unbound,
         }
@@ -96,7 +96,7 @@ impl Cache {
         let sender = changes.clone();
         let announce = move |key: &str| {
             let namespace = key.split_once('/').map_or(key, |(namespace, _)| namespace);
-            sender.send(Subject::Namespace(namespace.into())).ok();
+            sender.send(SecretId::Namespace(namespace.into())).ok();
         };
         let accounts = Arc::new(Store::new(announce.clone()));
         let secrets = |name: &str, layout, store| {
@@ -114,11 +114,11 @@ impl Cache {
             };
             for (grant, form) in wanted.registries.iter().flat_map(in_each_form) {
                 let (changes, index) = (changes.clone(), argocd.len());
-                let store = Store::new(move |_| _ = changes.send(Subject::ArgoCd(index)));
+                let store = Store::new(move |_| _ = changes.send(SecretId::ArgoCd(index)));
                 let name = form.secret_name(&replica.name, &grant.server);
                 let layout = Layout::ArgoCd(form, grant.server.clone());
                 argocd.push(Target {
-                    subject: Subject::ArgoCd(index),
+                    subject: SecretId::ArgoCd(index),
                     secrets: secrets(&name, layout, store),
                     namespace: wanted.namespace.as_str().into(),
                     uid: Box::default(),
@@ -226,25 +226,25 @@ impl Cache {
     }
 
     /// Argo CD's Secrets, and the namespaces that are `wanted`.
-    pub fn subjects(&self, wanted: impl Fn(&[Arc<Grant>]) -> bool) -> Vec<Subject> {
+    pub fn subjects(&self, wanted: impl Fn(&[Arc<Grant>]) -> bool) -> Vec<SecretId> {
         let argocd = self.argocd.iter().filter(|target| wanted(&target.grants));
         let argocd = argocd.map(|target| target.subject.clone());
         let is_wanted = |namespace: &Namespace| wanted(namespace.opt_in.grants());
         let names = self.namespaces.keys("", is_wanted).into_iter();
         argocd
-            .chain(names.map(|name| Subject::Namespace(name.into())))
+            .chain(names.map(|name| SecretId::Namespace(name.into())))
             .collect()
     }
 
     /// The Secret that a subject should have, if it should have one.
-    pub fn target_of(&self, subject: &Subject) -> Option<Target> {
+    pub fn target_of(&self, subject: &SecretId) -> Option<Target> {
         match subject {
-            Subject::Namespace(name) => {
+            SecretId::Namespace(name) => {
                 let namespace = self.namespaces.get(name)?;
                 let is_owed = !namespace.terminating && !namespace.opt_in.grants().is_empty();
                 is_owed.then(|| self.target(name.clone(), &namespace))
             }
-            Subject::ArgoCd(index) => {
+            SecretId::ArgoCd(index) => {
                 let target = self.argocd.get(*index)?;
                 target.secrets.store.is_synced().then(|| target.clone())
             }
@@ -259,7 +259,7 @@ impl Cache {
         let is_owed = |grant: &&Arc<Grant>| binding.is_some() || !grant.is_per_namespace();
         let unbound = grants.iter().filter(|grant| !is_owed(grant));
         Target {
-            subject: Subject::Namespace(name.clone()),
+            subject: SecretId::Namespace(name.clone()),
             secrets: self.pull_secrets.clone(),
             namespace: name,
             uid: namespace.uid.clone(),

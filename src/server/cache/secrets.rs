@@ -54,12 +54,12 @@ impl Secrets {
     }
 
     /// The other installation whose Secret it is, so that this one must leave it alone.
-    pub fn keeper(&self, namespace: &str) -> Option<String> {
+    pub fn other_owner(&self, namespace: &str) -> Option<String> {
         let observed = self.store.get(namespace)?;
         let has_account = |installation: &str| self.accounts.get(installation).is_some();
         observed
             .ours()?
-            .keeper(has_account, Timestamp::now())
+            .other_owner(has_account, Timestamp::now())
             .map(Into::into)
     }
 

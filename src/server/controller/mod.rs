@@ -23,7 +23,7 @@ use self::{
     pacing::{Outcome, Pacing},
     queue::Queue,
 };
-use super::{cache::Subject, tokens::Change};
+use super::{cache::SecretId, tokens::Change};
 use crate::{
     config::Grant,
     rules::{
@@ -41,13 +41,13 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(10);
 
 struct Controller {
     worker: Arc<Worker>,
-    timers: Queue<Subject, Timestamp>,
-    waiting: Queue<Subject, Priority>,
+    timers: Queue<SecretId, Timestamp>,
+    waiting: Queue<SecretId, Priority>,
     pacing: Pacing,
     /// One task runs for a subject at a time, so a reference cannot be added during its clean-up.
-    busy: HashSet<Subject>,
+    busy: HashSet<SecretId>,
     accounts_running: usize,
-    running: JoinSet<(Subject, Priority, Task, Outcome)>,
+    running: JoinSet<(SecretId, Priority, Task, Outcome)>,
 }
 
 /// Runs until it is dropped, which cancels whatever is under way, or until a task panics.
@@ -79,9 +79,9 @@ async fn run(worker: &Arc<Worker>) {
                 controller.schedule_all(|_| true);
             },
             changed = offers.recv() => match changed {
-                Ok(Change::Namespace(name)) => _ = controller.schedule(&Subject::Namespace(name)),
+                Ok(Change::Namespace(name)) => _ = controller.schedule(&SecretId::Namespace(name)),
                 Ok(Change::Grant(grant)) => controller.schedule_all(|grants| grants.contains(&grant)),
-                Ok(Change::Login(login)) => controller.schedule_all(|grants| grants.iter().any(|grant| grant.login == login)),
+                Ok(Change::RegistryIdentity(login)) => controller.schedule_all(|grants| grants.iter().any(|grant| grant.identity == login)),
                 Err(_) => controller.schedule_all(|_| true),
             },
             &() = worker.registered.wait(), if !patches_accounts => {
@@ -107,7 +107,7 @@ impl Controller {
     }
 
     /// Surveys a subject, files it in the queues, and returns the task that it is waiting to do.
-    fn schedule(&mut self, subject: &Subject) -> Option<Task> {
+    fn schedule(&mut self, subject: &SecretId) -> Option<Task> {
         if self.busy.contains(subject) {
             return None;
         }
@@ -151,7 +151,7 @@ impl Controller {
         }
     }
 
-    fn finish(&mut self, (subject, priority, task, outcome): (Subject, Priority, Task, Outcome)) {
+    fn finish(&mut self, (subject, priority, task, outcome): (SecretId, Priority, Task, Outcome)) {
         self.busy.remove(&subject);
         self.accounts_running -= usize::from(priority >= Priority::CleanUp);
         self.pacing

@@ -12,7 +12,7 @@ use crate::{
         reconcile::{Priority, Task},
         secret::credential::later,
     },
-    server::cache::Subject,
+    server::cache::SecretId,
 };
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
@@ -35,7 +35,7 @@ pub struct History {
 }
 
 #[derive(Default)]
-pub struct Pacing(HashMap<Subject, Vec<Attempt>>);
+pub struct Pacing(HashMap<SecretId, Vec<Attempt>>);
 
 struct Attempt {
     task: Task,
@@ -48,7 +48,7 @@ impl Pacing {
     /// The first of `needed` that may run now, and when to look again.
     pub fn choose(
         &mut self,
-        subject: &Subject,
+        subject: &SecretId,
         needed: Vec<(Priority, Task)>,
         now: Timestamp,
     ) -> (Option<(Priority, Task)>, Option<Timestamp>) {
@@ -79,7 +79,7 @@ impl Pacing {
         (task, next)
     }
 
-    pub fn history(&self, subject: &Subject, task: &Task) -> History {
+    pub fn history(&self, subject: &SecretId, task: &Task) -> History {
         let mut attempts = self.0.get(subject).into_iter().flatten();
         let attempt = attempts.find(|attempt| attempt.task == *task);
         attempt
@@ -87,7 +87,7 @@ impl Pacing {
             .unwrap_or_default()
     }
 
-    pub fn record(&mut self, subject: &Subject, task: Task, outcome: Outcome, now: Timestamp) {
+    pub fn record(&mut self, subject: &SecretId, task: Task, outcome: Outcome, now: Timestamp) {
         let mut history = self.history(subject, &task);
         let slowest = match task {
             Task::Write => Duration::from_secs(30),
@@ -124,7 +124,7 @@ mod tests {
     use super::*;
     use crate::rules::secret::credential::tests::minute;
 
-    const SUBJECT: Subject = Subject::ArgoCd(0);
+    const SUBJECT: SecretId = SecretId::ArgoCd(0);
 
     fn reference(account: &str) -> (Priority, Task) {
         (Priority::Accounts, Task::Reference(account.into()))

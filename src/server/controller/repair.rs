@@ -20,14 +20,14 @@ use crate::{
     },
     rules::{
         admission::registration::Registration,
-        event::Reason,
+        event::EventReason,
         stuck::{
             cause::{Cause, Facts},
-            limits::{Caps, MAX_RELAPSES, Turn},
+            limits::{MAX_RELAPSES, RepairLimits, Turn},
             pod::Workload,
         },
     },
-    server::{cache::Subject, webhook::self_test},
+    server::{cache::SecretId, webhook::self_test},
 };
 
 /// A pod can also become worth replacing through its namespace, its account or the Secret.
@@ -50,7 +50,7 @@ pub async fn run(worker: &Worker) {
     let rounds = async {
         let mut repair = Repair {
             worker,
-            caps: Caps::default(),
+            limits: RepairLimits::default(),
         };
         loop {
             sleep(ROUND).await;
@@ -68,7 +68,7 @@ pub async fn run(worker: &Worker) {
 
 struct Repair<'a> {
     worker: &'a Worker,
-    caps: Caps,
+    limits: RepairLimits,
 }
 
 impl Repair<'_> {
@@ -76,7 +76,7 @@ impl Repair<'_> {
         stuck.retain(|pod| self.cause(pod) == Some(Cause::NoReference));
         for pod in stuck.extract_if(.., |pod| !pod.is_replaceable()) {
             self.report(
-                Reason::PodStuck,
+                EventReason::PodStuck,
                 &pod,
                 "pullkey replaces only a pod that has never run and is sure to come back",
             );
@@ -86,7 +86,7 @@ impl Repair<'_> {
         let mut proven = None;
         for pod in stuck {
             let now = Timestamp::now();
-            match self.caps.take_turn(&pod, now) {
+            match self.limits.take_turn(&pod, now) {
                 Turn::Now => {}
                 Turn::Later => continue,
                 Turn::Capped => {
@@ -94,7 +94,7 @@ impl Repair<'_> {
                         "{MAX_RELAPSES} replacements were stuck too, so pullkey leaves this owner alone for up to an \
                          hour. First find what keeps the reference from its pods, such as another webhook"
                     );
-                    self.report(Reason::RepairCapped, &pod, &why);
+                    self.report(EventReason::RepairCapped, &pod, &why);
                     continue;
                 }
             }
@@ -114,7 +114,7 @@ impl Repair<'_> {
 
     fn cause(&self, pod: &Workload) -> Option<Cause> {
         let Worker { context, cache, .. } = self.worker;
-        let target = cache.target_of(&Subject::Namespace(pod.namespace.as_str().into()))?;
+        let target = cache.target_of(&SecretId::Namespace(pod.namespace.as_str().into()))?;
         let (observed, account) = (
             target.secrets.store.get(&pod.namespace),
             cache.known_account(&pod.namespace, &pod.account)?,
@@ -144,24 +144,27 @@ impl Repair<'_> {
         let context = &self.worker.context;
         match self.delete_if_covered(pod, registration).await {
             Ok(true) => {
-                self.caps.record_replaced(pod, now);
+                self.limits.record_replaced(pod, now);
                 let note = format!(
                     "This pod was admitted without {} and could never pull, so pullkey deleted it. Its owner makes a new one.",
                     context.settings.secret_name
                 );
-                context
-                    .events
-                    .tell(Reason::PodReplaced.on(&pod.namespace, &pod.name, (), note));
+                context.events.info(EventReason::PodReplaced.on(
+                    &pod.namespace,
+                    &pod.name,
+                    (),
+                    note,
+                ));
                 "replaced"
             }
             Ok(false) => {
-                self.report(Reason::PodStuck, pod, "The webhook's registration would leave out a new one too. First restore it with `helm upgrade`");
+                self.report(EventReason::PodStuck, pod, "The webhook's registration would leave out a new one too. First restore it with `helm upgrade`");
                 "not_covered"
             }
             Err(error) if error.is_conflict() || error.is_not_found() => "conflict",
             Err(error) => {
                 self.report(
-                    Reason::PodStuck,
+                    EventReason::PodStuck,
                     pod,
                     &format!("It could not be deleted: {:.300}", error.to_string()),
                 );
@@ -189,13 +192,13 @@ impl Repair<'_> {
         Ok(is_covered)
     }
 
-    fn report(&self, reason: Reason, pod: &Workload, why: &str) {
+    fn report(&self, reason: EventReason, pod: &Workload, why: &str) {
         let context = &self.worker.context;
         let (secret, remedy) = (&context.settings.secret_name, pod.remedy("kubectl"));
         let note =
             format!("This pod was admitted without {secret}, and can never pull. {why}. {remedy}");
         context
             .events
-            .raise(reason.on(&pod.namespace, &pod.name, &pod.uid, note));
+            .warn(reason.on(&pod.namespace, &pod.name, &pod.uid, note));
     }
 }

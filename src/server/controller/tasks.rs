@@ -13,12 +13,12 @@ use crate::{
     k8s::{accounts, api, store::Version},
     rules::{
         admission::account::Intent,
-        event::Reason,
+        event::EventReason,
         reconcile::{Needs, Task},
         secret::{Contents, adoption::LISTED_BEFORE, plan::Writer},
     },
     server::{
-        cache::{Cache, Secrets, Subject, Target},
+        cache::{Cache, SecretId, Secrets, Target},
         context::Context,
         secrets::SecretWriter,
     },
@@ -45,24 +45,24 @@ struct Obstacle {
 
 impl Worker {
     /// From memory alone. Raises the events, and asks for the credentials, that it finds needed.
-    pub fn survey(&self, subject: &Subject) -> Needs {
+    pub fn survey(&self, subject: &SecretId) -> Needs {
         let mut needs = match (self.cache.target_of(subject), subject) {
             (Some(target), _) => Self::survey_kept(&target.secrets, &target.namespace, true)
                 .unwrap_or_else(|| self.survey_owed(&target)),
-            (None, Subject::Namespace(name)) => {
+            (None, SecretId::Namespace(name)) => {
                 Self::survey_kept(&self.cache.pull_secrets, name, false)
                     .or_else(|| self.survey_leftover(name))
                     .unwrap_or_default()
             }
-            (None, Subject::ArgoCd(_)) => Needs::default(),
+            (None, SecretId::ArgoCd(_)) => Needs::default(),
         };
-        if let Subject::Namespace(name) = subject
+        if let SecretId::Namespace(name) = subject
             && let Some(namespace) = self.cache.namespaces.get(name)
         {
             let secret = &self.context.settings.secret_name;
             for note in &namespace.dropped {
                 needs.report(
-                    Reason::PatternDropped.on(name, secret, note, note.clone()),
+                    EventReason::PatternDropped.on(name, secret, note, note.clone()),
                     Timestamp::now(),
                 );
             }
@@ -70,23 +70,23 @@ impl Worker {
         needs
             .events
             .drain(..)
-            .for_each(|event| self.context.events.raise(event));
+            .for_each(|event| self.context.events.warn(event));
         needs
     }
 
     fn survey_kept(secrets: &Secrets, namespace: &str, is_owed: bool) -> Option<Needs> {
-        let (secret, keeper) = (&secrets.template.name, secrets.keeper(namespace)?);
+        let (secret, other_owner) = (&secrets.template.name, secrets.other_owner(namespace)?);
         Some(Needs::of_kept(
             namespace,
             secret,
-            &keeper,
+            &other_owner,
             is_owed,
             Timestamp::now(),
         ))
     }
 
     fn survey_owed(&self, target: &Target) -> Needs {
-        let patches_accounts = matches!(target.subject, Subject::Namespace(_))
+        let patches_accounts = matches!(target.subject, SecretId::Namespace(_))
             && !target.grants.is_empty()
             && self.context.settings.inject_service_accounts
             && self.context.exemption_of(&target.namespace).is_none()
@@ -123,12 +123,12 @@ impl Worker {
         ))
     }
 
-    pub async fn carry_out(&self, subject: &Subject, task: &Task, history: &History) -> Outcome {
+    pub async fn carry_out(&self, subject: &SecretId, task: &Task, history: &History) -> Outcome {
         let result = match (task, subject, self.cache.target_of(subject)) {
-            (Task::Reference(account), Subject::Namespace(name), _) => {
+            (Task::Reference(account), SecretId::Namespace(name), _) => {
                 Ok(self.refer(name, account, history).await)
             }
-            (Task::CleanUp, Subject::Namespace(name), _) => self.clean_up(name, history).await,
+            (Task::CleanUp, SecretId::Namespace(name), _) => self.clean_up(name, history).await,
             (_, _, Some(target)) => self.writer.renew(&target).await.map(|()| Outcome::Done),
             (_, _, None) => Ok(Outcome::Done),
         };
@@ -153,8 +153,8 @@ impl Worker {
             };
             let secret = &self.context.settings.secret_name;
             let note = format!("{secret} could not be added to this account: {why}. {fix}");
-            let event = Reason::AccountPatchRefused.on(namespace, account, denied, note);
-            self.context.events.raise(event);
+            let event = EventReason::AccountPatchRefused.on(namespace, account, denied, note);
+            self.context.events.warn(event);
         }
         Outcome::Stuck {
             accounts: vec![account.into()],
@@ -205,8 +205,9 @@ impl Worker {
         };
         let (settings, events) = (&self.context.settings, &self.context.events);
         let secret = &settings.secret_name;
-        let blocked =
-            |cause, note| events.raise(Reason::CleanupBlocked.on(namespace, secret, cause, note));
+        let blocked = |cause, note| {
+            events.warn(EventReason::CleanupBlocked.on(namespace, secret, cause, note))
+        };
         let (keep, is_empty) = (
             !stuck.is_empty(),
             contents.entries.is_empty() && contents.intact,
@@ -293,7 +294,7 @@ impl Worker {
             let (version, observed) = self.cache.pull_secrets.store.versioned(name)?;
             let contents = observed.ours()?.clone();
             let is_due = namespace.opt_in.clean_up_at(&contents)? <= Timestamp::now()
-                && self.cache.pull_secrets.keeper(name).is_none();
+                && self.cache.pull_secrets.other_owner(name).is_none();
             is_due.then(|| {
                 (
                     self.cache.target(name.into(), &namespace),

@@ -79,7 +79,7 @@ async fn accounts_are_left_alone_in_system_namespaces_and_in_pod_only_mode() {
         let worker = worker(&server);
         worker.registered.set(()).unwrap();
         assert_eq!(
-            worker.survey(&Subject::Namespace(name.into())).tasks.len(),
+            worker.survey(&SecretId::Namespace(name.into())).tasks.len(),
             tasks,
             "{name}"
         );

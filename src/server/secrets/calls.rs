@@ -20,7 +20,7 @@ use crate::{
             plan::Source,
         },
     },
-    server::cache::{Subject, Target},
+    server::cache::{SecretId, Target},
 };
 
 /// Tokens are not kept in memory, so an entry that stays is read back from the Secret.
@@ -65,7 +65,7 @@ pub async fn access_change(
             .any(|held| held.entry.grant.digest == entry.grant.digest)
     };
     let is_same = entries.len() == credentials.len() && entries.iter().all(stays);
-    if is_same || matches!(target.subject, Subject::ArgoCd(_)) {
+    if is_same || matches!(target.subject, SecretId::ArgoCd(_)) {
         return Ok(None);
     }
     let live = match contents {
@@ -96,13 +96,13 @@ pub async fn replace(
             version_of(&released)
         }
         Some(Observed::Ours(Contents {
-            frozen: Some(frozen),
+            unpatchable: Some(unpatchable),
             ..
         })) => {
             if let Some(held) = delete(target, view.version).await? {
                 let finalizers = held.finalizers().join(", ");
                 return Err(api::Error::held_back(&format!(
-                    "it is {frozen}, so it has to be replaced, but a finalizer keeps it. Remove {finalizers}"
+                    "it is {unpatchable}, so it has to be replaced, but a finalizer keeps it. Remove {finalizers}"
                 )));
             }
             ABSENT

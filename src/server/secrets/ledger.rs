@@ -12,7 +12,7 @@ use tokio::{
     time::Instant,
 };
 
-use crate::{k8s::api, server::cache::Subject};
+use crate::{k8s::api, server::cache::SecretId};
 
 /// Longer than the controller's slowest retry, so that a lasting failure is never forgotten.
 pub const MEMORY: Duration = Duration::from_mins(2);
@@ -24,14 +24,14 @@ const UNDO_INTERVAL: Duration = Duration::from_secs(30);
 #[derive(Default)]
 pub struct Ledger {
     /// When each subject has its whole burst again.
-    undone: Mutex<HashMap<Subject, Instant>>,
-    turns: Mutex<HashMap<Subject, Weak<AsyncMutex<()>>>>,
-    failures: Mutex<HashMap<Subject, (Instant, Arc<str>)>>,
+    undone: Mutex<HashMap<SecretId, Instant>>,
+    turns: Mutex<HashMap<SecretId, Weak<AsyncMutex<()>>>>,
+    failures: Mutex<HashMap<SecretId, (Instant, Arc<str>)>>,
 }
 
 impl Ledger {
     /// One writer at a time has a subject's Secret.
-    pub async fn turn(&self, subject: &Subject) -> OwnedMutexGuard<()> {
+    pub async fn turn(&self, subject: &SecretId) -> OwnedMutexGuard<()> {
         let turn = {
             let mut turns = self.turns.lock();
             turns.retain(|_, turn| turn.strong_count() > 0);
@@ -46,7 +46,7 @@ impl Ledger {
     }
 
     /// Whether to overwrite another writer once more. If so, this counts it.
-    pub fn may_undo(&self, subject: &Subject) -> bool {
+    pub fn may_undo(&self, subject: &SecretId) -> bool {
         let (mut undone, now) = (self.undone.lock(), Instant::now());
         undone.retain(|_, rested_at| *rested_at > now);
         let rested_at = undone.entry(subject.clone()).or_insert(now);
@@ -57,12 +57,12 @@ impl Ledger {
         may
     }
 
-    pub fn failure(&self, subject: &Subject, within: Duration) -> Option<Arc<str>> {
+    pub fn failure(&self, subject: &SecretId, within: Duration) -> Option<Arc<str>> {
         let (at, why) = self.failures.lock().get(subject)?.clone();
         (at.elapsed() < within).then_some(why)
     }
 
-    pub fn record(&self, subject: &Subject, error: Option<&api::Error>) {
+    pub fn record(&self, subject: &SecretId, error: Option<&api::Error>) {
         let mut failures = self.failures.lock();
         let Some(error) = error else {
             failures.remove(subject);
@@ -84,7 +84,7 @@ mod tests {
         let ledger = Ledger::default();
         let undone = |index| {
             (0..100)
-                .filter(|_| ledger.may_undo(&Subject::ArgoCd(index)))
+                .filter(|_| ledger.may_undo(&SecretId::ArgoCd(index)))
                 .count()
         };
         assert_eq!([undone(0), undone(0), undone(1)], [10, 0, 10]);

@@ -25,7 +25,7 @@ use self::{
     names::{Names, Queue},
 };
 use super::{
-    cache::{Cache, Subject, Target},
+    cache::{Cache, SecretId, Target},
     context::Context,
     tokens::{Broker, Change},
 };
@@ -34,11 +34,11 @@ use crate::{
     k8s::{api, store::Version},
     rules::{
         access::scope,
-        event::Reason,
+        event::EventReason,
         secret::{
-            Frozen, Observed,
+            Observed, Unpatchable,
             credential::later,
-            health::{Census, Health},
+            health::{Health, SecretCounts},
             plan::Writer,
             secret_state,
             secret_state::{SecretState, Write},
@@ -239,7 +239,7 @@ impl SecretWriter {
             let (namespace, secret) = (&target.namespace, &target.secrets.template.name);
             self.context
                 .events
-                .raise(Reason::RepositoriesLeftOut.on(namespace, secret, limit, note));
+                .warn(EventReason::RepositoriesLeftOut.on(namespace, secret, limit, note));
         }
     }
 
@@ -248,7 +248,7 @@ impl SecretWriter {
         let retry = |namespace: Arc<str>| {
             let (this, target) = (
                 &self,
-                cache.target_of(&Subject::Namespace(namespace.clone())),
+                cache.target_of(&SecretId::Namespace(namespace.clone())),
             );
             async move {
                 match target {
@@ -305,8 +305,8 @@ impl SecretWriter {
             Err(error) if !error.is_namespace_terminating() && !error.is_not_found() => {
                 let (namespace, name) = (&target.namespace, &target.secrets.template.name);
                 let note = format!("Secret {name} could not be written: {error}");
-                let event = Reason::SecretWriteFailed.on(namespace, name, error.code(), note);
-                self.context.events.raise(event);
+                let event = EventReason::SecretWriteFailed.on(namespace, name, error.code(), note);
+                self.context.events.warn(event);
                 Err(error)
             }
             _ => Ok(()),
@@ -316,7 +316,7 @@ impl SecretWriter {
     /// One round of deciding and writing. After a conflict, memory holds the live Secret.
     async fn write(&self, view: &View<'_>, writer: Writer) -> api::Result<()> {
         let (target, name) = (view.target, &view.target.secrets.template.name);
-        let is_kept = target.secrets.keeper(&target.namespace).is_some();
+        let is_kept = target.secrets.other_owner(&target.namespace).is_some();
         let Some(sources) = view.plan(writer).write.filter(|_| !is_kept) else {
             return Ok(());
         };
@@ -330,8 +330,8 @@ impl SecretWriter {
         }
         let credentials = calls::gather(target, view.version, sources).await?;
         let change = calls::access_change(target, &credentials).await?;
-        if let (Some(Frozen::Immutable), Subject::Namespace(namespace)) = (
-            contents.and_then(|contents| contents.frozen),
+        if let (Some(Unpatchable::Immutable), SecretId::Namespace(namespace)) = (
+            contents.and_then(|contents| contents.unpatchable),
             &target.subject,
         ) {
             let note = format!(
@@ -339,7 +339,7 @@ impl SecretWriter {
             );
             self.context
                 .events
-                .raise(Reason::SecretReplaced.on(namespace, name, (), note));
+                .warn(EventReason::SecretReplaced.on(namespace, name, (), note));
         }
         let result = calls::replace(target, view, &credentials).await;
         let namespace = &*target.namespace;
@@ -351,7 +351,7 @@ impl SecretWriter {
                     let note = format!("pullkey took over Secret {name} and now renews it.");
                     self.context
                         .events
-                        .tell(Reason::Adopted.on(namespace, name, (), note));
+                        .info(EventReason::Adopted.on(namespace, name, (), note));
                 }
                 self.tell_of(target, change);
             }
@@ -366,7 +366,7 @@ impl SecretWriter {
             let (namespace, name) = (&target.namespace, &target.secrets.template.name);
             self.context
                 .events
-                .tell(Reason::AccessChanged.on(namespace, name, (), note));
+                .info(EventReason::AccessChanged.on(namespace, name, (), note));
         }
     }
 
@@ -383,8 +383,8 @@ impl SecretWriter {
         Ok(())
     }
 
-    pub fn census(&self, cache: &Cache) -> Census {
-        let (mut census, now) = (Census::default(), Timestamp::now());
+    pub fn counts(&self, cache: &Cache) -> SecretCounts {
+        let (mut counts, now) = (SecretCounts::default(), Timestamp::now());
         let renew_every = self.context.settings.renew_every;
         let subjects = cache.subjects(|_| true).into_iter();
         for target in subjects.filter_map(|subject| cache.target_of(&subject)) {
@@ -392,8 +392,8 @@ impl SecretWriter {
             let (observed, bound) = (observed.as_ref(), target.binding.is_some());
             let entries = Health::of_each(&target.grants, bound, observed, renew_every, now);
             let failure = self.ledger.failure(&target.subject, ledger::MEMORY);
-            census.count(entries, observed, failure.is_some());
+            counts.count(entries, observed, failure.is_some());
         }
-        census
+        counts
     }
 }

@@ -146,7 +146,7 @@ impl Case {
         let told = question.answer().namespaces.remove(0).registries.pop();
         let target = server
             .cache
-            .target_of(&Subject::Namespace(self.namespace.into()));
+            .target_of(&SecretId::Namespace(self.namespace.into()));
         let given = target.as_ref().map(|target| &target.grants[0].rights);
         assert_eq!(told.as_ref().map(|told| &told.grant.rights), given);
         assert_eq!(

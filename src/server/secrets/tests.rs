@@ -62,12 +62,12 @@ async fn a_failed_write_is_reported_and_not_repeated_for_each_admission() {
         );
     }
     assert_eq!(server.calls(), [WRITE]);
-    assert_eq!(server.writer.census(&server.cache).blocked, 1);
+    assert_eq!(server.writer.counts(&server.cache).blocked, 1);
 
     sleep(QUIET_AFTER_FAILURE).await;
     admit().await;
     assert_eq!(server.calls(), [WRITE]);
-    assert_eq!(server.events(), [Reason::SecretWriteFailed]);
+    assert_eq!(server.events(), [EventReason::SecretWriteFailed]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -7,7 +7,7 @@ use crate::{
     k8s::{secrets::ABSENT, store::Version},
     rules::{
         access::scope::{Coverage, Growth, Known, MAX_BYTES, MAX_NAMES},
-        event::{Event, Reason},
+        event::{Event, EventReason},
         secret::{
             Layout, Observed,
             credential::Offer,
@@ -127,7 +127,7 @@ impl<'a> View<'a> {
                     return None;
                 };
                 let note = format!("Some repositories of {} are left out. {why}.", offer.server);
-                Some(Reason::RepositoriesLeftOut.on(
+                Some(EventReason::RepositoriesLeftOut.on(
                     &self.target.namespace,
                     &template.name,
                     &offer.server,

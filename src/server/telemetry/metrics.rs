@@ -9,12 +9,12 @@ use prometheus::{
 };
 
 use crate::{
-    config::Login,
+    config::RegistryIdentity,
     k8s::{api, watch::Watchable},
     rules::{
         admission::Verdict,
         problem::Kind,
-        secret::{health::Census, plan::Writer},
+        secret::{health::SecretCounts, plan::Writer},
     },
 };
 
@@ -171,7 +171,7 @@ impl Metrics {
         result
     }
 
-    pub fn catalog(&self, login: &Login, names: usize, is_whole: bool) {
+    pub fn catalog(&self, login: &RegistryIdentity, names: usize, is_whole: bool) {
         let labels = [&*login.server, &login.identity_name];
         self.catalog_names
             .with_label_values(&labels)
@@ -181,7 +181,7 @@ impl Metrics {
             .set(is_whole.into());
     }
 
-    pub fn identity_failing(&self, login: &Login, is_failing: bool) {
+    pub fn identity_failing(&self, login: &RegistryIdentity, is_failing: bool) {
         let labels = [&*login.server, &login.identity_name];
         self.identity_failing
             .with_label_values(&labels)
@@ -197,18 +197,18 @@ impl Metrics {
         self.live_reads.with_label_values(&[resource]).inc();
     }
 
-    pub fn render(&self, census: &Census) -> prometheus::Result<String> {
+    pub fn render(&self, counts: &SecretCounts) -> prometheus::Result<String> {
         for (state, count) in [
-            ("fresh", census.fresh),
-            ("stale", census.stale),
-            ("missing", census.missing),
-            ("blocked", census.blocked),
+            ("fresh", counts.fresh),
+            ("stale", counts.stale),
+            ("missing", counts.missing),
+            ("blocked", counts.blocked),
         ] {
             self.secrets.with_label_values(&[state]).set(count.into());
         }
         let left = |expiry: Timestamp| expiry.duration_since(Timestamp::now()).as_secs_f64();
         self.earliest_expiry
-            .set(census.earliest_expiry.map_or(f64::INFINITY, left));
+            .set(counts.earliest_expiry.map_or(f64::INFINITY, left));
         TextEncoder::new().encode_to_string(&self.registry.gather())
     }
 }

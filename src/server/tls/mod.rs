@@ -20,7 +20,7 @@ pub use self::files::Files;
 use self::rotation::{Rotation, Serving};
 use super::context::Context;
 
-pub enum Source {
+pub enum CertificateSource {
     /// Made by pullkey, valid for this long, and shared between replicas through a Secret.
     BuiltIn(Duration),
     Files(Files),
@@ -35,13 +35,15 @@ pub struct Tls {
 /// With the future that keeps the certificate current. Fails only if `source` names files that
 /// hold no good pair.
 pub fn new(
-    source: Source,
+    source: CertificateSource,
     context: &Arc<Context>,
 ) -> Result<(Tls, impl Future<Output = ()> + use<>), String> {
     let (offer, offered) = watch::channel(None);
     let source = match source {
-        Source::BuiltIn(validity) => built_in::keep(context.clone(), validity, offer).boxed(),
-        Source::Files(files) => {
+        CertificateSource::BuiltIn(validity) => {
+            built_in::keep(context.clone(), validity, offer).boxed()
+        }
+        CertificateSource::Files(files) => {
             offer.send_replace(Some(files.read()?.into()));
             files.follow(offer).boxed()
         }

@@ -25,7 +25,7 @@ use crate::{
         catalog::{Listing, MAX_NAMES, WITHOUT_IT},
         entra,
     },
-    config::{Acr, Login, Principal, Static, credentials::read_password},
+    config::{Acr, Principal, RegistryIdentity, Static, credentials::read_password},
     rules::{
         digest::Digest,
         problem::{Kind, Problem},
@@ -64,7 +64,7 @@ impl LoginState {
 }
 
 /// Re-reads a static password. Never returns.
-pub async fn follow_password(broker: Arc<Broker>, login: Arc<Login>, source: Static) {
+pub async fn follow_password(broker: Arc<Broker>, login: Arc<RegistryIdentity>, source: Static) {
     let (registry, identity) = (&*login.server, &*login.identity_name);
     let state = &broker.logins[login.id];
     loop {
@@ -81,7 +81,10 @@ pub async fn follow_password(broker: Arc<Broker>, login: Arc<Login>, source: Sta
             {
                 info!(registry, identity, "read a new password");
                 *password = Some(read);
-                broker.changes.send(Change::Login(login.clone())).ok();
+                broker
+                    .changes
+                    .send(Change::RegistryIdentity(login.clone()))
+                    .ok();
             }
             Ok(_) => {}
             Err(problem) => {
@@ -104,7 +107,7 @@ pub async fn follow_password(broker: Arc<Broker>, login: Arc<Login>, source: Sta
 
 /// For a login whose tokens are made on demand: keeps it signed in and, if it `lists`, reads the
 /// registry's catalog once a period. Never returns.
-pub async fn scout(broker: Arc<Broker>, login: Arc<Login>, acr: Acr, lists: bool) {
+pub async fn scout(broker: Arc<Broker>, login: Arc<RegistryIdentity>, acr: Acr, lists: bool) {
     let (registry, identity) = (&*login.server, &*login.identity_name);
     let (state, context) = (&broker.logins[login.id], &broker.context);
     let renew_every = context.settings.renew_every;
@@ -145,7 +148,7 @@ pub async fn scout(broker: Arc<Broker>, login: Arc<Login>, acr: Acr, lists: bool
 /// Says whether that was this period's read, or ACR failed before it began; and what went wrong.
 async fn read_catalog(
     broker: &Broker,
-    login: &Arc<Login>,
+    login: &Arc<RegistryIdentity>,
     signed_in: &SignedIn,
 ) -> (bool, Option<Problem>) {
     let (state, mut listing) = (&broker.logins[login.id], Listing::default());
@@ -173,7 +176,10 @@ async fn read_catalog(
         .catalog(login, listing.names.len(), problem.is_none());
     if !listing.names.iter().eq(known.iter()) {
         *state.catalog.lock() = listing.names.into_iter().collect();
-        broker.changes.send(Change::Login(login.clone())).ok();
+        broker
+            .changes
+            .send(Change::RegistryIdentity(login.clone()))
+            .ok();
     }
     (is_read, problem)
 }

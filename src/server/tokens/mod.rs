@@ -34,7 +34,7 @@ use super::context::Context;
 use crate::{
     azure::{Http, entra},
     config::{
-        Effect, Grant, Identity, Login, Principal, Rights, Settings, Source,
+        Effect, Grant, Identity, IdentitySource, Principal, RegistryIdentity, Rights, Settings,
         credentials::read_password, pattern, syntax,
     },
     rules::{
@@ -62,14 +62,14 @@ pub enum Change {
     /// Everybody's who has this grant.
     Grant(Arc<Grant>),
     /// Everybody's who has a grant with this login, whose password or catalog is new.
-    Login(Arc<Login>),
+    RegistryIdentity(Arc<RegistryIdentity>),
     Namespace(Arc<str>),
 }
 
 pub struct Broker {
     context: Arc<Context>,
     http: Http,
-    /// By [`Login::id`].
+    /// By [`RegistryIdentity::id`].
     logins: Vec<LoginState>,
     /// Those of namespaces' own identities, which last as long as a slot has them.
     sessions: Mutex<HashMap<(usize, Owner), Weak<Session>>>,
@@ -113,19 +113,19 @@ impl Broker {
             changes: broadcast::Sender::new(1024),
         });
         broker.pin_fixed_grants();
-        for login in &context.settings.logins {
+        for login in &context.settings.registry_identities {
             let (this, login) = (broker.clone(), login.clone());
             match (login.source.clone(), on_demand(&context.settings, &login)) {
-                (Source::Static(source), _) => {
+                (IdentitySource::Static(source), _) => {
                     broker.start(login::follow_password(this, login, source));
                 }
-                (Source::Acr(acr), Some(lists)) if !login.is_per_namespace() => {
+                (IdentitySource::Acr(acr), Some(lists)) if !login.is_per_namespace() => {
                     broker.logins[login.id]
                         .awaits_catalog
                         .store(lists, Ordering::Relaxed);
                     broker.start(login::scout(this, login, acr, lists));
                 }
-                (Source::Acr(_), _) => {}
+                (IdentitySource::Acr(_), _) => {}
             }
         }
         (broker, async move {
@@ -140,18 +140,18 @@ impl Broker {
     }
 
     /// Why one of pullkey's own identities cannot sign in, or its password cannot be read.
-    pub fn failure(&self, login: &Login) -> Option<Problem> {
+    pub fn failure(&self, login: &RegistryIdentity) -> Option<Problem> {
         let state = &self.logins[login.id];
         let unread = state.password.lock().1.as_deref().cloned();
         unread.or_else(|| state.session.failure.lock().clone())
     }
 
     /// Whether the first attempt to read the catalog is under way.
-    pub fn awaits_catalog(&self, login: &Login) -> bool {
+    pub fn awaits_catalog(&self, login: &RegistryIdentity) -> bool {
         self.logins[login.id].awaits_catalog.load(Ordering::Relaxed)
     }
 
-    pub fn catalog(&self, login: &Login) -> Catalog {
+    pub fn catalog(&self, login: &RegistryIdentity) -> Catalog {
         self.logins[login.id].catalog.lock().clone()
     }
 
@@ -181,7 +181,7 @@ impl Broker {
     fn keys(&self, grant: &Grant, names: &[String], owner: Option<&Owner>) -> Vec<(String, Key)> {
         let key = |rights| Key {
             grant: Grant {
-                login: grant.login.clone(),
+                identity: grant.identity.clone(),
                 rights,
             },
             owner: owner.cloned(),
@@ -260,14 +260,14 @@ impl Broker {
 /// A file that cannot be used fails its own identity alone, which keeps trying it.
 fn login_states(settings: &Settings) -> Vec<LoginState> {
     let (mut limits, mut states, mut fingerprints) = (HashMap::new(), Vec::new(), Vec::new());
-    for login in &settings.logins {
+    for login in &settings.registry_identities {
         let mut state = LoginState::default();
         state.limits = Arc::clone(limits.entry(login.server.token_issuer()).or_default());
         match &login.source {
-            Source::Acr(acr) => {
+            IdentitySource::Acr(acr) => {
                 *state.application.get_mut() = entra::application(&acr.identity);
             }
-            Source::Static(source) => {
+            IdentitySource::Static(source) => {
                 *state.password.get_mut() = match read_password(&source.password_file) {
                     Ok(password) => (Some(password), None),
                     Err(why) => (None, Some(entra::misconfigured(why).into())),
@@ -275,7 +275,7 @@ fn login_states(settings: &Settings) -> Vec<LoginState> {
             }
         }
         let any = Grant {
-            login: login.clone(),
+            identity: login.clone(),
             rights: Rights::Any,
         };
         fingerprints.push(Fingerprint::of(&any, state.application.get_mut().as_ref()));
@@ -288,11 +288,11 @@ fn login_states(settings: &Settings) -> Vec<LoginState> {
 }
 
 /// `Some` if any of the login's tokens depend on the namespace, with whether on the catalog too.
-fn on_demand(settings: &Settings, login: &Login) -> Option<bool> {
+fn on_demand(settings: &Settings, login: &RegistryIdentity) -> Option<bool> {
     let own = settings
         .grants
         .iter()
-        .filter(|grant| *grant.login == *login);
+        .filter(|grant| *grant.identity == *login);
     let own: Vec<_> = own
         .filter_map(|grant| grant.rights.patterns())
         .flatten()
@@ -313,7 +313,7 @@ fn on_demand(settings: &Settings, login: &Login) -> Option<bool> {
 }
 
 impl Owner {
-    fn of(login: &Login, requester: Requester) -> Result<Option<Self>, Problem> {
+    fn of(login: &RegistryIdentity, requester: Requester) -> Result<Option<Self>, Problem> {
         let Some(Identity::Namespace {
             default_tenant,
             authority,

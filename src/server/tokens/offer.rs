@@ -7,7 +7,7 @@ use secrecy::ExposeSecret;
 
 use super::{Broker, Owner, PATIENCE, Requester, state::State};
 use crate::{
-    config::{Grant, Identity, Principal, Source, Static},
+    config::{Grant, Identity, IdentitySource, Principal, Static},
     rules::{
         access::scope::Growth,
         digest::Fingerprint,
@@ -51,11 +51,13 @@ impl Broker {
             problem: None,
         };
         match (&grant.source, owner) {
-            (Source::Static(source), _) => self.fill_in_password(&mut offer, grant, source, now),
-            (Source::Acr(_), Ok(owner)) => {
+            (IdentitySource::Static(source), _) => {
+                self.fill_in_password(&mut offer, grant, source, now)
+            }
+            (IdentitySource::Acr(_), Ok(owner)) => {
                 self.fill_in_tokens(&mut offer, grant, names, owner.as_ref(), now);
             }
-            (Source::Acr(_), Err(problem)) => offer.problem = Some(problem.into()),
+            (IdentitySource::Acr(_), Err(problem)) => offer.problem = Some(problem.into()),
         }
         offer
     }

@@ -106,7 +106,7 @@ impl Slot {
     }
 
     async fn attempt(&self, broker: &Arc<Broker>) -> Option<Outcome> {
-        let (login, is_pinned) = (&self.key.grant.login, broker.is_pinned(&self.key));
+        let (login, is_pinned) = (&self.key.grant.identity, broker.is_pinned(&self.key));
         let limits = &broker.logins[login.id].limits;
         // A pod must not wait behind a thousand renewals.
         let _turn = tokio::select! {

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     azure::acr::Token,
-    rules::secret::health::Census,
+    rules::secret::health::SecretCounts,
     server::harness::{ANYBODY, Harness},
 };
 
@@ -74,7 +74,11 @@ async fn a_failure_is_tried_again_and_again_but_announced_only_when_it_changes()
         );
         assert!(offer.problem.unwrap().message.contains(complaint));
     }
-    let text = server.context.metrics.render(&Census::default()).unwrap();
+    let text = server
+        .context
+        .metrics
+        .render(&SecretCounts::default())
+        .unwrap();
     assert!(lab::Metrics { text }.count("pullkey_token_requests_total", &[]) >= 20);
 }
 

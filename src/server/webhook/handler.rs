@@ -14,14 +14,14 @@ use tracing::debug;
 
 use super::{
     body::{Budget, Rejection},
-    recheck_new_accounts::Latecomers,
-    review::{Request, Review, Subject},
+    recheck_new_accounts::AccountRecheck,
+    review::{Review, ReviewRequest, ReviewedObject},
 };
 use crate::{
     k8s::api,
     rules::{
         admission,
-        admission::{AccountChange, Pod, Reason, Verdict, exemption::Exemption},
+        admission::{AccountChange, Pod, Verdict, VerdictReason, exemption::Exemption},
         secret::secret_state::SecretState,
     },
     server::{
@@ -44,7 +44,7 @@ struct Webhook {
     context: Arc<Context>,
     cache: Arc<Cache>,
     writer: Arc<SecretWriter>,
-    latecomers: Latecomers,
+    recheck: AccountRecheck,
     bodies: Budget,
 }
 
@@ -52,13 +52,13 @@ pub fn router(
     context: Arc<Context>,
     cache: Arc<Cache>,
     writer: Arc<SecretWriter>,
-    latecomers: Latecomers,
+    recheck: AccountRecheck,
 ) -> Router {
     let webhook = Webhook {
         context,
         cache,
         writer,
-        latecomers,
+        recheck,
         bodies: Budget::default(),
     };
     Router::new()
@@ -87,11 +87,13 @@ impl Webhook {
         let review = review.ok_or(Rejection::Unreadable)?;
 
         let (Ok(verdict) | Err(verdict)) = match &review.request {
-            Ok(request) => match &request.subject {
-                Subject::Pod(pod) => self.admit_pod(request, pod, deadline).await,
-                Subject::Account(account) => self.admit_account(request, account, start).await,
+            Ok(request) => match &request.object {
+                ReviewedObject::Pod(pod) => self.admit_pod(request, pod, deadline).await,
+                ReviewedObject::Account(account) => {
+                    self.admit_account(request, account, start).await
+                }
             },
-            Err(Reason::Malformed) => Err(Verdict::skip(Reason::Malformed)
+            Err(VerdictReason::Malformed) => Err(Verdict::skip(VerdictReason::Malformed)
                 .warn("nothing was changed: the review could not be read")),
             Err(reason) => Err(Verdict::skip(*reason)),
         };
@@ -116,7 +118,7 @@ impl Webhook {
     /// `Err` is a verdict that was reached early.
     async fn admit_pod(
         &self,
-        request: &Request,
+        request: &ReviewRequest,
         pod: &Pod,
         deadline: Instant,
     ) -> Result<Verdict, Verdict> {
@@ -127,7 +129,7 @@ impl Webhook {
         let namespace = self.namespace(name, deadline).await?;
         admission::screen_namespace(&namespace.opt_in)?;
         let target = cache.target(name.as_str().into(), &namespace);
-        pod.screen_grants(target.given(), settings)?;
+        pod.screen_grants(target.namespace_grants(), settings)?;
         let account = self.look_up("its account", deadline, cache.account(name, &pod.account));
         let account = account.await?.unwrap_or_default();
         pod.screen(Exemption::of_account(&account), secret)?;
@@ -141,16 +143,16 @@ impl Webhook {
             .ensure(request, &target, &pod.repositories, budget)
             .await;
         if !request.dry_run {
-            for event in pod.unbound_events(name, target.given(), secret) {
-                context.events.raise(event);
+            for event in pod.unbound_events(name, target.namespace_grants(), secret) {
+                context.events.warn(event);
             }
         }
-        Ok(pod.verdict(&state, target.given(), settings))
+        Ok(pod.verdict(&state, target.namespace_grants(), settings))
     }
 
     async fn admit_account(
         &self,
-        request: &Request,
+        request: &ReviewRequest,
         account: &AccountChange,
         start: Instant,
     ) -> Result<Verdict, Verdict> {
@@ -174,14 +176,14 @@ impl Webhook {
             && verdict.changes_it()
             && !request.dry_run
         {
-            self.latecomers.expect(name, new);
+            self.recheck.expect(name, new);
         }
         Ok(verdict)
     }
 
     async fn ensure(
         &self,
-        request: &Request,
+        request: &ReviewRequest,
         target: &Target,
         images: &[(String, String)],
         budget: WriteBudget,
@@ -201,7 +203,7 @@ impl Webhook {
         let namespace = self.look_up("its namespace", deadline, self.cache.namespace(name));
         namespace
             .await?
-            .ok_or_else(|| Verdict::skip(Reason::NotOptedIn))
+            .ok_or_else(|| Verdict::skip(VerdictReason::NotOptedIn))
     }
 
     /// Without the facts, a patch might get the object refused, so there is none.
@@ -217,7 +219,7 @@ impl Webhook {
             Err(_) => "the API server was too slow".into(),
         };
         let secret = &self.context.settings.secret_name;
-        Err(Verdict::skip(Reason::LookupFailed).warn(&format!(
+        Err(Verdict::skip(VerdictReason::LookupFailed).warn(&format!(
             "{secret} not added: {what} could not be read: {why}"
         )))
     }

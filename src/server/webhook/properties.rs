@@ -10,11 +10,11 @@ use proptest::{
 };
 use serde_json::{Value, json};
 
-use super::review::{Review, Subject};
+use super::review::{Review, ReviewedObject};
 use crate::{
     config::Settings,
     rules::{
-        admission::{Given, Reason, Verdict},
+        admission::{NamespaceGrants, Verdict, VerdictReason},
         secret::secret_state::SecretState,
     },
 };
@@ -72,15 +72,15 @@ prop_compose! {
 fn admit(review: &Value, withdraw: bool) -> Option<Value> {
     let parsed = Review::parse(review.to_string().as_bytes(), SECRET)?;
     let settings = Settings::example("registries: [{server: a.azurecr.io}]");
-    let verdict = match parsed.request.as_ref().map(|request| &request.subject) {
-        Ok(Subject::Account(account)) if withdraw => Verdict {
+    let verdict = match parsed.request.as_ref().map(|request| &request.object) {
+        Ok(ReviewedObject::Account(account)) if withdraw => Verdict {
             patch: Some(account.pull_secrets.remove()),
-            ..Verdict::skip(Reason::Withdrawn)
+            ..Verdict::skip(VerdictReason::Withdrawn)
         },
-        Ok(Subject::Account(account)) => account.verdict(&SecretState::Usable, SECRET),
-        Ok(Subject::Pod(pod)) => pod.verdict(
+        Ok(ReviewedObject::Account(account)) => account.verdict(&SecretState::Usable, SECRET),
+        Ok(ReviewedObject::Pod(pod)) => pod.verdict(
             &SecretState::Usable,
-            Given {
+            NamespaceGrants {
                 grants: &settings.grants,
                 unbound: &[],
             },

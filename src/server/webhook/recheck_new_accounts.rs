@@ -20,7 +20,7 @@ use crate::{
             account,
             account::{Intent, NewName},
         },
-        event::Reason,
+        event::EventReason,
     },
     server::{cache::Cache, context::Context},
 };
@@ -36,9 +36,9 @@ struct Referred {
     name: NewName,
 }
 
-pub struct Latecomers(mpsc::Sender<Referred>);
+pub struct AccountRecheck(mpsc::Sender<Referred>);
 
-impl Latecomers {
+impl AccountRecheck {
     /// With the task that looks at them.
     pub fn new(context: Arc<Context>, cache: Arc<Cache>) -> (Self, impl Future<Output = ()>) {
         let (sender, mut waiting) = mpsc::channel::<Referred>(MAX_WAITING);
@@ -56,7 +56,7 @@ impl Latecomers {
                         let note = format!(
                             "This account still lists {secret}, which is gone: {error}. Remove that entry."
                         );
-                        context.events.raise(Reason::AccountPatchRefused.on(
+                        context.events.warn(EventReason::AccountPatchRefused.on(
                             &namespace,
                             &account,
                             error.code(),

@@ -11,7 +11,7 @@ use crate::{
     rules::{
         access::{image, image::Image},
         admission::{
-            AccountChange, Pod, Reason, Verdict,
+            AccountChange, Pod, Verdict, VerdictReason,
             account::{Exclusion, Intent, NewName},
             exemption::Exemption,
             patch::{IN_ACCOUNT, IN_POD, Location, PullSecrets},
@@ -29,18 +29,18 @@ const MAX_UID: usize = 256;
 #[derive(Debug)]
 pub struct Review {
     uid: String,
-    pub request: Result<Request, Reason>,
+    pub request: Result<ReviewRequest, VerdictReason>,
 }
 
 #[derive(Debug)]
-pub struct Request {
+pub struct ReviewRequest {
     pub namespace: String,
     pub dry_run: bool,
-    pub subject: Subject,
+    pub object: ReviewedObject,
 }
 
 #[derive(Debug)]
-pub enum Subject {
+pub enum ReviewedObject {
     Pod(Pod),
     Account(AccountChange),
 }
@@ -56,20 +56,20 @@ impl Review {
                 if is_known {
                     request.understand(secret)
                 } else {
-                    Err(Reason::Unsupported)
+                    Err(VerdictReason::Unsupported)
                 },
             )
         } else {
             let bare: BareEnvelope = serde_json::from_slice(body).ok()?;
-            (bare.request.uid, Err(Reason::Malformed))
+            (bare.request.uid, Err(VerdictReason::Malformed))
         };
         (uid.len() <= MAX_UID).then_some(Self { uid, request })
     }
 
     pub fn kind(&self) -> &'static str {
-        match self.request.as_ref().map(|request| &request.subject) {
-            Ok(Subject::Pod(_)) => "pod",
-            Ok(Subject::Account(_)) => "serviceaccount",
+        match self.request.as_ref().map(|request| &request.object) {
+            Ok(ReviewedObject::Pod(_)) => "pod",
+            Ok(ReviewedObject::Account(_)) => "serviceaccount",
             Err(_) => "other",
         }
     }
@@ -234,7 +234,7 @@ struct ImageVolume {
 }
 
 impl RawRequest {
-    fn understand(self, secret: &str) -> Result<Request, Reason> {
+    fn understand(self, secret: &str) -> Result<ReviewRequest, VerdictReason> {
         let is_core = self.kind.group.is_empty()
             && self.kind.version == "v1"
             && self.sub_resource.is_none_or(|name| name.is_empty());
@@ -242,18 +242,18 @@ impl RawRequest {
             // A pod's list cannot change later, and a patch on UPDATE would block every update.
             ("Pod", "CREATE") if is_core => true,
             ("ServiceAccount", "CREATE" | "UPDATE") if is_core => false,
-            _ => return Err(Reason::Unsupported),
+            _ => return Err(VerdictReason::Unsupported),
         };
         // Names end up in the paths of live reads.
         let namespace = self
             .namespace
             .filter(|name| syntax::is_dns_label(name))
-            .ok_or(Reason::Malformed)?;
-        let Map(object) = self.object.ok_or(Reason::Malformed)?;
+            .ok_or(VerdictReason::Malformed)?;
+        let Map(object) = self.object.ok_or(VerdictReason::Malformed)?;
         let metadata = object.metadata.unwrap_or_default();
-        let subject = if is_pod {
-            let Map(spec) = object.spec.ok_or(Reason::Malformed)?;
-            Subject::Pod(spec.into_pod(&metadata, secret)?)
+        let object = if is_pod {
+            let Map(spec) = object.spec.ok_or(VerdictReason::Malformed)?;
+            ReviewedObject::Pod(spec.into_pod(&metadata, secret)?)
         } else {
             let before = self
                 .old_object
@@ -263,7 +263,7 @@ impl RawRequest {
             let prefix = metadata
                 .generate_name
                 .map(|prefix| NewName::Prefix(format!("{prefix:.253}")));
-            Subject::Account(AccountChange {
+            ReviewedObject::Account(AccountChange {
                 created_as: name
                     .clone()
                     .map(NewName::Given)
@@ -276,10 +276,10 @@ impl RawRequest {
                 intent: Intent::of(options.field_manager.as_deref(), secret),
             })
         };
-        Ok(Request {
+        Ok(ReviewRequest {
             namespace,
             dry_run: self.dry_run.unwrap_or(false),
-            subject,
+            object,
         })
     }
 }
@@ -303,13 +303,13 @@ impl Metadata {
 }
 
 impl PodSpec {
-    fn into_pod(self, metadata: &Metadata, secret: &str) -> Result<Pod, Reason> {
+    fn into_pod(self, metadata: &Metadata, secret: &str) -> Result<Pod, VerdictReason> {
         let account = self
             .service_account_name
             .filter(|name| !name.is_empty())
             .unwrap_or("default".into());
         if !syntax::is_object_name(&account) {
-            return Err(Reason::Malformed);
+            return Err(VerdictReason::Malformed);
         }
         let containers = items(self.containers).chain(items(self.init_containers));
         let volumes = items(self.volumes).map(|volume| volume.image?.reference);

@@ -7,19 +7,19 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 use tower::ServiceExt;
 
-use super::{recheck_new_accounts::Latecomers, router};
+use super::{recheck_new_accounts::AccountRecheck, router};
 use crate::{
-    rules::{admission::account::ENFORCE_MOUNTABLE, secret::health::Census},
+    rules::{admission::account::ENFORCE_MOUNTABLE, secret::health::SecretCounts},
     server::harness::{Harness, ONE_REGISTRY},
 };
 
 fn webhook(server: &Harness) -> Router {
-    let (latecomers, _) = Latecomers::new(server.context.clone(), server.cache.clone());
+    let (recheck, _) = AccountRecheck::new(server.context.clone(), server.cache.clone());
     router(
         server.context.clone(),
         server.cache.clone(),
         server.writer.clone(),
-        latecomers,
+        recheck,
     )
 }
 
@@ -36,7 +36,11 @@ async fn admit(server: &Harness, namespace: &str, object: &Value) -> (bool, Stri
         review("CREATE", namespace, object).to_string(),
     )
     .await;
-    let scrape = server.context.metrics.render(&Census::default()).unwrap();
+    let scrape = server
+        .context
+        .metrics
+        .render(&SecretCounts::default())
+        .unwrap();
     let reason = scrape
         .split("reason=\"")
         .nth(1)

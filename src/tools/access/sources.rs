@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
-    config::{Identity, Login, Settings, Source, syntax, text, values},
+    config::{Identity, IdentitySource, RegistryIdentity, Settings, syntax, text, values},
     k8s::api,
     tools::{
         findings::{Finding, Status},
@@ -95,11 +95,13 @@ impl Policy {
     }
 
     /// Equal for logins that are the same to a registry, whatever they are called.
-    pub fn identity_of(&self, login: &Login) -> String {
+    pub fn identity_of(&self, login: &RegistryIdentity) -> String {
         let source = |file: &PathBuf| self.mounts.get(file).unwrap_or(file).display().to_string();
         match &login.source {
-            Source::Static(login) => format!("{} {}", login.username, source(&login.password_file)),
-            Source::Acr(acr) => match &acr.identity {
+            IdentitySource::Static(login) => {
+                format!("{} {}", login.username, source(&login.password_file))
+            }
+            IdentitySource::Acr(acr) => match &acr.identity {
                 Identity::Application { principal, .. } => format!("{principal:?}"),
                 Identity::CredentialsFile {
                     path, authority, ..

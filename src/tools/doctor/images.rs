@@ -6,7 +6,7 @@
 use super::Scope;
 use crate::{
     azure::{Http, registry::Repository},
-    config::syntax::is_repository,
+    config::syntax::is_loose_repository,
     rules::{
         access::{
             grants::{how_to_gain_host, how_to_gain_repository, is_azure},
@@ -87,7 +87,7 @@ async fn sign_in(http: &Http, scope: &Scope<'_>, held: &Credential, images: &[St
         .names
         .first()
         .cloned()
-        .filter(|name| is_repository(name))
+        .filter(|name| is_loose_repository(name))
         .or_else(|| match scope.rights_for(server) {
             Some(rights) => Some(samples(&rights).into_iter().next().unwrap_or(PROBE.into())),
             None => images

@@ -40,7 +40,7 @@ use crate::{
     rules::{
         access::{grants, grants::OptIn},
         admission::{account::Account, exemption::Exemption},
-        election::Failure,
+        election::IdentityFailure,
         stuck::cause::Facts,
     },
 };
@@ -270,7 +270,7 @@ impl Report {
         let server = gather::server(client, &installed.location).await;
         self.installation = Some(installed.location.clone());
         self.findings.extend(server.judge(installed, labels, now));
-        let is_used = |failure: &Failure| {
+        let is_used = |failure: &IdentityFailure| {
             grants.is_none_or(|grants| grants.iter().any(|grant| failure.is_of(grant)))
         };
         self.findings

@@ -9,7 +9,7 @@ use kube::{Api, api::ListParams};
 use super::time_between;
 use crate::{
     k8s::api,
-    rules::{MANAGER, admission::account::BINDING_ACCOUNT, event::Reason},
+    rules::{MANAGER, admission::account::BINDING_ACCOUNT, event::EventReason},
 };
 
 /// By namespace.
@@ -19,7 +19,7 @@ pub struct Warnings(HashMap<String, Vec<Warning>>);
 struct Warning {
     at: Timestamp,
     object: String,
-    reason: Reason,
+    reason: EventReason,
     message: String,
 }
 
@@ -70,13 +70,13 @@ impl Warnings {
     ) -> Option<String> {
         let explains = |warning: &&Warning| {
             let is_of_a_token = match warning.reason {
-                Reason::FederationFailed if warning.object == BINDING_ACCOUNT => true,
+                EventReason::FederationFailed if warning.object == BINDING_ACCOUNT => true,
                 _ if warning.object != secret => return false,
-                Reason::ForeignSecret | Reason::AdoptionRefused => {
+                EventReason::ForeignSecret | EventReason::AdoptionRefused => {
                     return matches!(trouble, Trouble::Foreign);
                 }
-                Reason::CredentialUnavailable => true,
-                Reason::SecretWriteFailed => false,
+                EventReason::CredentialUnavailable => true,
+                EventReason::SecretWriteFailed => false,
                 _ => return false,
             };
             match trouble {

@@ -36,7 +36,10 @@ pub fn bare_host(settings: &Settings) -> Option<Finding> {
 
 /// A reminder for each password that is copied as it is.
 pub fn static_logins(settings: &Settings) -> impl Iterator<Item = Finding> {
-    let logins = settings.logins.iter().filter(|login| login.acr().is_none());
+    let logins = settings
+        .registry_identities
+        .iter()
+        .filter(|login| login.acr().is_none());
     logins.map(|login| {
         let (name, server) = (&login.identity_name, &login.server);
         Status::Ok.on("static", format!(

@@ -6,14 +6,14 @@ use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 
 use super::{Finding, Seen, Status, printable, unseen};
-use crate::rules::election::{Failure, Roster};
+use crate::rules::election::{IdentityFailure, Roster};
 
 pub const LINK: &str = "identity";
 
 /// One finding for each failure that `matters`, or else one for them all.
 pub fn judge(
     lease: &Seen<Option<Lease>>,
-    matters: impl Fn(&Failure) -> bool,
+    matters: impl Fn(&IdentityFailure) -> bool,
     now: Timestamp,
 ) -> Vec<Finding> {
     let notes = match lease {
@@ -34,7 +34,7 @@ pub fn judge(
             .or_insert(failure);
         *known = failure.min(known);
     }
-    let finding = |failure: &Failure| {
+    let finding = |failure: &IdentityFailure| {
         let status = if failure.is_outage {
             Status::Warning
         } else {

@@ -76,7 +76,11 @@ fn needs<'a>((namespace, name): (&'a str, &str), settings: &'a Settings) -> Vec<
             Some(namespace),
         ),
     ];
-    if settings.logins.iter().any(|login| login.is_per_namespace()) {
+    if settings
+        .registry_identities
+        .iter()
+        .any(|login| login.is_per_namespace())
+    {
         needs.push(need(
             &["create"],
             "serviceaccounts/token",

@@ -26,7 +26,7 @@ use super::{
 use crate::{
     config::Settings,
     k8s::api,
-    rules::{access::grants::OptIn, election::Failure},
+    rules::{access::grants::OptIn, election::IdentityFailure},
 };
 
 pub struct Question<'a> {
@@ -179,7 +179,7 @@ async fn of_installation(
     settings: &Settings,
     only: Option<(&str, &BTreeMap<String, String>)>,
 ) -> Vec<Finding> {
-    let is_used = |failure: &Failure| {
+    let is_used = |failure: &IdentityFailure| {
         only.is_none_or(|(name, labels)| {
             let of_argocd = settings
                 .argocd
