@@ -4,6 +4,7 @@
 
 mod azure;
 mod cli;
+mod clock;
 mod config;
 mod k8s;
 // These tests need private items, so they are compiled as part of the crate.

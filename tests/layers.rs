@@ -20,10 +20,10 @@ const LAYERS: [&[&str]; 5] = [
     &["server", "tools"],
     &["azure", "k8s"],
     &["rules"],
-    &["config"],
+    &["clock", "config"],
 ];
 /// What would give `rules` a client, a clock or a runtime.
-const IMPURE: [&str; 7] = [
+const IMPURE: [&str; 8] = [
     "tokio",
     "reqwest",
     "kube::Api",
@@ -31,6 +31,7 @@ const IMPURE: [&str; 7] = [
     "std::fs",
     "Timestamp::now",
     "Instant::now",
+    "crate::clock",
 ];
 
 /// A path as its segments. Those inside the crate start with `crate`.
@@ -285,7 +286,7 @@ fn the_benchmarks_files_form_no_circle() {
 fn each_kind_of_fault_is_found() {
     for (file, line, fault) in [
         (
-            "rules/plan.rs",
+            "rules/secret/plan.rs",
             "use crate::k8s::api;",
             "rules imports k8s, which is not below it",
         ),
@@ -305,14 +306,14 @@ fn each_kind_of_fault_is_found() {
             "tools imports server, which is not below it",
         ),
         (
-            "rules/adoption.rs",
-            "use super::plan::Plan;",
-            "rules::adoption imports rules::plan in a circle",
+            "rules/secret/adoption.rs",
+            "use super::plan::WritePlan;",
+            "rules::secret::adoption imports rules::secret::plan in a circle",
         ),
         (
             "rules/problem.rs",
-            "use super::survey::*;",
-            "rules::problem imports rules::survey in a circle",
+            "use super::reconcile::*;",
+            "rules::problem imports rules::reconcile in a circle",
         ),
         (
             "config/syntax.rs",
@@ -321,13 +322,13 @@ fn each_kind_of_fault_is_found() {
         ),
         (
             "server/cache/secrets.rs",
-            "use crate::server::writer;",
-            "server::cache imports server::writer in a circle",
+            "use crate::server::secrets;",
+            "server::cache imports server::secrets in a circle",
         ),
         (
-            "rules/plan.rs",
+            "rules/secret/plan.rs",
             "fn f() { Timestamp::now(); }",
-            "rules::plan uses Timestamp::now",
+            "rules::secret::plan uses Timestamp::now",
         ),
     ] {
         let with_line = |path: &str| {

@@ -2,7 +2,6 @@
 //!
 //! The registry's challenge is never read, so no reply can steer a token to another host.
 
-use jiff::Timestamp;
 use secrecy::{ExposeSecret, SecretString};
 
 use super::{
@@ -14,11 +13,13 @@ use super::{
     privilege::{self, Assessment, PROBE_ACTIONS, PULL_ACTIONS},
 };
 use crate::{
+    clock,
     config::{Cloud, Host, Identity, Rights},
     rules::{
         access::scope::PROBE,
         problem::{Kind, Problem},
-        secret::credential::{Lifetime, later, whole_seconds},
+        secret::credential::Lifetime,
+        time::{later, whole_seconds},
     },
 };
 
@@ -132,7 +133,7 @@ pub(super) fn token_in(reply: &Reply, field: &str, call: Call) -> Result<Token, 
     let token = body[field].as_str().filter(|token| !token.is_empty());
     let secret: SecretString = token.ok_or_else(|| explain::no_token(&reply.host))?.into();
 
-    let now = Timestamp::now();
+    let now = clock::now();
     let issued_at = whole_seconds(now);
     let expires_at = Claims::of(&secret)
         .expires_at()
@@ -181,7 +182,7 @@ mod tests {
 
     #[test]
     fn a_tokens_life_runs_from_receipt_to_its_exp() {
-        let now = Timestamp::now().as_second();
+        let now = clock::now().as_second();
         assert_eq!(
             life(&json!({ "iat": now - 900, "exp": now + 10_800 })),
             Ok(180)

@@ -28,7 +28,7 @@ const MAX_PAGES: usize = MAX_NAMES / 50;
 #[derive(Debug, Default)]
 pub struct Listing {
     pub names: BTreeSet<Box<str>>,
-    pages: usize,
+    pub pages: usize,
 }
 
 impl Listing {

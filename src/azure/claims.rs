@@ -54,6 +54,15 @@ impl Claims {
         )
     }
 
+    /// The repositories that an access token names, sorted.
+    pub fn repositories(&self) -> Option<Vec<&str>> {
+        let grants = field(&self.0, "access")?.as_array()?.iter();
+        let names: Option<Vec<_>> = grants.map(|grant| field(grant, "name")?.as_str()).collect();
+        let mut names = names?;
+        names.sort_unstable();
+        Some(names)
+    }
+
     /// What an access token may do in one repository.
     pub fn actions_on(&self, repository: &str) -> Option<Vec<&str>> {
         let grants = field(&self.0, "access")?.as_array()?.iter();

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use anyhow::Context;
-use jiff::Timestamp;
 use reqwest::{
     Certificate, Client, ClientBuilder, RequestBuilder, StatusCode, header::HeaderMap,
     redirect::Policy,
@@ -12,10 +11,11 @@ use rustls::pki_types::CertificateDer;
 use serde_json::Value;
 
 use crate::{
+    clock,
     config::{proxy, proxy::Proxy},
     rules::{
         problem::{Kind, Problem, root_cause},
-        secret::credential::until,
+        time::until,
     },
 };
 
@@ -30,6 +30,15 @@ pub struct Http {
     /// For the instance metadata service, which must never be reached through a proxy.
     pub direct: Client,
     deadline: Duration,
+    #[cfg(test)]
+    pub network: Option<std::sync::Arc<dyn SimulatedNetwork>>,
+}
+
+/// Answers every request in a test's own process, so that none is sent.
+#[cfg(test)]
+#[async_trait::async_trait]
+pub trait SimulatedNetwork: std::fmt::Debug + Send + Sync {
+    async fn answer(&self, request: reqwest::Request) -> Result<Reply, Problem>;
 }
 
 /// A whole reply. It has no `Debug`, since the body may be a token.
@@ -66,6 +75,8 @@ impl Http {
             client: build(outward)?,
             direct: build(Client::builder().no_proxy())?,
             deadline,
+            #[cfg(test)]
+            network: None,
         })
     }
 
@@ -76,6 +87,10 @@ impl Http {
             Kind::Misconfigured
                 .because(format!("The request is not valid: {}.", root_cause(&error)))
         })?;
+        #[cfg(test)]
+        if let Some(network) = &self.network {
+            return network.answer(request).await;
+        }
         let host = request.url().host_str().unwrap_or_default().to_owned();
         let unreachable = |error| self.explain(&host, &error);
 
@@ -139,7 +154,7 @@ impl Reply {
         let value = self.header("retry-after")?.trim();
         value.parse().map(Duration::from_secs).ok().or_else(|| {
             let date = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(value);
-            Some(until(date.ok()?, Timestamp::now()))
+            Some(until(date.ok()?, clock::now()))
         })
     }
 }

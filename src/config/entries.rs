@@ -164,6 +164,7 @@ impl Resolver<'_> {
         let grant = Arc::new(Grant {
             identity: login,
             rights,
+            from_templates: Box::default(),
         });
         if let Some(known) = self.grants.iter().find(|known| **known == grant) {
             return Ok(known.clone());

@@ -35,6 +35,8 @@ pub struct Grant {
     #[deref(forward)]
     pub identity: Arc<RegistryIdentity>,
     pub rights: Rights,
+    /// Those of a namespace's patterns that were filled in from a template, and so are its own.
+    pub from_templates: Box<[String]>,
 }
 
 /// A registry and an identity. Entries that agree on both share one.
@@ -84,6 +86,16 @@ impl Rights {
             .into_iter()
             .flatten()
             .filter_map(|one| pattern::prefix(one))
+    }
+
+    pub fn has_prefix(&self) -> bool {
+        self.prefixes().next().is_some()
+    }
+
+    /// The repositories that are listed by name.
+    pub fn listed(&self) -> impl Iterator<Item = &str> {
+        let patterns = self.patterns().into_iter().flatten().map(String::as_str);
+        patterns.filter(|one| pattern::prefix(one).is_none())
     }
 
     /// Whether one token's scope follows from these alone, whatever the namespace.

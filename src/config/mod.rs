@@ -99,7 +99,7 @@ impl Settings {
     /// Whether some entry of `registries` has a prefix, so that a Secret's names depend on the pods.
     pub fn has_prefix(&self) -> bool {
         self.registries.iter().any(|entry| match &entry.effect {
-            Effect::Grant(grant) => grant.rights.prefixes().next().is_some(),
+            Effect::Grant(grant) => grant.rights.has_prefix(),
             Effect::Add(patterns) => patterns.iter().any(|one| pattern::prefix(one).is_some()),
             Effect::Deny => false,
         })

@@ -19,7 +19,7 @@ use secrecy::SecretString;
 
 use crate::{
     config::text,
-    rules::secret::credential::{later, until},
+    rules::time::{later, until},
 };
 
 /// An API server whose clock is behind must not find the certificate not yet valid.

@@ -12,7 +12,7 @@ use crate::{
     config::MANAGED_BY,
     rules::{
         MANAGER,
-        secret::{DOCKER_CONFIG_TYPE, adoption, auths, records::EXPIRES_AT},
+        secret::{DOCKER_CONFIG_TYPE, adoption, auths, record::EXPIRES_AT},
     },
 };
 

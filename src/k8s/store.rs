@@ -72,14 +72,17 @@ impl<V: Clone + PartialEq> Store<V> {
     /// The rest of each key that starts with `prefix` and whose summary is `wanted`.
     pub fn keys(&self, prefix: &str, wanted: impl Fn(&V) -> bool) -> Vec<Box<str>> {
         let state = self.state.read();
-        let items = state
-            .items
-            .range::<str, _>((Bound::Included(prefix), Bound::Unbounded));
-        items
-            .map_while(|(key, item)| Some((key.strip_prefix(prefix)?, item)))
-            .filter(|(_, item)| wanted(&item.value))
-            .map(|(key, _)| key.into())
-            .collect()
+        let found = state
+            .starting_with(prefix)
+            .filter(|(_, value)| wanted(value));
+        found.map(|(key, _)| key.into()).collect()
+    }
+
+    /// The summary under each key that starts with `prefix`, as far as `keep` makes something of it.
+    pub fn values<T>(&self, prefix: &str, keep: impl Fn(&V) -> Option<T>) -> Vec<T> {
+        let state = self.state.read();
+        let items = state.starting_with(prefix);
+        items.filter_map(|(_, value)| keep(value)).collect()
     }
 
     pub fn is_synced(&self) -> bool {
@@ -90,10 +93,12 @@ impl<V: Clone + PartialEq> Store<V> {
         self.synced.wait().await;
     }
 
-    /// Takes in the result of a read or a write, unless the watch has already passed it.
+    /// Takes in the result of a read or a write, unless the watch has already passed it. A version
+    /// that is known already can be given a new summary.
     pub fn learn(&self, key: &str, version: Version, value: V) {
         let mut state = self.state.write();
-        if version > state.watched && state.version(key) < version {
+        let known = state.version(key);
+        if version == known || version > known.max(state.watched) {
             self.put(&mut state, key, version, value);
         }
     }
@@ -173,6 +178,13 @@ impl<V: Clone + PartialEq> Store<V> {
 }
 
 impl<V> State<V> {
+    /// With `prefix` taken off each key.
+    fn starting_with<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = (&'a str, &'a V)> {
+        let from_prefix = (Bound::Included(prefix), Bound::Unbounded);
+        let items = self.items.range::<str, _>(from_prefix);
+        items.map_while(move |(key, item)| Some((key.strip_prefix(prefix)?, &item.value)))
+    }
+
     fn version(&self, key: &str) -> Version {
         self.items.get(key).map_or(0, |item| item.version)
     }

@@ -11,6 +11,7 @@ pub mod problem;
 pub mod reconcile;
 pub mod secret;
 pub mod stuck;
+pub mod time;
 
 /// The field manager of everything that pullkey writes, and the value of its `managed-by` label.
 pub const MANAGER: &str = "pullkey";

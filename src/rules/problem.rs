@@ -65,6 +65,17 @@ impl Problem {
     }
 }
 
+/// The last thing that was said to be wrong, so that the log has each change once and no repeat.
+#[derive(Debug, Default)]
+pub struct LastComplaint(Option<String>);
+
+impl LastComplaint {
+    /// Whether `problem`, or the lack of one, differs from the last.
+    pub fn is_news(&mut self, problem: Option<&Problem>) -> bool {
+        std::mem::replace(&mut self.0, problem.map(Problem::gist)) != self.0
+    }
+}
+
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.message)?;

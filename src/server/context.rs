@@ -1,13 +1,19 @@
 //! What every part of the server shares.
 
+use std::{collections::HashSet, sync::Arc};
+
 use kube::{Api, Client};
+use tokio::sync::{broadcast, watch};
 
 use super::{events::Events, telemetry::Metrics};
 use crate::{
-    config::Settings,
+    config::{Grant, RegistryIdentity, Settings},
     k8s::{api, watch::Watchable},
-    rules::admission::exemption::Exemption,
+    rules::{admission::exemption::Exemption, election::Role},
 };
+
+/// A controller that falls further behind than this looks at everything again.
+const UNREAD_CHANGES: usize = 4096;
 
 pub struct Context {
     pub settings: Settings,
@@ -15,6 +21,9 @@ pub struct Context {
     pub client: Client,
     pub metrics: Metrics,
     pub events: Events,
+    /// The election sets this.
+    pub role: watch::Sender<Role>,
+    changes: broadcast::Sender<Change>,
 }
 
 /// This process, and the names that the chart gives pullkey's own objects.
@@ -25,7 +34,56 @@ pub struct Replica {
     pub pod: String,
 }
 
+/// What is looked after as one unit: a Secret, and the accounts beside it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum SecretId {
+    Namespace(Arc<str>),
+    /// One of Argo CD's Secrets, by index.
+    ArgoCd(usize),
+}
+
+/// Which Secrets may need something else than before.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Change {
+    Secret(SecretId),
+    /// Those with this grant, whose tokens are new.
+    Grant(Arc<Grant>),
+    /// Those with a grant of this identity, whose sign-in, password or catalog has changed.
+    Identity(Arc<RegistryIdentity>),
+    Everything,
+}
+
 impl Context {
+    pub fn new(
+        settings: Settings,
+        replica: Replica,
+        client: Client,
+        events: Events,
+    ) -> prometheus::Result<Arc<Self>> {
+        Ok(Arc::new(Self {
+            settings,
+            replica,
+            client,
+            metrics: Metrics::new()?,
+            events,
+            role: watch::Sender::new(Role::ALONE),
+            changes: broadcast::Sender::new(UNREAD_CHANGES),
+        }))
+    }
+
+    pub fn role(&self) -> Role {
+        *self.role.borrow()
+    }
+
+    pub fn announce(&self, change: Change) {
+        // Nobody listens until the caches are full.
+        self.changes.send(change).ok();
+    }
+
+    pub fn changes(&self) -> Changes {
+        Changes(self.changes.subscribe())
+    }
+
     pub fn exemption_of(&self, namespace: &str) -> Option<Exemption> {
         Exemption::of_namespace(namespace, &self.replica.namespace)
     }
@@ -34,5 +92,22 @@ impl Context {
     pub async fn read_live<K: Watchable>(&self, api: Api<K>, name: &str) -> api::Result<Option<K>> {
         self.metrics.live_read::<K>();
         Box::pin(api::call(api.get_opt(name))).await
+    }
+}
+
+/// The changes that have been announced since it was made.
+pub struct Changes(broadcast::Receiver<Change>);
+
+impl Changes {
+    /// Waits for one, and returns it together with any others that are waiting, each once.
+    pub async fn next(&mut self) -> HashSet<Change> {
+        let mut found = HashSet::from([self.0.recv().await.unwrap_or(Change::Everything)]);
+        for _ in 0..self.0.len() {
+            found.insert(self.0.try_recv().unwrap_or(Change::Everything));
+        }
+        if found.contains(&Change::Everything) {
+            found.retain(|change| *change == Change::Everything);
+        }
+        found
     }
 }

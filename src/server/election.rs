@@ -1,114 +1,287 @@
-//! Posts this replica's note on the Lease, and reads the others'.
+//! The one loop that owns the Lease. It gives this replica its role, and says when it is ready.
 
 use std::{sync::Arc, time::Duration};
 
+use futures::future::pending;
 use jiff::Timestamp;
 use k8s_openapi::api::{coordination::v1::Lease, core::v1::ConfigMap};
 use kube::{
-    Api,
-    api::{Patch, PatchParams},
+    Api, ResourceExt,
+    api::{ObjectMeta, Patch, PatchParams, PostParams},
 };
-use parking_lot::Mutex;
-use serde_json::Value;
 use tokio::{
-    sync::watch,
+    sync::{SetOnce, watch},
     time::{Instant, sleep, timeout},
 };
 use tokio_util::sync::CancellationToken;
-use tracing::{debug, warn};
+use tracing::{info, warn};
 
-use super::{context::Context, tokens::Broker};
+use super::{cache::Cache, context::Context, tokens::Broker};
 use crate::{
+    clock,
     config::CONFIG_KEY,
     k8s::api,
     rules::{
         digest::Digest,
-        election,
-        election::{IdentityFailure, MAX_FAILURES, Note, Roster},
+        election::{Ballot, Candidate, IdentityFailure, MAX_FAILURES, Note, Role, Roster, Stage},
         event::EventReason,
+        time::until,
     },
 };
 
-pub const POLL: Duration = Duration::from_secs(1);
+const POLL: Duration = Duration::from_secs(1);
 /// A leader that has hung must not stall a rollout. Its Lease has expired by then.
 const HANDOVER: Duration = Duration::from_secs(20);
+/// Entra refuses a mistyped client id sooner than this, and an Entra that hangs must not stop a start.
+const FIRST_SIGN_INS: Duration = Duration::from_secs(5);
 
-/// What the last look at the Lease showed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
-    /// There has been none yet.
-    Unknown,
-    /// A replica with the current configuration is there, and this one has another.
-    Superseded,
-    /// The Lease has been given up.
-    Vacant,
-    /// Eligible, and the leader says that one of its identities does not work.
-    Needed,
-    Eligible,
-}
-
-pub struct Presence {
+pub struct Election {
     context: Arc<Context>,
     broker: Arc<Broker>,
     configuration: Digest,
-    pub standing: watch::Sender<Standing>,
-    can_serve: CancellationToken,
-    /// Set once this replica's note is up and no superseded one leads, or the Lease is of no use.
-    settled: CancellationToken,
-    /// The Lease's `renewTime`, and when this replica first saw it.
-    last_renewal: Mutex<(Option<Timestamp>, Instant)>,
+    stage: watch::Sender<Stage>,
+    /// Why this replica is not ready, unless it is.
+    pub waiting_for: watch::Sender<Option<&'static str>>,
+    stood_down: CancellationToken,
 }
 
-impl Presence {
+/// What the loop carries from one round to the next. A round that fails changes none of it.
+#[derive(Default)]
+struct Standing {
+    /// The Lease's `renewTime`, and when this replica first saw it.
+    last_renewal: Option<(Option<Timestamp>, Timestamp)>,
+    holder: Option<String>,
+    /// When this replica's turn ends, if it leads.
+    leads_until: Option<Timestamp>,
+    is_settled: bool,
+    is_held_back: bool,
+    /// Since when it has been waiting for the handover and nothing else.
+    awaits_handover_since: Option<Instant>,
+    has_served: bool,
+    has_reported_lease: bool,
+}
+
+impl Election {
     pub fn new(context: &Arc<Context>, broker: Arc<Broker>, configuration: Digest) -> Arc<Self> {
         Arc::new(Self {
             context: context.clone(),
             broker,
             configuration,
-            standing: watch::Sender::new(Standing::Unknown),
-            can_serve: CancellationToken::new(),
-            settled: CancellationToken::new(),
-            last_renewal: Mutex::new((None, Instant::now())),
+            stage: watch::Sender::new(Stage::Starting),
+            waiting_for: watch::Sender::new(Some("the caches are filling")),
+            stood_down: CancellationToken::new(),
         })
     }
 
-    /// Says that this replica can serve, and waits until no older one can undo what it grants.
-    pub async fn enter(&self) {
-        self.can_serve.cancel();
-        timeout(HANDOVER, self.settled.cancelled()).await.ok();
-    }
-
-    /// Runs until `stop`, and then takes the note away.
-    pub async fn run(self: Arc<Self>, stop: CancellationToken) {
-        let rounds = async {
-            loop {
-                let can_serve = self.can_serve.is_cancelled();
-                let failures = self.report_failures();
-                let (standing, is_settled) = self
-                    .look(can_serve.then_some(failures))
-                    .await
-                    .unwrap_or_else(|error| {
-                        // The campaign says what is wrong with the Lease.
-                        debug!("cannot post this replica's note: {error}");
-                        (Standing::Eligible, true)
-                    });
-                self.standing.send_replace(standing);
-                if can_serve && is_settled {
-                    self.settled.cancel();
-                }
-                tokio::select! {
-                    () = sleep(POLL) => {}
-                    () = self.can_serve.cancelled(), if !can_serve => {}
-                }
-            }
-        };
-        stop.run_until_cancelled(rounds).await;
-        self.patch(election::withdrawal(&self.context.replica.pod))
+    pub async fn ready(&self) {
+        self.waiting_for
+            .subscribe()
+            .wait_for(Option::is_none)
             .await
             .ok();
     }
 
-    fn report_failures(&self) -> Vec<IdentityFailure> {
+    /// Gives up the Lease and the note at once. The result says when that has been tried. The role
+    /// is still kept current, since reviews go on while the replica drains.
+    pub fn stand_down(&self) -> impl Future<Output = ()> + use<> {
+        self.advance_to(Stage::Draining);
+        self.stood_down.clone().cancelled_owned()
+    }
+
+    /// Never returns.
+    pub async fn run(self: Arc<Self>, cache: Arc<Cache>, registered: Arc<SetOnce<()>>) {
+        let start = async {
+            _ = tokio::join!(
+                cache.synced(),
+                timeout(FIRST_SIGN_INS, self.broker.first_sign_ins())
+            );
+            self.advance_to(Stage::CanLead);
+            registered.wait().await;
+            self.advance_to(Stage::CanServe);
+        };
+        tokio::join!(start, self.rounds());
+    }
+
+    fn advance_to(&self, stage: Stage) {
+        self.stage
+            .send_modify(|reached| *reached = stage.max(*reached));
+        if stage == Stage::Draining {
+            self.waiting_for.send_replace(Some("shutting down"));
+        }
+    }
+
+    async fn rounds(&self) {
+        let (mut stages, mut standing) = (self.stage.subscribe(), Standing::default());
+        loop {
+            let stage = *stages.borrow_and_update();
+            let (own, leads_until) = (
+                self.candidate(stage, standing.has_served),
+                standing.leads_until,
+            );
+            let turn_ends = async {
+                match leads_until {
+                    Some(end) => sleep(until(end, clock::now())).await,
+                    None => pending().await,
+                }
+            };
+            let result = tokio::select! {
+                biased;
+                () = turn_ends => {
+                    warn!("the Lease could not be renewed in time, so this replica stops leading");
+                    standing.leads_until = None;
+                    self.assume(Role::ALONE);
+                    continue;
+                }
+                result = self.round(own, &mut standing) => result,
+            };
+            match result {
+                // Another replica was quicker, and the next round sees what it did.
+                Err(error) if error.is_conflict() => {}
+                result => {
+                    self.report_lease(result.err(), &mut standing);
+                    if stage == Stage::Draining {
+                        self.stood_down.cancel();
+                    }
+                }
+            }
+            self.update_readiness(stage, &mut standing);
+            timeout(POLL, stages.changed()).await.ok();
+        }
+    }
+
+    /// Reads the Lease, and makes at most one patch.
+    async fn round(&self, mut own: Candidate, standing: &mut Standing) -> api::Result<()> {
+        let (leases, name) = (self.leases(), &self.context.replica.name);
+        let lease = self.read_or_create().await?;
+        let is_mixed = Roster::of(&lease, clock::now()).is_mixed(self.configuration);
+        let current = if is_mixed {
+            self.current().await?
+        } else {
+            None
+        };
+        own.note.at = clock::now();
+
+        // A leader that is to give way stops before it lets go of the Lease.
+        let ballot = self.count(&own, &lease, current, standing);
+        if let Some(patch) = ballot.patch(lease.resource_version().as_deref()) {
+            let lease =
+                api::call(leases.patch(name, &PatchParams::default(), &Patch::Merge(patch)))
+                    .await?;
+            // A note that has arrived meanwhile cannot be ranked without the ConfigMap.
+            if is_mixed || !Roster::of(&lease, own.note.at).is_mixed(self.configuration) {
+                self.count(&own, &lease, current, standing);
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes the role that `lease` gives this replica.
+    fn count<'a>(
+        &self,
+        own: &'a Candidate,
+        lease: &Lease,
+        current: Option<Digest>,
+        standing: &mut Standing,
+    ) -> Ballot<'a> {
+        let roster = Roster::of(lease, own.note.at);
+        standing
+            .last_renewal
+            .take_if(|(seen, _)| *seen != roster.renewed_at);
+        let (_, renewal_seen_at) = *standing
+            .last_renewal
+            .get_or_insert((roster.renewed_at, own.note.at));
+        let ballot = Ballot {
+            own,
+            roster,
+            renewal_seen_at,
+            current,
+        };
+
+        let (role, holder) = (ballot.role(), &ballot.roster.holder);
+        if holder
+            .as_ref()
+            .is_some_and(|holder| *holder != own.note.pod)
+            && *holder != standing.holder
+        {
+            info!("another replica now leads");
+        }
+        if let Some(failure) = ballot.held_back_by().filter(|_| !standing.is_held_back) {
+            warn!(
+                "this replica stays unready while older ones still sign in: {}",
+                failure.sentence()
+            );
+        }
+        standing.holder.clone_from(holder);
+        standing.leads_until = (role == Role::Leader).then(|| ballot.expires_at());
+        (standing.is_settled, standing.is_held_back) =
+            (ballot.is_settled(), ballot.held_back_by().is_some());
+        self.assume(role);
+
+        // A failing leader hands over only to a replica that fares better, so that has to be current.
+        let leader = holder
+            .as_ref()
+            .and_then(|holder| ballot.roster.note_of(holder));
+        for failure in leader
+            .iter()
+            .filter(|_| role != Role::Leader)
+            .flat_map(|leader| &leader.failures)
+        {
+            let identities = self.context.settings.registry_identities.iter();
+            identities
+                .filter(|identity| failure.is_of(identity))
+                .for_each(|identity| self.broker.sign_in_early(identity));
+        }
+        ballot
+    }
+
+    fn assume(&self, role: Role) {
+        match (self.context.role(), role) {
+            (before, _) if before == role => return,
+            (_, Role::Leader) => info!("this replica now leads"),
+            (Role::Leader, Role::Superseded) => {
+                info!("a replica with the current configuration is ready, so this one stands down");
+            }
+            (Role::Leader, _) => info!("this replica no longer leads"),
+            _ => {}
+        }
+        self.context
+            .metrics
+            .leader
+            .set((role == Role::Leader).into());
+        self.context.role.send_replace(role);
+    }
+
+    fn update_readiness(&self, stage: Stage, standing: &mut Standing) {
+        let may_serve = stage == Stage::CanServe && !standing.is_held_back;
+        let since = standing.awaits_handover_since.unwrap_or_else(Instant::now);
+        standing.awaits_handover_since = may_serve.then_some(since);
+        standing.has_served |= may_serve && (standing.is_settled || since.elapsed() >= HANDOVER);
+        let waiting_for = match *self.stage.borrow() {
+            Stage::Draining => return,
+            _ if standing.has_served => None,
+            Stage::Starting => Some("the caches are filling"),
+            _ if standing.is_held_back => {
+                Some("an identity that older replicas sign in with does not work here")
+            }
+            Stage::CanLead => Some("the API server does not trust a certificate of ours yet"),
+            Stage::CanServe => Some("a replica with an older configuration still leads"),
+        };
+        self.waiting_for.send_replace(waiting_for);
+    }
+
+    fn report_lease(&self, error: Option<api::Error>, standing: &mut Standing) {
+        let own = &self.context.replica;
+        let has_reported = std::mem::replace(&mut standing.has_reported_lease, error.is_some());
+        if let Some(error) = error.filter(|_| !has_reported) {
+            warn!(
+                "cannot use Lease {}/{}, and will keep trying: {error}",
+                own.namespace, own.name
+            );
+        }
+    }
+
+    /// How this replica's identities are faring. That also goes to the metrics and the events.
+    fn candidate(&self, stage: Stage, has_served: bool) -> Candidate {
         let Context {
             settings,
             replica,
@@ -116,92 +289,81 @@ impl Presence {
             events,
             ..
         } = &*self.context;
-        let mut failures = Vec::new();
-        for login in settings
-            .registry_identities
-            .iter()
-            .filter(|login| !login.is_per_namespace())
-        {
-            let problem = self.broker.failure(login);
-            let failure = problem
-                .as_ref()
-                .map(|problem| IdentityFailure::of(login, problem));
-            let lasting = failure.as_ref().filter(|failure| !failure.is_outage);
-            metrics.identity_failing(login, lasting.is_some());
-            if let Some(failure) = lasting {
+        let (mut failures, mut working, mut refused, mut since) = (vec![], vec![], vec![], vec![]);
+        let identities = settings.registry_identities.iter();
+        for identity in identities.filter(|identity| !identity.is_per_namespace()) {
+            let health = self.broker.health(identity);
+            working.extend(
+                health
+                    .works
+                    .then(|| IdentityFailure::key(&identity.server, &identity.identity_name)),
+            );
+            since.extend(health.failing_since);
+            metrics.identity_failing(
+                identity,
+                health
+                    .problem
+                    .iter()
+                    .any(|problem| !problem.kind.is_outage()),
+            );
+            let Some(problem) = health.problem else {
+                continue;
+            };
+            let failure = IdentityFailure::of(identity, &problem);
+            if !failure.is_outage {
+                let (cause, note) = ((identity.id, problem.gist()), failure.sentence());
                 events.warn(EventReason::IdentityFailed.on(
                     &replica.namespace,
                     &replica.name,
-                    (login.id, problem.map(|problem| problem.gist())),
-                    failure.sentence(),
+                    cause,
+                    note,
                 ));
+                refused.extend(identity.acr().map(|_| failure.clone()));
             }
-            failures.extend(failure);
+            failures.push(failure);
         }
         failures.sort_by_key(|failure| failure.is_outage);
         failures.truncate(MAX_FAILURES);
-        failures
+        Candidate {
+            stage,
+            has_served,
+            note: Note {
+                pod: replica.pod.clone(),
+                configuration: self.configuration,
+                at: clock::now(),
+                failures,
+                working: Some(working),
+            },
+            refused,
+            failing_since: since.into_iter().min(),
+        }
     }
 
-    /// Posts a note if given its `failures`. Also says whether the handover, if any, is over.
-    async fn look(&self, failures: Option<Vec<IdentityFailure>>) -> api::Result<(Standing, bool)> {
-        let (own, configuration, at) =
-            (&self.context.replica, self.configuration, Timestamp::now());
-        let mut lease = api::call(self.leases().get(&own.name)).await?;
-        if self.is_abandoned(&lease) {
-            warn!(
-                "the Lease's holder has stopped renewing it, but its dates lie in the future, so it is cleared"
-            );
-            lease = self.patch(election::clearance(&lease)).await?;
+    async fn read_or_create(&self) -> api::Result<Lease> {
+        let (leases, name) = (self.leases(), &self.context.replica.name);
+        if let Some(lease) = api::call(leases.get_opt(name)).await? {
+            return Ok(lease);
         }
-        let mut roster = Roster::of(&lease, at);
-        let note = failures.map(|failures| Note {
-            pod: own.pod.clone(),
-            configuration,
-            at,
-            failures,
-        });
-        if let Some(patch) = note.and_then(|note| roster.posting(&note)) {
-            roster = Roster::of(&self.patch(patch).await?, at);
-        }
-        let current = if roster.is_mixed(configuration) {
-            self.current().await?
-        } else {
-            None
+        let metadata = ObjectMeta {
+            name: Some(name.clone()),
+            ..ObjectMeta::default()
         };
-        let standing = match &roster.holder {
-            _ if roster.supersedes(configuration, current) => Standing::Superseded,
-            None => Standing::Vacant,
-            Some(_) if roster.leader_is_failing() => Standing::Needed,
-            Some(_) => Standing::Eligible,
-        };
-        Ok((standing, !roster.awaits_handover(current)))
+        api::call(leases.create(
+            &PostParams::default(),
+            &Lease {
+                metadata,
+                spec: None,
+            },
+        ))
+        .await
     }
 
-    /// By this replica's own clock. The Lease library believes the holder's.
-    fn is_abandoned(&self, lease: &Lease) -> bool {
-        let renewed_at = lease
-            .spec
-            .as_ref()
-            .and_then(|spec| Some(spec.renew_time.as_ref()?.0));
-        let mut seen = self.last_renewal.lock();
-        if seen.0 != renewed_at {
-            *seen = (renewed_at, Instant::now());
-        }
-        renewed_at > Some(Timestamp::now()) && seen.1.elapsed() > HANDOVER
-    }
-
-    /// That of the ConfigMap, which Helm changes before it rolls the pods.
+    /// The configuration in the ConfigMap.
     async fn current(&self) -> api::Result<Option<Digest>> {
         let own = &self.context.replica;
         let maps = Api::<ConfigMap>::namespaced(self.context.client.clone(), &own.namespace);
         let map = api::call(maps.get_opt(&own.name)).await?;
         Ok(map.and_then(|map| Some(Digest::of([map.data?.get(CONFIG_KEY)?.as_str()]))))
-    }
-
-    async fn patch(&self, patch: Value) -> api::Result<Lease> {
-        let (name, params) = (&self.context.replica.name, PatchParams::default());
-        api::call(self.leases().patch(name, &params, &Patch::Merge(patch))).await
     }
 
     fn leases(&self) -> Api<Lease> {

@@ -10,7 +10,6 @@ use std::{
     time::Duration,
 };
 
-use jiff::Timestamp;
 use k8s_openapi::{
     api::{core::v1::ObjectReference, events::v1 as events},
     apimachinery::pkg::apis::meta::v1::MicroTime,
@@ -27,6 +26,7 @@ use tokio::{
 use tracing::{debug, info, warn};
 
 use crate::{
+    clock,
     k8s::api,
     rules::{
         MANAGER,
@@ -53,7 +53,7 @@ pub struct Events {
 /// The other ends of the queues.
 pub struct Queued {
     pub problems: mpsc::Receiver<Event>,
-    news: mpsc::Receiver<Event>,
+    pub news: mpsc::Receiver<Event>,
 }
 
 impl Events {
@@ -161,7 +161,7 @@ async fn record(client: &Client, replica: &str, event: Event) -> api::Result<()>
         reason: Some(format!("{reason:?}")),
         action: Some("Reconcile".into()),
         note: Some(note),
-        event_time: Some(MicroTime(Timestamp::now())),
+        event_time: Some(MicroTime(clock::now())),
         reporting_controller: Some(MANAGER.into()),
         reporting_instance: Some(replica.into()),
         ..Default::default()

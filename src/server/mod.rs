@@ -5,43 +5,36 @@ pub mod context;
 mod controller;
 mod election;
 mod events;
-#[cfg(test)]
-pub mod harness;
+mod parts;
 mod secrets;
 mod signals;
+#[cfg(test)]
+pub mod simulation;
 mod supervisor;
 pub mod telemetry;
 pub mod tls;
-pub mod tokens;
+mod tokens;
 pub mod webhook;
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use anyhow::anyhow;
-use futures::future::{join_all, pending};
+use futures::future::pending;
 use kube::Client;
 use rustls::pki_types::CertificateDer;
-use tokio::{
-    sync::watch,
-    time::{sleep, timeout},
-};
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 use self::{
-    cache::Cache,
     context::{Context, Replica},
-    controller::{Worker, lease},
-    election::Presence,
     events::Events,
-    secrets::SecretWriter,
+    parts::Parts,
     supervisor::Supervisor,
-    telemetry::{Metrics, admin},
-    tokens::Broker,
+    telemetry::admin,
     webhook::{
         address::Listen,
         listener::{Server, Shutdown},
-        recheck_new_accounts::AccountRecheck,
     },
 };
 use crate::{
@@ -74,22 +67,15 @@ impl Service {
     pub async fn run(self) -> anyhow::Result<()> {
         let (mut terminate, mut interrupt) = signals::listen()?;
         warn_of_dead_entries(&self.settings);
-        let (client, lease_client) = clients(self.kube, &self.extra_roots)?;
-        let (events, queued) = Events::new();
-        let publishing = events::publish(client.clone(), self.replica.pod.clone(), queued);
+        let client = client(self.kube, &self.extra_roots)?;
         // A call that hangs must leave time for more before the next renewal.
         let deadline = (self.settings.renew_every / 3).clamp(Duration::from_secs(5), DEADLINE);
-        let context = Arc::new(Context {
-            settings: self.settings,
-            replica: self.replica,
-            client,
-            metrics: Metrics::new()?,
-            events,
-        });
-        let (broker, renewing) = Broker::new(&context, Http::new(&self.extra_roots, deadline)?);
+        let http = Http::new(&self.extra_roots, deadline)?;
+        let (events, queued) = Events::new();
+        let publishing = events::publish(client.clone(), self.replica.pod.clone(), queued);
+        let context = Context::new(self.settings, self.replica, client, events)?;
         let (tls, rotating) = tls::new(self.tls, &context).map_err(|why| anyhow!(why))?;
-        let presence = Presence::new(&context, broker.clone(), self.configuration);
-        let (cache, writer) = (Cache::new(&context), SecretWriter::new(&context, broker));
+        let (parts, lasting) = Parts::new(&context, &http, self.configuration, tls.trusted);
 
         let listener = self.listen.bind("--listen")?;
         let admin_listener = self.admin_listen.bind("--admin-listen")?;
@@ -97,37 +83,24 @@ impl Service {
         info!(version = env!("CARGO_PKG_VERSION"), %listen, %admin_listen, "pullkey is starting");
 
         let (tasks, stopping) = (Supervisor::default(), CancellationToken::new());
-        let draining = tasks.draining.clone();
-        let (waiting_for, readiness) = watch::channel(Some("the caches are filling"));
-        let (recheck, looking) = AccountRecheck::new(context.clone(), cache.clone());
-        tasks.keep("the second look at new accounts", looking);
         let webhook = Server {
-            router: webhook::router(context.clone(), cache.clone(), writer.clone(), recheck),
+            router: parts.webhook,
             tls: Some(tls.acceptor),
             max_connections: WEBHOOK_CONNECTIONS,
             on_shed: context.metrics.shed_connections("webhook"),
             shutdown: Shutdown {
-                draining: draining.clone(),
+                draining: tasks.draining.clone(),
                 stopping: stopping.clone(),
             },
         };
-        tasks.keep(
-            "the queue of names",
-            writer.clone().retry_names(cache.clone()),
-        );
-        let worker = Arc::new(Worker {
-            context: context.clone(),
-            cache: cache.clone(),
-            writer,
-            registered: tls.trusted.clone(),
-        });
-        let counted = worker.clone();
-        let scrape = move || {
-            let counts = counted.writer.counts(&counted.cache);
-            counted.context.metrics.render(&counts)
-        };
+        let (counted, election) = (context.clone(), parts.election);
+        let scrape = move || counted.metrics.render(&parts.writer.counts());
         let admin = Server {
-            router: admin::router(tasks.fault.subscribe(), readiness, scrape),
+            router: admin::router(
+                tasks.fault.subscribe(),
+                election.waiting_for.subscribe(),
+                scrape,
+            ),
             tls: None,
             max_connections: ADMIN_CONNECTIONS,
             on_shed: context.metrics.shed_connections("admin"),
@@ -135,31 +108,14 @@ impl Service {
         };
         tasks.keep("the admin port", admin.run(admin_listener));
         tasks.keep("the publisher of events", publishing);
-        tasks.keep("the broker", renewing);
         tasks.keep("the certificate's upkeep", rotating);
-        tasks.keep("the cache", cache.clone().watch());
+        for (name, task) in lasting {
+            tasks.keep(name, task);
+        }
         let webhook = tasks.keep("the webhook", webhook.run(listener));
-        let noted = tasks.keep(
-            "the note on the Lease",
-            presence.clone().run(draining.clone()),
-        );
-        let campaign = lease::campaign(
-            worker,
-            lease_client,
-            presence.standing.subscribe(),
-            draining.clone(),
-        );
-        let controller = tasks.keep("the controller", campaign);
 
         let start = async {
-            cache.synced().await;
-            waiting_for.send_replace(Some(
-                "the API server does not trust a certificate of ours yet",
-            ));
-            tls.trusted.wait().await;
-            waiting_for.send_replace(Some("a replica with an older configuration still leads"));
-            presence.enter().await;
-            waiting_for.send_replace(None);
+            election.ready().await;
             info!("pullkey is ready");
             tasks.keep("the self-test", webhook::self_test::run(context));
             pending::<()>().await;
@@ -167,12 +123,12 @@ impl Service {
         tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {}, () = start => {} }
 
         info!("pullkey is draining");
-        draining.cancel();
-        waiting_for.send_replace(Some("shutting down"));
+        tasks.draining.cancel();
+        let stood_down = election.stand_down();
         // Requests keep arriving until the Service's endpoints have caught up everywhere.
         tokio::select! { () = sleep(self.drain) => {}, _ = interrupt.recv() => {} }
         stopping.cancel();
-        timeout(FINISH_REQUESTS, join_all([webhook, controller, noted]))
+        timeout(FINISH_REQUESTS, async { tokio::join!(webhook, stood_down) })
             .await
             .ok();
         Ok(())
@@ -185,19 +141,12 @@ fn warn_of_dead_entries(settings: &Settings) {
     }
 }
 
-/// A client for everything, and one with a read timeout for the Lease.
-fn clients(
+fn client(
     mut config: kube::Config,
     extra_roots: &[CertificateDer<'static>],
-) -> anyhow::Result<(Client, Client)> {
+) -> anyhow::Result<Client> {
     // Retries belong to the callers, which know their deadlines.
     config.default_retry = false;
     config.read_timeout = Some(SILENCE);
-
-    let mut impatient = config.clone();
-    impatient.read_timeout = Some(lease::DEADLINE);
-    Ok((
-        connect::client(config, extra_roots)?,
-        connect::client(impatient, extra_roots)?,
-    ))
+    connect::client(config, extra_roots)
 }

@@ -421,8 +421,10 @@ mod tests {
                 configuration: Digest::of([&*config(name)]),
                 at: at.parse().unwrap(),
                 failures: Vec::new(),
+                working: None,
             };
-            json_patch::merge(&mut lease, &Roster::default().posting(&note).unwrap());
+            let posting = Roster::default().posting(&note);
+            json_patch::merge(&mut lease, &json!({"metadata": {"annotations": posting}}));
         }
         lease
     }

@@ -14,7 +14,7 @@ use crate::{
     config::{ARGOCD_SECRET_TYPE, Grant, Host},
     k8s::{api, pods, secrets},
     rules::{
-        secret::{DOCKER_CONFIG_TYPE, adoption, argocd::Form, records::EXPIRES_AT},
+        secret::{DOCKER_CONFIG_TYPE, adoption, argocd::Form, record::EXPIRES_AT},
         stuck::pod::Workload,
     },
 };
@@ -99,7 +99,8 @@ impl Leftover {
         }
         let notes = secret.annotations();
         // Clean-up leaves an adopted Secret empty, for the accounts that listed it before.
-        let is_done = !notes.contains_key(EXPIRES_AT) && !adoption::listed_by(notes).is_empty();
+        let is_done =
+            !notes.contains_key(EXPIRES_AT) && adoption::listed_by(notes).next().is_some();
         let is_kept = installed
             .iter()
             .flat_map(Installation::configurations)

@@ -22,7 +22,7 @@ use crate::{
             account::{Account, BINDING_ACCOUNT},
             exemption::Exemption,
         },
-        secret::{Layout, Template, records},
+        secret::{Layout, Template},
         stuck::{cause::Facts, pod::Workload},
     },
 };
@@ -105,7 +105,8 @@ impl Search<'_> {
                     .1,
             )
         };
-        let observed = live.map(|live| Template::plain(secret, Layout::DockerConfig).observe(live));
+        let template = Template::plain(secret, Layout::DockerConfig);
+        let observed = live.map(|live| template.inspect(live));
         let facts = Facts {
             settings,
             is_out: server.as_ref().map_or(
@@ -126,7 +127,7 @@ impl Search<'_> {
             sees_secret: stored.is_ok() && name.is_some(),
             observed: observed.as_ref(),
             recorded: &live
-                .map(|live| records::access(live.annotations()))
+                .map(|live| template.read(live, &[]).terms())
                 .unwrap_or_default(),
             now: Timestamp::now(),
         };

@@ -85,7 +85,7 @@ fn every_metric_keeps_its_name_its_type_and_its_label_values() {
         Err(api::Error::conflict()),
         Err(api::Error::NoAnswer(String::new())),
     ] {
-        metrics.secret_write(Writer::Webhook, &result);
+        metrics.secret_write(Writer::PodReview, &result);
         metrics.secret_write(Writer::Leader, &result);
     }
     metrics.live_read::<Namespace>();

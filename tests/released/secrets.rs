@@ -18,14 +18,16 @@ use tempfile::TempDir;
 
 use super::{RELEASES, parse};
 use crate::{
-    config::{Environment, Settings},
+    config::{Environment, Rights, Settings},
     rules::{
-        access::grants::OptIn,
+        access::{grants::OptIn, scope},
         admission::account::Account,
         election::Roster,
-        secret::{Layout, Template, argocd::Form, credential::USERNAME, is_ours},
+        secret::{
+            Layout, Template, adoption, argocd::Form, entitlement::Fit, is_ours, terms::Terms,
+        },
     },
-    server::{harness::Harness, tls::built_in, tokens::Requester},
+    server::{simulation, tls::built_in},
 };
 
 /// All that a Secret says.
@@ -71,13 +73,11 @@ impl Cluster {
     /// What today's server makes of `stored` in this cluster.
     fn read(&self, stored: &Secret) -> Contents {
         let (settings, _files) = self.settings();
-        let server = Harness::with(settings);
-        let settings = &server.context.settings;
         let (namespace, binding) = self.home_of(stored);
         let name = namespace.name_any();
 
         let (layout, grants) = if stored.name_any() == settings.secret_name {
-            let (opt_in, _) = OptIn::explained(settings, &name, namespace.labels());
+            let (opt_in, _) = OptIn::explained(&settings, &name, namespace.labels());
             (Layout::DockerConfig, opt_in.grants().to_vec())
         } else {
             let grants = settings.argocd.as_ref().unwrap().registries.clone();
@@ -90,45 +90,58 @@ impl Cluster {
         let mut template = Template::plain(&stored.name_any(), layout);
         template.metadata = settings.secret_metadata.clone();
         let binding = binding.and_then(|live| Account::of(live, &settings.secret_name).binding);
-        let requester = Requester {
-            namespace: &name,
-            uid: &namespace.uid().unwrap_or_default(),
-            binding: binding.as_deref(),
-        };
+        let uid = namespace.uid().unwrap_or_default();
+        let entitlements = simulation::entitlements(settings, &grants, &uid, binding.as_deref());
 
-        let observed = template.observe(stored);
-        let hosts = template.credentials(stored).into_iter().map(|held| {
-            let entry = &held.entry;
+        let observed = template.observe(stored, &entitlements);
+        let is_format_1 = !stored.annotations().contains_key("pullkey/access");
+        let credentials = template.read(stored, &entitlements).credentials;
+        let hosts = credentials.into_iter().map(|held| {
             // The cache keeps this summary in place of the credential.
-            assert_eq!(observed.entry(&entry.server), Some(entry));
-            assert_eq!(observed.names(&entry.server), held.names);
-            let grant = grants.iter().find(|grant| grant.server == entry.server);
-            let offer =
-                grant.map(|grant| server.broker.offer(grant, &[], requester, Timestamp::MIN));
+            let entry = observed.entry(&held.server).unwrap();
+            let rights = &grants
+                .iter()
+                .find(|grant| grant.server == held.server)
+                .unwrap()
+                .rights;
+            assert_eq!(entry.lifetime, held.lifetime);
+            for name in &held.names {
+                assert_eq!(
+                    entry.names.contains(name),
+                    scope::is_by_prefix(rights, name)
+                );
+            }
+            // Format 1 states neither, so they can only have come from the grant.
+            let (names, access) = if is_format_1 {
+                assert!(held.names.iter().eq(rights.listed()));
+                (Vec::new(), Value::Null)
+            } else {
+                (held.names.clone(), access(&held.terms, held.is_static()))
+            };
             let paths = held.paths.iter();
             let login = Login {
-                username: held.username.as_deref().unwrap_or(USERNAME).into(),
+                username: held.username.clone(),
                 password: held.password.expose_secret().into(),
-                issued_at: entry.lifetime.issued_at,
-                expires_at: entry.lifetime.expires_at,
-                names: held.names.clone(),
+                issued_at: held.lifetime.issued_at,
+                expires_at: held.lifetime.expires_at,
+                names,
                 paths: paths
                     .map(|(path, token)| (path.clone(), token.expose_secret().into()))
                     .collect(),
-                access: json!(held.access),
-                // An entry with no `access` is from before routes were recorded.
-                is_current: offer.is_some_and(|offer| match held.access {
-                    Some(_) => entry.grant == offer.grant,
-                    None => entry.grant.may_be(offer.grant),
-                }),
+                access,
+                is_current: entry.fit == Fit::Current,
             };
-            (entry.server.to_string(), login)
+            (held.server.to_string(), login)
         });
         let summary = observed.ours().unwrap();
+        let listed_by = adoption::listed_by(stored.annotations());
         Contents {
             hosts: hosts.collect(),
             installation: summary.written_by.as_deref().map(Into::into),
-            listed_by: summary.listed_by.iter().map(ToString::to_string).collect(),
+            listed_by: listed_by
+                .filter(|name| summary.listed_by.contains(name))
+                .map(Into::into)
+                .collect(),
             is_intact: summary.intact && !summary.is_copy,
         }
     }
@@ -153,6 +166,17 @@ impl Cluster {
             bindings.find(|one| one.namespace() == name),
         )
     }
+}
+
+/// `terms` in the shape that format 2 gave them.
+fn access(terms: &Terms, is_static: bool) -> Value {
+    let patterns = terms.rights.as_ref().and_then(Rights::patterns);
+    json!({
+        "identity": terms.identity.name,
+        "repositories": patterns.map(|all| &all[..all.len().min(50)]),
+        "more": patterns.unwrap_or_default().len().saturating_sub(50),
+        "allowPush": terms.rights == Some(Rights::Any) && !is_static,
+    })
 }
 
 /// What a Secret of format 1 or 2 says, read with none of pullkey's code.
@@ -183,12 +207,18 @@ fn stated(stored: &Secret) -> Contents {
             let password = typed(&login(&format!("{host}/{escape}{path}"))["password"]);
             (path, password)
         });
+        // A list that fits in one token is stated only as the entry's rights.
+        let mut names = list("names");
+        if names.is_empty() {
+            names =
+                typed::<Option<_>>(&by_host("access")[&host]["repositories"]).unwrap_or_default();
+        }
         let login = Login {
             username: typed(&own["username"]),
             password: typed(&own["password"]),
             issued_at: typed(&record["issuedAt"]),
             expires_at: typed(&record["expiresAt"]),
-            names: list("names"),
+            names,
             paths: paths.collect(),
             access: by_host("access")[&host].take(),
             is_current: true,

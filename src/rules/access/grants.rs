@@ -5,16 +5,12 @@ use std::{
     sync::Arc,
 };
 
-use jiff::Timestamp;
 use kube::core::{Expression, Selector, SelectorExt};
 
 use super::{image, scope};
-use crate::{
-    config::{
-        Effect, Grant, Host, INJECT, Rights, Settings, cloud,
-        pattern::{self, Variable},
-    },
-    rules::secret::{Contents, Observed},
+use crate::config::{
+    Effect, Grant, Host, INJECT, Rights, Settings, cloud,
+    pattern::{self, Variable},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -61,10 +57,13 @@ fn decide(settings: &Settings, name: &str, labels: &BTreeMap<String, String>) ->
                 Effect::Add(added) if other.server == *server => added.as_slice(),
                 _ => &[],
             });
-            let mut filled = BTreeSet::new();
+            let (mut filled, mut from_templates) = (BTreeSet::new(), Vec::new());
             for pattern in own.iter().chain(added) {
                 match scope::fill(pattern, name, labels) {
-                    Ok(pattern) => _ = filled.insert(pattern),
+                    Ok(result) => {
+                        from_templates.extend((result != *pattern).then(|| result.clone()));
+                        filled.insert(result);
+                    }
                     Err(why) => dropped.push(format!(
                         "This namespace does not get {server}/{pattern}, because {why}."
                     )),
@@ -76,6 +75,7 @@ fn decide(settings: &Settings, name: &str, labels: &BTreeMap<String, String>) ->
                     Arc::new(Grant {
                         identity,
                         rights: Rights::Repositories(filled.into_iter().collect()),
+                        from_templates: from_templates.into(),
                     })
                 });
             }
@@ -116,35 +116,6 @@ impl OptIn {
         match self {
             Self::Selected(grants) => grants,
             Self::Disabled | Self::Unselected => &[],
-        }
-    }
-
-    /// Whether no account should have pullkey's reference any more.
-    pub fn has_left(&self, secret: Option<&Observed>, now: Timestamp) -> bool {
-        let is_going =
-            |ours: &Contents| ours.deleted || self.clean_up_at(ours).is_some_and(|at| at <= now);
-        self.grants().is_empty() && secret.is_none_or(|secret| secret.ours().is_some_and(is_going))
-    }
-
-    /// When to remove our Secret, or `None` while it is to be kept.
-    pub fn clean_up_at(&self, secret: &Contents) -> Option<Timestamp> {
-        match self {
-            // Clean-up is over, and an entry that an account has from now on is its owner's.
-            _ if secret.deleted => None,
-            // Whoever put it there would put it back.
-            _ if secret.is_copy => None,
-            Self::Selected(grants) if !grants.is_empty() => None,
-            Self::Selected(_) | Self::Disabled => Some(Timestamp::MIN),
-            // A label that merely vanished is often an accident, so what still works may stay.
-            Self::Unselected => {
-                let last_expiry = secret
-                    .entries
-                    .iter()
-                    .map(|entry| entry.lifetime.expires_at)
-                    .max();
-                // With nothing of ours left in it, it is empty, or somebody has taken it back.
-                last_expiry.or(secret.intact.then_some(Timestamp::MIN))
-            }
         }
     }
 }
@@ -242,7 +213,6 @@ pub fn missing_labels(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::rules::secret::credential::tests::{credential, minute};
 
     fn opt_in(yaml: &str, name: &str, labels: &[(&str, &str)]) -> OptIn {
         let labels = labels.iter().map(|&(k, v)| (k.into(), v.into())).collect();
@@ -305,45 +275,6 @@ namespaceSelector: {matchExpressions: [{key: tier, operator: NotIn, values: [sys
         assert_eq!(opt_in(yaml, "x", &[]).grants().len(), 1);
         assert_eq!(opt_in(yaml, "x", &[("tier", "system")]), OptIn::Unselected);
         assert_eq!(opt_in(yaml, "x", &[(INJECT, "disabled")]), OptIn::Disabled);
-    }
-
-    #[test]
-    fn only_a_vanished_label_waits_for_expiry() {
-        let entries = [
-            credential("a.io", "g", 0).entry,
-            credential("b.io", "g", 20).entry,
-        ];
-        let secret = Contents {
-            entries: entries.into(),
-            intact: true,
-            ..Contents::default()
-        };
-        assert_eq!(OptIn::Unselected.clean_up_at(&secret), Some(minute(200)));
-        assert_eq!(OptIn::Disabled.clean_up_at(&secret), Some(Timestamp::MIN));
-        assert_eq!(
-            OptIn::Selected([].into()).clean_up_at(&secret),
-            Some(Timestamp::MIN)
-        );
-        let granted = opt_in(
-            "registries: [{server: a.azurecr.io}]",
-            "x",
-            &[(INJECT, "enabled")],
-        );
-        assert_eq!(granted.clean_up_at(&secret), None);
-    }
-
-    #[test]
-    fn a_secret_that_somebody_refilled_by_hand_outlives_the_label() {
-        let secret = |intact| Contents {
-            entries: [].into(),
-            intact,
-            ..Contents::default()
-        };
-        assert_eq!(OptIn::Unselected.clean_up_at(&secret(false)), None);
-        assert_eq!(
-            OptIn::Unselected.clean_up_at(&secret(true)),
-            Some(Timestamp::MIN)
-        );
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 pub mod grants;
 pub mod image;
+pub mod names;
 pub mod packing;
 pub mod policy;
 pub mod scope;

@@ -56,6 +56,8 @@ pub struct Account {
     /// Whether Kubernetes refuses a pod that names a pull secret which the account does not.
     pub limits_secrets: bool,
     pub binding: Option<Box<Binding>>,
+    /// Whether it is labelled as the account of an installation of pullkey.
+    pub is_pullkeys: bool,
 }
 
 /// The identity that a team asks for, as annotated.
@@ -69,12 +71,12 @@ impl Account {
     pub fn of(account: &ServiceAccount, secret: &str) -> Self {
         let meta = &account.metadata;
         let annotation = |key| Some(meta.annotations.as_ref()?.get(key)?.as_str());
-        let label = meta.labels.as_ref().and_then(|labels| labels.get(INJECT));
+        let label = |key| Some(meta.labels.as_ref()?.get(key)?.as_str());
         let client_id = annotation(CLIENT_ID);
         let binds = meta.name.as_deref() == Some(BINDING_ACCOUNT);
         Self {
             exclusion: Exclusion::of(
-                label.map(String::as_str),
+                label(INJECT),
                 annotation(INJECT),
                 IDENTITY_MARKS.iter().any(|key| annotation(key).is_some()),
             ),
@@ -88,6 +90,7 @@ impl Account {
                 annotation(ENFORCE_MOUNTABLE),
                 Some("1" | "t" | "T" | "true" | "True" | "TRUE")
             ),
+            is_pullkeys: label("app.kubernetes.io/name") == Some(MANAGER),
             binding: client_id.filter(|_| binds).map(|client_id| {
                 Box::new(Binding {
                     client_id: client_id.into(),

@@ -21,7 +21,7 @@ use super::{
     access::{grants, grants::OptIn, scope},
     event,
     event::Event,
-    secret::{Observed, secret_state::SecretState},
+    secret::{Observed, readiness::Readiness},
 };
 use crate::config::{Grant, Host, Settings};
 
@@ -180,18 +180,18 @@ impl Pod {
 
     pub fn verdict(
         &self,
-        state: &SecretState,
+        state: &Readiness,
         granted: NamespaceGrants,
         settings: &Settings,
     ) -> Verdict {
         let secret = &settings.secret_name;
         let append = |reason| Verdict::patch(reason, self.pull_secrets.append(secret));
         let verdict = match state {
-            SecretState::Foreign => return foreign(secret),
+            Readiness::Foreign => return foreign(secret),
             _ if granted.grants.is_empty() => append(VerdictReason::NoGrant),
-            SecretState::Usable | SecretState::Adoptable => append(VerdictReason::Ok),
+            Readiness::Usable | Readiness::Adoptable => append(VerdictReason::Ok),
             // The kubelet retries until a late Secret arrives, but a pod's list never changes.
-            SecretState::Incomplete(why) | SecretState::Absent(why) => {
+            Readiness::Incomplete(why) | Readiness::Absent(why) => {
                 append(VerdictReason::SecretLate).warn(&format!(
                     "Secret {secret} is not ready, so pulls may fail until it is: {why}"
                 ))
@@ -276,17 +276,17 @@ impl AccountChange {
         })
     }
 
-    pub fn verdict(&self, state: &SecretState, secret: &str) -> Verdict {
+    pub fn verdict(&self, state: &Readiness, secret: &str) -> Verdict {
         match state {
-            SecretState::Usable | SecretState::Incomplete(_) => {
+            Readiness::Usable | Readiness::Incomplete(_) => {
                 Verdict::patch(VerdictReason::Ok, self.pull_secrets.append(secret))
             }
             // Flux fails on a reference to a missing Secret, and an account can be patched later.
-            SecretState::Absent(why) => Verdict::skip(VerdictReason::SecretLate).warn(&format!(
+            Readiness::Absent(why) => Verdict::skip(VerdictReason::SecretLate).warn(&format!(
                 "{secret} will be added to this account once it exists: {why}"
             )),
-            SecretState::Adoptable => Verdict::skip(VerdictReason::SecretLate),
-            SecretState::Foreign => foreign(secret),
+            Readiness::Adoptable => Verdict::skip(VerdictReason::SecretLate),
+            Readiness::Foreign => foreign(secret),
         }
     }
 }
@@ -362,11 +362,11 @@ mod tests {
     fn a_late_secret_is_referenced_by_a_pod_but_not_by_an_account() {
         let settings = settings();
         for (state, pod_outcome, account_outcome) in [
-            (SecretState::Usable, "patched", "patched"),
-            (SecretState::Incomplete("why".into()), "patched", "patched"),
-            (SecretState::Absent("why".into()), "patched", "skipped"),
-            (SecretState::Adoptable, "patched", "skipped"),
-            (SecretState::Foreign, "skipped", "skipped"),
+            (Readiness::Usable, "patched", "patched"),
+            (Readiness::Incomplete("why".into()), "patched", "patched"),
+            (Readiness::Absent("why".into()), "patched", "skipped"),
+            (Readiness::Adoptable, "patched", "skipped"),
+            (Readiness::Foreign, "skipped", "skipped"),
         ] {
             let verdict = pod(&[]).verdict(&state, all_of(&settings), &settings);
             assert_eq!(verdict.outcome(), pod_outcome, "{state:?}");
@@ -390,7 +390,7 @@ mod tests {
             ("a.azurecr.io:443", Some("write the host as a.azurecr.io")),
             ("b.AzureCR.us", Some("b.AzureCR.us is not granted")),
         ] {
-            let verdict = pod(&[host]).verdict(&SecretState::Usable, all_of(&settings), &settings);
+            let verdict = pod(&[host]).verdict(&Readiness::Usable, all_of(&settings), &settings);
             assert_eq!(verdict.outcome(), "patched");
             match warning {
                 Some(text) => assert!(verdict.warnings[0].contains(text), "{verdict:?}"),
@@ -430,7 +430,7 @@ mod tests {
         };
         let listed_by = |account: &str| {
             Observed::Ours(Contents {
-                listed_by: [account.into()].into(),
+                listed_by: [account].into_iter().collect(),
                 ..Contents::default()
             })
         };
@@ -476,7 +476,7 @@ mod tests {
             let verdict = pod
                 .screen_grants(granted, &settings)
                 .err()
-                .unwrap_or_else(|| pod.verdict(&SecretState::Usable, granted, &settings));
+                .unwrap_or_else(|| pod.verdict(&Readiness::Usable, granted, &settings));
             assert_eq!(verdict.reason, VerdictReason::NoGrant);
             assert_eq!(verdict.outcome() == "patched", warning.is_some(), "{host}");
             assert_eq!(verdict.warnings.len(), usize::from(warning.is_some()));
@@ -499,7 +499,7 @@ mod tests {
                 ..pod(&["a.azurecr.io"])
             };
             let warnings = pod
-                .verdict(&SecretState::Usable, all_of(&settings), &settings)
+                .verdict(&Readiness::Usable, all_of(&settings), &settings)
                 .warnings;
             assert_eq!(
                 warnings.concat().contains("`repositories`"),

@@ -2,153 +2,171 @@ use super::*;
 use crate::rules::{
     problem::Kind,
     secret::{
-        credential::{Offer, tests::minute},
-        plan::{
-            Writer,
-            tests::{holding, input, offer},
-        },
+        credential::Credential,
+        offer::Progress,
+        plan::tests::{SHOP, entitled},
     },
+    time::minute,
 };
 
 /// The needs as text, with times in minutes.
 fn summary(needs: &Needs) -> String {
-    let tasks = needs.tasks.iter().map(|task| match task {
-        (Priority::Secret(by), _) if *by == Timestamp::MIN => "write first".into(),
-        (Priority::Secret(by), _) => format!("write by {}", by.as_second() / 60),
-        (_, Task::Reference(account)) => format!("refer {account}"),
-        (_, task) => format!("{task:?}"),
+    let write = needs.write.map(|priority| match priority {
+        Priority::Expiry(by) if by == Timestamp::MIN => "write first".into(),
+        Priority::Expiry(by) => format!("write by {}", by.as_second() / 60),
+        priority => format!("{priority:?}"),
+    });
+    let accounts = needs.accounts.iter().map(|task| match task {
+        AccountTask::Reference(account) => format!("refer {account}"),
+        AccountTask::CleanUp => "clean up".into(),
     });
     let events = needs
         .events
         .iter()
         .map(|event| format!("{:?} on {}", event.reason, event.about.kind));
-    let wanted = needs.wanted.iter().map(|index| format!("want {index}"));
     let next = needs
         .next
+        .0
         .map(|next| format!("next {}", next.as_second() / 60));
-    tasks
-        .chain(events)
-        .chain(wanted)
-        .chain(next)
-        .collect::<Vec<_>>()
-        .join(", ")
+    Vec::from_iter(write.into_iter().chain(accounts).chain(events).chain(next)).join(", ")
 }
 
-fn owed(observed: Option<&Observed>, offer: Offer, accounts: &[&str], now: i64) -> Needs {
-    let (none, offers) = (holding(&[], true), [offer]);
-    let input = PlanInput {
-        observed,
-        ..input(Writer::Leader, &none, &offers, now)
-    };
-    Needs::of_owed(
-        &input,
-        "acr-pull",
-        accounts.iter().map(|&name| name.into()).collect(),
-    )
+fn needs(input: &PlanInput, accounts: &[&str]) -> String {
+    let template = Template::plain("acr-pull", Layout::DockerConfig);
+    let accounts = accounts.iter().map(|&name| name.into()).collect();
+    summary(&Needs::for_granted(input, &template, accounts))
+}
+
+/// What a grant with these `keys` was issued at minute 0, if there was one.
+fn held(keys: Option<&str>) -> Vec<Credential> {
+    Vec::from_iter(keys.map(|keys| entitled("a", keys).credential(0, &[])))
 }
 
 #[test]
-fn a_secret_comes_before_its_references_and_is_renewed_when_due() {
-    let (ours, foreign) = (holding(&[("a", "g", 0)], true), Observed::Foreign(None));
-    for (observed, now, expected) in [
+fn a_secret_comes_before_its_references_and_a_revocation_before_any_other_write() {
+    for (was, now, expected) in [
         (None, 1, "write first"),
-        (Some(&ours), 1, "refer web, next 34"),
-        (Some(&ours), 40, "write by 180, refer web"),
-        (Some(&foreign), 1, "ForeignSecret on Secret, next 6"),
+        (Some(""), 1, "refer web, next 34"),
+        (Some(""), 40, "write by 180, refer web"),
+        (Some("allowPush: true"), 1, "Revocation, refer web"),
     ] {
-        assert_eq!(
-            summary(&owed(observed, offer("a", "g", Some(now)), &["web"], now)),
-            expected
-        );
+        let registry = RegistryInput::example(entitled("a", ""), Some(now), &[]);
+        let input = PlanInput::example(Writer::Leader, &held(was), &[registry], now);
+        assert_eq!(needs(&input, &["web"]), expected);
     }
 }
 
 #[test]
-fn an_outage_is_reported_to_a_team_only_once_it_hurts_and_needs_no_announcement_for_that() {
-    let ours = holding(&[("a", "g", 0)], true);
-    for (observed, is_bound, now, expected) in [
-        (Some(&ours), false, 1, "next 34"),
-        (Some(&ours), false, 40, "want 0, next 162"),
+fn a_foreign_secret_is_reported_and_gets_no_reference() {
+    let input = PlanInput {
+        observed: Some(Observed::Foreign(None).into()),
+        ..PlanInput::example(Writer::Leader, &[], &[], 1)
+    };
+    assert_eq!(needs(&input, &["web"]), "ForeignSecret on Secret, next 6");
+}
+
+#[test]
+fn a_team_hears_of_an_outage_once_it_hurts_and_of_a_refusal_at_the_first_renewal_that_it_costs() {
+    let (down, own) = (Kind::Unavailable, "identity: own");
+    for (was, is, pods, kind, now, expected) in [
+        (Some(""), "", &[][..], down, 1, "next 34"),
+        (Some(""), "", &[], down, 40, "next 162"),
         (
-            Some(&ours),
-            false,
+            Some(""),
+            "",
+            &[],
+            down,
             162,
-            "CredentialUnavailable on Secret, want 0, next 167",
+            "CredentialUnavailable on Secret, next 167",
         ),
         (
             None,
-            false,
+            "",
+            &[],
+            down,
             1,
-            "CredentialUnavailable on Secret, want 0, next 6",
+            "CredentialUnavailable on Secret, next 6",
         ),
         (
-            Some(&ours),
-            true,
+            Some(SHOP),
+            SHOP,
+            &["shop/new"],
+            down,
+            1,
+            "CredentialUnavailable on Secret, next 6",
+        ),
+        (
+            Some(SHOP),
+            "",
+            &[],
+            down,
+            1,
+            "CredentialUnavailable on Secret, next 6",
+        ),
+        (
+            Some(own),
+            own,
+            &[],
+            down,
             1,
             "FederationFailed on ServiceAccount, next 6",
         ),
+        (Some(""), "", &[], Kind::Refused, 1, "next 34"),
+        (
+            Some(""),
+            "",
+            &[],
+            Kind::Refused,
+            40,
+            "CredentialUnavailable on Secret, next 45",
+        ),
     ] {
-        let problem = Some(Kind::Unavailable.because("down").into());
-        let failing = Offer {
-            basis: if is_bound {
-                Basis::Bound
-            } else {
-                Basis::Shared
-            },
-            problem,
-            ..offer("a", "g", None)
-        };
-        assert_eq!(summary(&owed(observed, failing, &[], now)), expected);
+        let mut registry = RegistryInput::example(entitled("a", is), None, pods);
+        registry.offer.problem = Some(kind.because("no").into());
+        registry.offer.progress = Progress::Resting;
+        let input = PlanInput::example(Writer::Leader, &held(was), &[registry], now);
+        assert_eq!(needs(&input, &[]), expected, "{was:?} to {is} at {now}");
     }
 }
 
 #[test]
-fn a_first_answer_from_azure_is_looked_for_every_second() {
-    let needs = owed(
-        None,
-        Offer {
-            pending: true,
-            ..offer("a", "g", None)
-        },
-        &["web"],
-        0,
-    );
-    assert_eq!(summary(&needs), "want 0, next 0");
-    assert_eq!(needs.next, Some(later(minute(0), RECHECK_PENDING)));
-}
-
-#[test]
-fn a_leftover_goes_at_once_unless_the_label_merely_vanished() {
-    let ours = holding(&[("a", "g", 0)], true);
-    for (opt_in, now, expected) in [
-        (OptIn::Disabled, 1, "CleanUp"),
-        (OptIn::Selected([].into()), 1, "CleanUp"),
-        (OptIn::Unselected, 1, "OptInLost on Secret, next 6"),
-        (OptIn::Unselected, 178, "OptInLost on Secret, next 180"),
-        (OptIn::Unselected, 180, "CleanUp"),
+fn a_leftover_is_emptied_and_then_cleaned_up_at_once_unless_the_label_merely_vanished() {
+    let full = Observed::example("a.azurecr.io", true)
+        .ours()
+        .unwrap()
+        .clone();
+    let empty = Contents {
+        intact: true,
+        ..Contents::default()
+    };
+    for (opt_in, contents, has_failed, now, expected) in [
+        (OptIn::Disabled, &full, false, 1, "Revocation"),
+        (OptIn::Disabled, &full, true, 1, "Revocation, clean up"),
+        (OptIn::Disabled, &empty, false, 1, "clean up"),
+        (OptIn::Selected([].into()), &full, false, 1, "Revocation"),
+        (
+            OptIn::Unselected,
+            &full,
+            false,
+            1,
+            "OptInLost on Secret, next 6",
+        ),
+        (
+            OptIn::Unselected,
+            &full,
+            false,
+            178,
+            "OptInLost on Secret, next 180",
+        ),
+        (OptIn::Unselected, &full, false, 180, "Revocation"),
     ] {
-        let needs = Needs::of_leftover(
+        let needs = Needs::for_leftover(
             "shop",
             &opt_in,
-            "acr-pull",
-            ours.ours().unwrap(),
+            ("acr-pull", contents),
+            has_failed,
             minute(now),
         );
         assert_eq!(summary(&needs), expected);
-    }
-}
-
-#[test]
-fn a_refusal_is_reported_at_the_first_renewal_that_it_costs() {
-    let ours = holding(&[("a", "g", 0)], true);
-    for (now, expected) in [
-        (1, "next 34"),
-        (40, "CredentialUnavailable on Secret, want 0, next 45"),
-    ] {
-        let refused = Offer {
-            problem: Some(Kind::Refused.because("expired").into()),
-            ..offer("a", "g", None)
-        };
-        assert_eq!(summary(&owed(Some(&ours), refused, &[], now)), expected);
     }
 }

@@ -1,11 +1,10 @@
 //! Taking over a pull Secret that a script or another controller made.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use kube::core::ObjectMeta;
 use serde_json::{Value, json};
 
-use super::credential::Offer;
 use crate::config::syntax;
 
 /// The accounts that listed the Secret when it was adopted, with commas between them.
@@ -55,14 +54,12 @@ pub fn check(
     dropped.map_or(Ok(hosts), |host| Err(Refusal::WouldDrop(host.clone())))
 }
 
-/// Whether pullkey can replace every one of `hosts` right now, or why it never will.
-pub fn is_possible(hosts: Option<&[String]>, offers: &[Offer]) -> Result<bool, Refusal> {
-    let offer = |host: &str| offers.iter().find(|offer| *offer.server == *host);
-    let hosts = check(hosts, |host| offer(host).is_some())?;
-    Ok(hosts
-        .iter()
-        .filter_map(|host| offer(host))
-        .all(|offer| offer.credential.is_some()))
+/// Those of a foreign Secret's `hosts` that [`check`] goes by: the granted ones, and the first other.
+pub fn deciding_hosts(hosts: Box<[String]>, is_granted: impl Fn(&str) -> bool) -> Box<[String]> {
+    let other = hosts.iter().find(|host| !is_granted(host));
+    let other = other.map(|host| format!("{host:.300}"));
+    let granted: BTreeSet<_> = hosts.into_iter().filter(|host| is_granted(host)).collect();
+    granted.into_iter().chain(other).collect()
 }
 
 /// A merge patch that cuts the ties by which the previous owner would delete or prune the Secret.
@@ -103,16 +100,12 @@ fn may_be_encoded(text: &str) -> bool {
     runs.any(|run| run.len() >= SHORTEST_ENCODED)
 }
 
-pub fn listed_by(annotations: &BTreeMap<String, String>) -> Box<[Box<str>]> {
-    let names = annotations
-        .get(LISTED_BY)
-        .into_iter()
-        .flat_map(|names| names.split(','));
-    names
+/// The accounts that listed a Secret when it was adopted.
+pub fn listed_by(annotations: &BTreeMap<String, String>) -> impl Iterator<Item = &str> {
+    let list = annotations.get(LISTED_BY).into_iter();
+    list.flat_map(|names| names.split(','))
         .filter(|name| syntax::is_object_name(name))
         .take(MAX_LISTED_BY)
-        .map(Into::into)
-        .collect()
 }
 
 #[cfg(test)]

@@ -7,7 +7,7 @@ use secrecy::ExposeSecret;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::credential::{Credential, USERNAME};
+use super::credential::Credential;
 use crate::{config::Host, rules::access::image::DOCKER_HUB};
 
 /// The one spelling of Docker Hub that the kubelet, Flux, Helm and Docker all take.
@@ -88,8 +88,8 @@ fn password_in(auth: &str) -> Option<String> {
 pub fn write(credentials: &[Credential]) -> String {
     let mut auths = BTreeMap::new();
     for held in credentials {
-        let (server, password) = (&held.entry.server, held.password.expose_secret());
-        let username = held.username.as_deref().unwrap_or(USERNAME);
+        let (server, password) = (&held.server, held.password.expose_secret());
+        let username = &held.username;
         auths.insert(key(server, ""), entry(username, password));
         // Those that know path keys do without `auth`, which would more than double their size.
         for (path, password) in &held.paths {

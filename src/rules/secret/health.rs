@@ -59,30 +59,27 @@ pub struct SecretCounts {
 }
 
 impl SecretCounts {
+    /// `is_behind` is whether the Secret still has an entry of a former grant.
     pub fn count(
         &mut self,
         mut entries: Vec<Health>,
         observed: Option<&Observed>,
+        is_behind: bool,
         write_failed: bool,
     ) {
         entries.retain(|&health| health != Health::Unbound);
         for health in &entries {
             if let Health::Fresh(life) | Health::Stale(life) | Health::Expired(life) = health {
-                self.earliest_expiry = self
-                    .earliest_expiry
-                    .into_iter()
-                    .chain([life.expires_at])
-                    .min();
+                let earliest = self.earliest_expiry.get_or_insert(life.expires_at);
+                *earliest = life.expires_at.min(*earliest);
             }
         }
+        let is_fresh = entries
+            .iter()
+            .all(|health| matches!(health, Health::Fresh(_)));
         *match observed {
             _ if entries.is_empty() => return,
-            _ if entries
-                .iter()
-                .all(|health| matches!(health, Health::Fresh(_))) =>
-            {
-                &mut self.fresh
-            }
+            _ if is_fresh && !is_behind => &mut self.fresh,
             Some(Observed::Ours(_)) if !write_failed => &mut self.stale,
             None if !write_failed => &mut self.missing,
             _ => &mut self.blocked,
@@ -93,10 +90,7 @@ impl SecretCounts {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{
-        config::Settings,
-        rules::secret::{credential::tests::minute, plan::tests::holding},
-    };
+    use crate::{config::Settings, rules::time::minute};
 
     #[test]
     fn each_secret_that_is_owed_counts_under_one_state() {
@@ -105,7 +99,7 @@ mod tests {
               identities: {own: {type: namespace}}}",
         );
         let (both, own) = (&settings.grants[..], &settings.grants[1..]);
-        let ours = Some(holding(&[("a.azurecr.io", "g", 0)], true));
+        let ours = Some(Observed::example("a.azurecr.io", true));
         // Fresh, stale, missing and blocked.
         for (grants, bound, observed, write_failed, now, expected) in [
             (both, false, &ours, false, 44, [1, 0, 0, 0]),
@@ -127,7 +121,7 @@ mod tests {
         ] {
             let (mut counts, found) = (SecretCounts::default(), observed.as_ref());
             let entries = Health::of_each(grants, bound, found, settings.renew_every, minute(now));
-            counts.count(entries, found, write_failed);
+            counts.count(entries, found, false, write_failed);
             assert_eq!(
                 [counts.fresh, counts.stale, counts.missing, counts.blocked],
                 expected

@@ -13,7 +13,7 @@ use crate::{
     rules::{
         access::{grants, image, image::Image, scope},
         admission::{account::Account, exemption::Exemption},
-        secret::{Observed, access::Access, secret_state},
+        secret::{Observed, readiness, terms::Terms},
     },
 };
 
@@ -67,7 +67,7 @@ pub struct Facts<'a> {
     pub sees_secret: bool,
     pub observed: Option<&'a Observed>,
     /// What the Secret says of its own rights, which stands in for `grants`.
-    pub recorded: &'a BTreeMap<Host, Access>,
+    pub recorded: &'a BTreeMap<Host, Terms>,
     pub now: Timestamp,
 }
 
@@ -157,7 +157,7 @@ impl Facts<'_> {
     pub fn rights_for(&self, host: &str) -> Option<Rights> {
         match self.grants {
             Some(_) => Some(self.grant_for(host)?.rights.clone()),
-            None => self.recorded.get(&host.parse().ok()?)?.rights(),
+            None => self.recorded.get(&host.parse().ok()?)?.rights.clone(),
         }
     }
 
@@ -178,7 +178,7 @@ impl Facts<'_> {
         let (Some(rights), Ok(server)) = (self.rights_for(image.host), image.host.parse()) else {
             return false;
         };
-        ours.is_some() && secret_state::leaves_out(&rights, ours, &server, image.repository)
+        ours.is_some() && readiness::leaves_out(&rights, ours, &server, image.repository)
     }
 }
 

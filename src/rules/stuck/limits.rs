@@ -5,7 +5,7 @@ use std::{collections::HashMap, time::Duration};
 use jiff::Timestamp;
 
 use super::pod::{Owner, Workload};
-use crate::rules::secret::credential::{later, whole_seconds};
+use crate::rules::time::{later, whole_seconds};
 
 /// Of an owner's pods that were made after its first repair, within [`OWNER_MEMORY`] of that.
 /// Those that were stuck already do not count, so a large Deployment is mended whole.
@@ -75,7 +75,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::rules::{secret::credential::tests::minute, stuck::pod::tests::stuck};
+    use crate::rules::{stuck::pod::tests::stuck, time::minute};
 
     /// How many of `count` such pods are replaced at that minute.
     fn replace(

@@ -81,11 +81,7 @@ impl Workload {
             .status
             .iter()
             .any(|status| status.phase.as_deref() == Some("Pending"));
-        let mut images: Vec<_> = containers(spec)
-            .map(|(_, image)| image)
-            .chain(volumes(spec))
-            .map(String::from)
-            .collect();
+        let mut images: Vec<_> = images(spec).map(String::from).collect();
         images.sort();
         images.dedup();
         Self {
@@ -208,6 +204,13 @@ impl Owner {
 }
 
 /// The name and the image of each.
+/// Those of its containers of every kind, and of its image volumes.
+pub fn images(spec: &PodSpec) -> impl Iterator<Item = &str> {
+    containers(spec)
+        .map(|(_, image)| image)
+        .chain(volumes(spec))
+}
+
 fn containers(spec: &PodSpec) -> impl Iterator<Item = (&str, &str)> {
     let regular = spec
         .containers

@@ -3,160 +3,116 @@
 //! A pod that goes unpatched stays so, and memory may be a moment behind. So what the webhook asks
 //! for comes from memory only if it lets the pod be patched. A reason not to is confirmed live.
 
+mod pods;
 mod secrets;
+mod target;
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use futures::future::join_all;
-use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{self as core, ServiceAccount};
 use kube::{Api, ResourceExt};
-use tokio::sync::broadcast;
+use parking_lot::Mutex;
 
-pub use self::secrets::Secrets;
-use super::context::Context;
+use self::target::NamedSecrets;
+pub use self::{
+    pods::Pods,
+    secrets::hash_of,
+    target::{JudgedSecret, Namespace, Target},
+};
+use super::{
+    context::{Change, Context, SecretId},
+    tokens::Broker,
+};
 use crate::{
-    config::{Grant, Host},
+    config::Grant,
     k8s::{
         api,
         store::{Store, version_of},
         watch::{all, mirror},
     },
     rules::{
-        access::grants::OptIn,
         admission::{
-            NamespaceGrants,
-            account::{Account, BINDING_ACCOUNT, Binding, NewName},
+            account::{Account, BINDING_ACCOUNT, NewName},
             exemption::Exemption,
         },
-        secret::{Layout, Observed, Template, argocd::Form},
+        secret::{Layout, Template, argocd::Form},
     },
 };
 
 pub struct Cache {
     context: Arc<Context>,
-    /// A controller that falls too far behind these looks at everything again.
-    pub changes: broadcast::Sender<SecretId>,
+    broker: Arc<Broker>,
     /// By name.
-    pub namespaces: Store<Namespace>,
+    namespaces: Store<Namespace>,
     /// By `namespace/name`.
-    pub accounts: Arc<Store<Account>>,
-    pub pull_secrets: Arc<Secrets>,
+    accounts: Store<Account>,
+    pull_secrets: Arc<NamedSecrets>,
     argocd: Vec<Target>,
-}
-
-/// All that is kept of a namespace.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Namespace {
-    pub opt_in: OptIn,
-    /// Why it does not get some of its patterns.
-    pub dropped: Box<[String]>,
-    pub terminating: bool,
-    uid: Box<str>,
-    created_at: Option<Timestamp>,
-}
-
-/// What is looked after as one unit: a Secret, and the accounts beside it.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum SecretId {
-    Namespace(Arc<str>),
-    /// One of Argo CD's Secrets, by index.
-    ArgoCd(usize),
-}
-
-/// One Secret, and what it should hold.
-#[derive(Clone)]
-pub struct Target {
-    pub subject: SecretId,
-    pub secrets: Arc<Secrets>,
-    pub namespace: Arc<str>,
-    pub uid: Box<str>,
-    pub created_at: Option<Timestamp>,
-    pub grants: Box<[Arc<Grant>]>,
-    /// The registries that `grants` leaves out until the namespace brings an identity.
-    pub unbound: Box<[Host]>,
-    pub binding: Option<Box<Binding>>,
-}
-
-impl Target {
-    pub fn namespace_grants(&self) -> NamespaceGrants<'_> {
-        NamespaceGrants {
-            grants: &self.grants,
-            unbound: &self.unbound,
-        }
-    }
+    /// The leader's controller owns them, so they go when it stops.
+    pods: Mutex<Weak<Pods>>,
 }
 
 impl Cache {
     /// Empty until [`Self::watch`] runs.
-    pub fn new(context: &Arc<Context>) -> Arc<Self> {
-        let (settings, replica) = (&context.settings, &context.replica);
-
-        let changes = broadcast::Sender::new(4096);
-        let sender = changes.clone();
+    pub fn new(context: &Arc<Context>, broker: Arc<Broker>) -> Arc<Self> {
+        let announcer = context.clone();
         let announce = move |key: &str| {
             let namespace = key.split_once('/').map_or(key, |(namespace, _)| namespace);
-            sender.send(SecretId::Namespace(namespace.into())).ok();
+            announcer.announce(Change::Secret(SecretId::Namespace(namespace.into())));
         };
-        let accounts = Arc::new(Store::new(announce.clone()));
-        let secrets = |name: &str, layout, store| {
-            let mut template = Template::plain(name, layout);
-            template.metadata = settings.secret_metadata.clone();
-            template.installation = Some(account_key(&replica.namespace, &replica.name));
-            Arc::new(Secrets::new(context, template, store, &accounts))
+        let pull_secrets = NamedSecrets {
+            template: template(context, &context.settings.secret_name, Layout::DockerConfig),
+            store: Store::new(announce.clone()),
         };
-        let mut argocd = Vec::new();
-        if let Some(wanted) = &settings.argocd {
-            let in_each_form = |grant| {
-                Form::wanted_by(wanted)
-                    .iter()
-                    .map(move |&form| (grant, form))
-            };
-            for (grant, form) in wanted.registries.iter().flat_map(in_each_form) {
-                let (changes, index) = (changes.clone(), argocd.len());
-                let store = Store::new(move |_| _ = changes.send(SecretId::ArgoCd(index)));
-                let name = form.secret_name(&replica.name, &grant.server);
-                let layout = Layout::ArgoCd(form, grant.server.clone());
-                argocd.push(Target {
-                    subject: SecretId::ArgoCd(index),
-                    secrets: secrets(&name, layout, store),
-                    namespace: wanted.namespace.as_str().into(),
-                    uid: Box::default(),
-                    created_at: None,
-                    grants: [grant.clone()].into(),
-                    unbound: Box::default(),
-                    binding: None,
-                });
-            }
-        }
-        let (name, store) = (&settings.secret_name, Store::new(announce.clone()));
         let shared = context.clone();
         Arc::new(Self {
             context: context.clone(),
-            changes,
-            accounts: accounts.clone(),
+            broker,
+            accounts: Store::new(announce.clone()),
             // A namespace that is recreated, or opts in anew, has to be told what is wrong again.
             namespaces: Store::new(move |name| {
                 shared.events.forget(name);
                 announce(name);
             }),
-            pull_secrets: secrets(name, Layout::DockerConfig, store),
-            argocd,
+            pull_secrets: pull_secrets.into(),
+            argocd: argocd_targets(context),
+            pods: Mutex::default(),
         })
     }
 
     /// Never returns.
     pub async fn watch(self: Arc<Self>) {
-        let client = &self.context.client;
+        let Context {
+            client, settings, ..
+        } = &*self.context;
+        let summarise_namespace =
+            |live: &core::Namespace| (live.name_any(), Namespace::of(live, settings));
+        let summarise_account = |live: &ServiceAccount| self.summarise_account(live);
+        // A Secret is summarised by what its namespace is entitled to, so that has to be known first.
+        let pull_secrets = async {
+            self.namespaces.synced().await;
+            if settings.grants.iter().any(|grant| grant.is_per_namespace()) {
+                self.accounts.synced().await;
+            }
+            self.watch_secrets(&self.pull_secrets, None).await;
+        };
         let argocd = self.argocd.iter();
         tokio::join!(
-            mirror(Api::all(client.clone()), all(), &self.namespaces, |live| {
-                self.summarise_namespace(live)
-            }),
-            mirror(Api::all(client.clone()), all(), &self.accounts, |live| self
-                .summarise_account(live)),
-            self.pull_secrets.watch(None),
-            join_all(argocd.map(|target| target.secrets.watch(Some(&target.namespace)))),
+            mirror(
+                Api::all(client.clone()),
+                all(),
+                &self.namespaces,
+                summarise_namespace
+            ),
+            mirror(
+                Api::all(client.clone()),
+                all(),
+                &self.accounts,
+                summarise_account
+            ),
+            pull_secrets,
+            join_all(argocd.map(|target| self.watch_secrets(&target.secrets, Some(target)))),
         );
     }
 
@@ -167,6 +123,24 @@ impl Cache {
         self.pull_secrets.store.synced().await;
     }
 
+    /// The pods, which the cache goes by for as long as the caller keeps them.
+    pub fn track_pods(&self) -> Arc<Pods> {
+        let pods = Pods::new(&self.context);
+        *self.pods.lock() = Arc::downgrade(&pods);
+        pods
+    }
+
+    /// What the pods beside a Secret name, as `HOST/NAME`, if this replica knows.
+    pub fn repositories_in_use(&self, id: &SecretId) -> Option<Vec<Arc<str>>> {
+        match id {
+            SecretId::Namespace(name) => {
+                let pods = self.pods.lock().upgrade()?;
+                pods.repositories(name)
+            }
+            SecretId::ArgoCd(_) => Some(Vec::new()),
+        }
+    }
+
     pub async fn namespace(&self, name: &str) -> api::Result<Option<Namespace>> {
         match self.namespaces.get(name) {
             Some(namespace) if !namespace.opt_in.grants().is_empty() => Ok(Some(namespace)),
@@ -175,10 +149,10 @@ impl Cache {
     }
 
     pub async fn read_namespace(&self, name: &str) -> api::Result<Option<Namespace>> {
-        let namespaces = Api::all(self.context.client.clone());
+        let namespaces = Api::<core::Namespace>::all(self.context.client.clone());
         let live = self.context.read_live(namespaces, name).await?;
         Ok(live.map(|live| {
-            let (_, namespace) = self.summarise_namespace(&live);
+            let namespace = Namespace::of(&live, &self.context.settings);
             self.namespaces
                 .learn(name, version_of(&live), namespace.clone());
             namespace
@@ -213,22 +187,18 @@ impl Cache {
     }
 
     pub fn accounts_with_reference(&self, namespace: &str, name: &NewName) -> Vec<Box<str>> {
+        let lists_secret = |account: &Account| account.lists_secret;
         let mut names = self
             .accounts
-            .keys(&account_key(namespace, ""), |account| account.lists_secret);
+            .keys(&account_key(namespace, ""), lists_secret);
         names.retain(|found| name.may_be(found));
         names
     }
 
-    pub fn secret_is_foreign(&self, namespace: &str) -> bool {
-        let observed = self.pull_secrets.store.get(namespace);
-        matches!(observed, Some(Observed::Foreign(_)))
-    }
-
-    /// Argo CD's Secrets, and the namespaces that are `wanted`.
-    pub fn subjects(&self, wanted: impl Fn(&[Arc<Grant>]) -> bool) -> Vec<SecretId> {
+    /// The Secrets of Argo CD and of the namespaces, as far as their grants are `wanted`.
+    pub fn secret_ids(&self, wanted: impl Fn(&[Arc<Grant>]) -> bool) -> Vec<SecretId> {
         let argocd = self.argocd.iter().filter(|target| wanted(&target.grants));
-        let argocd = argocd.map(|target| target.subject.clone());
+        let argocd = argocd.map(|target| target.id.clone());
         let is_wanted = |namespace: &Namespace| wanted(namespace.opt_in.grants());
         let names = self.namespaces.keys("", is_wanted).into_iter();
         argocd
@@ -236,54 +206,30 @@ impl Cache {
             .collect()
     }
 
-    /// The Secret that a subject should have, if it should have one.
-    pub fn target_of(&self, subject: &SecretId) -> Option<Target> {
-        match subject {
+    /// `None` if there is nothing to do about the Secret: it has not been listed yet, or its
+    /// namespace is going or gone.
+    pub fn target_of(&self, id: &SecretId) -> Option<Target> {
+        let target = self.known_target(id)?;
+        (target.secrets.store.is_synced() && !target.namespace.terminating).then_some(target)
+    }
+
+    fn known_target(&self, id: &SecretId) -> Option<Target> {
+        match id {
             SecretId::Namespace(name) => {
-                let namespace = self.namespaces.get(name)?;
-                let is_owed = !namespace.terminating && !namespace.opt_in.grants().is_empty();
-                is_owed.then(|| self.target(name.clone(), &namespace))
+                Some(self.target(name.clone(), self.namespaces.get(name)?))
             }
-            SecretId::ArgoCd(index) => {
-                let target = self.argocd.get(*index)?;
-                target.secrets.store.is_synced().then(|| target.clone())
-            }
+            SecretId::ArgoCd(index) => self.argocd.get(*index).cloned(),
         }
     }
 
-    pub fn target(&self, name: Arc<str>, namespace: &Namespace) -> Target {
-        let grants = namespace.opt_in.grants();
-        let binds = grants.iter().any(|grant| grant.is_per_namespace());
+    /// The pull Secret of a namespace.
+    pub fn target(&self, name: Arc<str>, namespace: Namespace) -> Target {
+        let mut grants = namespace.opt_in.grants().iter();
+        let binds = grants.any(|grant| grant.is_per_namespace());
         let account = binds.then(|| self.known_account(&name, BINDING_ACCOUNT));
         let binding = account.flatten().and_then(|account| account.binding);
-        let is_owed = |grant: &&Arc<Grant>| binding.is_some() || !grant.is_per_namespace();
-        let unbound = grants.iter().filter(|grant| !is_owed(grant));
-        Target {
-            subject: SecretId::Namespace(name.clone()),
-            secrets: self.pull_secrets.clone(),
-            namespace: name,
-            uid: namespace.uid.clone(),
-            created_at: namespace.created_at,
-            grants: grants.iter().filter(is_owed).cloned().collect(),
-            unbound: unbound.map(|grant| grant.server.clone()).collect(),
-            binding,
-        }
-    }
-
-    pub fn summarise_namespace(&self, live: &core::Namespace) -> (String, Namespace) {
-        let name = live.name_any();
-        let (opt_in, decisions) = OptIn::explained(&self.context.settings, &name, live.labels());
-        let namespace = Namespace {
-            opt_in,
-            dropped: decisions
-                .into_iter()
-                .flat_map(|made| made.dropped)
-                .collect(),
-            terminating: live.metadata.deletion_timestamp.is_some(),
-            uid: live.uid().unwrap_or_default().into(),
-            created_at: live.creation_timestamp().map(|time| time.0),
-        };
-        (name, namespace)
+        let id = SecretId::Namespace(name.clone());
+        Target::new(id, &self.pull_secrets, name, namespace, binding)
     }
 
     fn summarise_account(&self, live: &ServiceAccount) -> (String, Account) {
@@ -294,4 +240,41 @@ impl Cache {
 
 fn account_key(namespace: &str, name: &str) -> String {
     [namespace, name].join("/")
+}
+
+fn template(context: &Context, name: &str, layout: Layout) -> Template {
+    Template {
+        name: name.into(),
+        layout,
+        metadata: context.settings.secret_metadata.clone(),
+        installation: Some(account_key(
+            &context.replica.namespace,
+            &context.replica.name,
+        )),
+    }
+}
+
+/// One for each of Argo CD's registries in each form.
+fn argocd_targets(context: &Arc<Context>) -> Vec<Target> {
+    let mut targets = Vec::new();
+    let Some(argocd) = &context.settings.argocd else {
+        return targets;
+    };
+    for grant in &argocd.registries {
+        for &form in Form::wanted_by(argocd) {
+            let id = SecretId::ArgoCd(targets.len());
+            let (announcer, change) = (context.clone(), Change::Secret(id.clone()));
+            let name = form.secret_name(&context.replica.name, &grant.server);
+            let secrets = Arc::new(NamedSecrets {
+                template: template(context, &name, Layout::ArgoCd(form, grant.server.clone())),
+                store: Store::new(move |_| announcer.announce(change.clone())),
+            });
+            let (name, namespace) = (
+                argocd.namespace.as_str().into(),
+                Namespace::with_grant(grant),
+            );
+            targets.push(Target::new(id, &secrets, name, namespace, None));
+        }
+    }
+    targets
 }

@@ -1,86 +1,114 @@
-//! What is known of the Secrets of one name.
+//! How the cache watches, reads and summarises Secrets.
+//!
+//! A summary keeps only what matters under today's entitlements. When those change, it is stale,
+//! and the Secret has to be read again.
 
-use std::sync::Arc;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, ResourceExt};
 
+use super::{
+    Cache,
+    target::{JudgedSecret, NamedSecrets, Target},
+};
 use crate::{
+    clock,
     k8s::{
         api,
-        store::{Store, Version, version_of},
+        store::{Version, version_of},
         watch,
     },
-    rules::{
-        admission::account::Account,
-        secret::{Observed, Template},
-    },
-    server::context::Context,
+    rules::secret::{Contents, entitlement::Entitlement, ownership},
+    server::context::SecretId,
 };
 
-pub struct Secrets {
-    context: Arc<Context>,
-    pub template: Template,
-    /// By namespace.
-    pub store: Store<Observed>,
-    accounts: Arc<Store<Account>>,
-}
-
-impl Secrets {
-    pub(super) fn new(
-        context: &Arc<Context>,
-        template: Template,
-        store: Store<Observed>,
-        accounts: &Arc<Store<Account>>,
-    ) -> Self {
+impl JudgedSecret {
+    pub fn of(secrets: &NamedSecrets, live: &Secret, entitlements: &[Entitlement]) -> Self {
         Self {
-            context: context.clone(),
-            template,
-            store,
-            accounts: accounts.clone(),
+            observed: secrets.template.observe(live, entitlements).into(),
+            judged_by: hash_of(entitlements),
+            seen_at: clock::now(),
         }
     }
+}
 
-    /// Follows one namespace, or all of them.
-    pub(super) async fn watch(&self, namespace: Option<&str>) {
-        let secrets = api::within(&self.context.client, namespace);
-        let summarise = |live: &Secret| {
-            let namespace = live.namespace().unwrap_or_default();
-            (namespace, self.template.observe(live))
-        };
-        let named = watch::named(&self.template.name);
-        watch::mirror(secrets, named, &self.store, summarise).await;
+pub fn hash_of(entitlements: &[Entitlement]) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(entitlements)
+}
+
+impl Cache {
+    /// One for each of the target's grants.
+    pub fn entitlements(&self, target: &Target) -> Vec<Entitlement> {
+        let (uid, binding) = (&target.namespace.uid, target.binding.as_deref());
+        let grants = target.grants.iter().cloned();
+        grants
+            .map(|grant| Entitlement {
+                signer: self.broker.signer(&grant, uid, binding),
+                grant,
+            })
+            .collect()
+    }
+
+    /// From memory.
+    pub fn secret(&self, target: &Target) -> Option<(Version, JudgedSecret)> {
+        target.secrets.store.versioned(&target.name)
     }
 
     /// The other installation whose Secret it is, so that this one must leave it alone.
-    pub fn other_owner(&self, namespace: &str) -> Option<String> {
-        let observed = self.store.get(namespace)?;
-        let has_account = |installation: &str| self.accounts.get(installation).is_some();
-        observed
-            .ours()?
-            .other_owner(has_account, Timestamp::now())
-            .map(Into::into)
+    pub fn other_owner<'a>(&self, target: &Target, secret: &'a Contents) -> Option<&'a str> {
+        let is_installed = |key: &str| {
+            self.accounts
+                .get(key)
+                .is_some_and(|found| found.is_pullkeys)
+        };
+        let opt_in = &target.namespace.opt_in;
+        ownership::other_owner(&target.name, opt_in, secret, is_installed, clock::now())
     }
 
     /// Reads the Secret live, and remembers what it finds.
-    pub async fn read(&self, namespace: &str) -> api::Result<Option<Secret>> {
-        let (known, _) = self.store.versioned(namespace).unzip();
-        let (secrets, name) = (self.api(namespace), &self.template.name);
-        let live = self.context.read_live(secrets, name).await?;
-        self.learn(namespace, live.as_ref(), known.unwrap_or_default());
+    pub async fn read_secret(&self, target: &Target) -> api::Result<Option<Secret>> {
+        let (known, _) = self.secret(target).unzip();
+        let secrets = Api::namespaced(self.context.client.clone(), &target.name);
+        let live = self
+            .context
+            .read_live(secrets, target.secret_name())
+            .await?;
+        self.learn_secret(target, live.as_ref(), known.unwrap_or_default());
         Ok(live)
     }
 
-    /// Takes in what has become of the Secret that was `known`.
-    pub fn learn(&self, namespace: &str, live: Option<&Secret>, known: Version) {
-        match live.map(|live| (version_of(live), self.template.observe(live))) {
-            Some((version, observed)) => self.store.learn(namespace, version, observed),
-            None => self.store.forget(namespace, known),
+    /// Takes in what has become of the Secret that was at version `known`.
+    pub fn learn_secret(&self, target: &Target, live: Option<&Secret>, known: Version) {
+        let store = &target.secrets.store;
+        match live {
+            Some(live) => {
+                let judged = self.judge(&target.secrets, &target.id, live);
+                store.learn(&target.name, version_of(live), judged);
+            }
+            None => store.forget(&target.name, known),
         }
     }
 
-    pub fn api(&self, namespace: &str) -> Api<Secret> {
-        Api::namespaced(self.context.client.clone(), namespace)
+    /// Follows the one Secret of `only`, or else those of all namespaces.
+    pub(super) async fn watch_secrets(&self, secrets: &NamedSecrets, only: Option<&Target>) {
+        let summarise = |live: &Secret| {
+            let namespace = live.namespace().unwrap_or_default();
+            let id = match only {
+                Some(target) => target.id.clone(),
+                None => SecretId::Namespace(namespace.as_str().into()),
+            };
+            (namespace, self.judge(secrets, &id, live))
+        };
+        let api = api::within(&self.context.client, only.map(|target| &*target.name));
+        let named = watch::named(&secrets.template.name);
+        watch::mirror(api, named, &secrets.store, summarise).await;
+    }
+
+    fn judge(&self, secrets: &NamedSecrets, id: &SecretId, live: &Secret) -> JudgedSecret {
+        let entitlements = self
+            .known_target(id)
+            .map(|target| self.entitlements(&target));
+        JudgedSecret::of(secrets, live, &entitlements.unwrap_or_default())
     }
 }

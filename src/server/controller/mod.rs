@@ -1,161 +1,255 @@
-//! The leader's work: renewal, repair, references on accounts, and clean-up.
+//! The work that no review asks for: renewal, revocation, repair, references on accounts, and clean-up.
 //!
-//! Whenever a subject changes or one of its times comes, it is surveyed from memory. What it
-//! needs waits in one queue, with the Secrets nearest to expiry first and accounts last.
-//! kube's `Controller` would keep whole objects and has no priorities.
+//! Every replica runs it, with its role as an input. Whenever a Secret changes or one of its times
+//! comes, it is reconciled from memory, and what it needs waits in one of three lanes. kube's
+//! `Controller` would keep whole objects and has no priorities.
 
-pub mod lease;
+mod accounts;
+mod clean_up;
+mod lane;
 mod pacing;
 mod queue;
 mod repair;
-mod standby;
-mod tasks;
-#[cfg(test)]
-mod tests;
+mod worker;
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
+use futures::future::pending;
 use jiff::Timestamp;
-use tokio::{task::JoinSet, time::sleep};
+use tokio::{
+    task::JoinSet,
+    time::{MissedTickBehavior, interval, sleep},
+};
+use tracing::debug;
 
-pub use self::tasks::Worker;
+pub use self::worker::Worker;
 use self::{
-    pacing::{Outcome, Pacing},
+    lane::Lane,
+    pacing::{Pacing, TaskOutcome},
     queue::Queue,
 };
-use super::{cache::SecretId, tokens::Change};
+use super::context::{Change, SecretId};
 use crate::{
-    config::Grant,
+    clock,
     rules::{
-        reconcile::{Priority, Task},
-        secret::credential::until,
+        election::Role,
+        reconcile::{AccountTask, Priority},
+        time::{NextLook, until},
     },
 };
 
-/// More would write hardly faster, and make new pods queue longer at the API server.
-const SECRETS_AT_ONCE: usize = 6;
-/// Counted apart from Secrets, since each patch waits for a webhook and may hang.
-const ACCOUNTS_AT_ONCE: usize = 12;
 /// Timers follow the wall clock, which can jump while a monotonic sleep does not.
 const LONGEST_SLEEP: Duration = Duration::from_secs(10);
+const AFTER_PANIC: Duration = Duration::from_secs(2);
 
 struct Controller {
     worker: Arc<Worker>,
+    role: Role,
     timers: Queue<SecretId, Timestamp>,
-    waiting: Queue<SecretId, Priority>,
+    /// While any of these is waiting, no other task starts.
+    revocations: Lane<()>,
+    writes: Lane<Priority>,
+    /// Clean-ups go before references. One task at a time, so none is added during a clean-up.
+    accounts: Lane<bool>,
     pacing: Pacing,
-    /// One task runs for a subject at a time, so a reference cannot be added during its clean-up.
-    busy: HashSet<SecretId>,
-    accounts_running: usize,
-    running: JoinSet<(SecretId, Priority, Task, Outcome)>,
+    running: JoinSet<(SecretId, Finished)>,
 }
 
-/// Runs until it is dropped, which cancels whatever is under way, or until a task panics.
-async fn run(worker: &Arc<Worker>) {
-    let mut objects = worker.cache.changes.subscribe();
-    let mut offers = worker.writer.offer_changes();
-    let mut patches_accounts = worker.registered.initialized();
-    let mut controller = Controller {
-        worker: worker.clone(),
-        timers: Queue::default(),
-        waiting: Queue::default(),
-        pacing: Pacing::default(),
-        busy: HashSet::new(),
-        accounts_running: 0,
-        running: JoinSet::new(),
-    };
-    controller.schedule_all(|_| true);
+enum Finished {
+    Revocation,
+    Write,
+    Accounts(AccountTask, TaskOutcome),
+}
+
+/// Starts afresh with each new role, which cancels whatever is under way. Never returns.
+pub async fn run(worker: Arc<Worker>) {
+    worker.cache.synced().await;
+    let mut roles = worker.context.role.subscribe();
     loop {
-        controller.start_what_is_due();
-        let next_timer = controller
-            .timers
-            .first()
-            .map(|(_, at)| until(at, Timestamp::now()));
+        let role = *roles.borrow_and_update();
         tokio::select! {
-            changed = objects.recv() => if let Ok(subject) = changed {
-                controller.schedule(&subject);
-            } else {
-                objects = objects.resubscribe();
-                controller.schedule_all(|_| true);
-            },
-            changed = offers.recv() => match changed {
-                Ok(Change::Namespace(name)) => _ = controller.schedule(&SecretId::Namespace(name)),
-                Ok(Change::Grant(grant)) => controller.schedule_all(|grants| grants.contains(&grant)),
-                Ok(Change::RegistryIdentity(login)) => controller.schedule_all(|grants| grants.iter().any(|grant| grant.identity == login)),
-                Err(_) => controller.schedule_all(|_| true),
-            },
-            &() = worker.registered.wait(), if !patches_accounts => {
-                patches_accounts = true;
-                controller.schedule_all(|_| true);
-            }
-            Some(finished) = controller.running.join_next() => match finished {
-                Ok(finished) => controller.finish(finished),
-                // A task panicked, and its subject would stay busy for good. Start afresh.
-                Err(_) => return,
-            },
-            () = sleep(next_timer.unwrap_or(LONGEST_SLEEP).min(LONGEST_SLEEP)) => {}
+            biased;
+            _ = roles.changed() => {}
+            () = follow_pods(&worker), if role == Role::Leader => {}
+            () = Controller::new(&worker, role).run() => sleep(AFTER_PANIC).await,
         }
+    }
+}
+
+/// Never returns.
+async fn follow_pods(worker: &Worker) {
+    let settings = &worker.context.settings;
+    if !settings.has_prefix() && !settings.repair_pods {
+        return pending().await;
+    }
+    let pods = worker.cache.track_pods();
+    tokio::select! {
+        () = pods.watch() => {}
+        () = repair::run(worker, &pods), if settings.repair_pods => {}
     }
 }
 
 impl Controller {
-    /// Surveys each subject whose grants are `affected`.
-    fn schedule_all(&mut self, affected: impl Fn(&[Arc<Grant>]) -> bool) {
-        for subject in self.worker.cache.subjects(affected) {
-            self.schedule(&subject);
+    fn new(worker: &Arc<Worker>, role: Role) -> Self {
+        Self {
+            worker: worker.clone(),
+            role,
+            timers: Queue::default(),
+            revocations: Lane::new(16, 256),
+            // More would write hardly faster, and make new pods queue longer at the API server.
+            writes: Lane::new(6, 24),
+            accounts: Lane::new(12, 12),
+            pacing: Pacing::default(),
+            running: JoinSet::new(),
         }
     }
 
-    /// Surveys a subject, files it in the queues, and returns the task that it is waiting to do.
-    fn schedule(&mut self, subject: &SecretId) -> Option<Task> {
-        if self.busy.contains(subject) {
-            return None;
-        }
-        let needs = self.worker.survey(subject);
-        let (task, retry) = self.pacing.choose(subject, needs.tasks, Timestamp::now());
-        self.timers
-            .set(subject, needs.next.into_iter().chain(retry).min());
-        self.waiting
-            .set(subject, task.as_ref().map(|(priority, _)| *priority));
-        task.map(|(_, task)| task)
-    }
-
-    fn start_what_is_due(&mut self) {
-        let now = Timestamp::now();
-        while let Some((subject, _)) = self.timers.first().filter(|(_, at)| *at <= now) {
-            self.schedule(&subject);
-        }
-        while let Some((subject, priority)) = self.waiting.first() {
-            let for_accounts = priority >= Priority::CleanUp;
-            let is_full = if for_accounts {
-                self.accounts_running >= ACCOUNTS_AT_ONCE
-            } else {
-                self.running.len() - self.accounts_running >= SECRETS_AT_ONCE
-            };
-            if is_full {
-                return;
+    /// Returns only if a task has panicked, whose Secret would otherwise stay busy for good.
+    async fn run(mut self) {
+        let worker = self.worker.clone();
+        let mut changes = worker.context.changes();
+        let mut patches_accounts = worker.registered.initialized();
+        let mut ticks = interval(LONGEST_SLEEP);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        self.take_in(&Change::Everything);
+        loop {
+            let NextLook(next) = self.start_what_is_due();
+            let rest = next.map_or(LONGEST_SLEEP, |next| until(next, clock::now()));
+            tokio::select! {
+                // Changes come first, so that a revocation is known before the next write starts.
+                biased;
+                changes = changes.next() => changes.iter().for_each(|change| self.take_in(change)),
+                &() = worker.registered.wait(), if !patches_accounts => {
+                    patches_accounts = true;
+                    self.take_in(&Change::Everything);
+                }
+                _ = ticks.tick() => worker.writer.forget_secrets_at_rest(),
+                Some(finished) = self.running.join_next() => match finished {
+                    Ok((id, finished)) => self.finish(&id, finished),
+                    Err(_) => return,
+                },
+                () = sleep(rest.min(LONGEST_SLEEP)) => {}
             }
-            // It may have waited for a while, so what it needs is worked out again.
-            let Some(task) = self.schedule(&subject) else {
-                continue;
-            };
-            self.waiting.set(&subject, None);
-            self.timers.set(&subject, None);
-            self.busy.insert(subject.clone());
-            self.accounts_running += usize::from(for_accounts);
-            let (worker, history) = (self.worker.clone(), self.pacing.history(&subject, &task));
-            self.running.spawn(async move {
-                let outcome = worker.carry_out(&subject, &task, &history).await;
-                (subject, priority, task, outcome)
-            });
+            // A steady stream of changes must not keep finished tasks in their lanes.
+            while let Some(finished) = self.running.try_join_next() {
+                let Ok((id, finished)) = finished else { return };
+                self.finish(&id, finished);
+            }
         }
     }
 
-    fn finish(&mut self, (subject, priority, task, outcome): (SecretId, Priority, Task, Outcome)) {
-        self.busy.remove(&subject);
-        self.accounts_running -= usize::from(priority >= Priority::CleanUp);
-        self.pacing
-            .record(&subject, task, outcome, Timestamp::now());
-        self.schedule(&subject);
+    fn take_in(&mut self, change: &Change) {
+        let cache = &self.worker.cache;
+        let affected = match change {
+            Change::Secret(id) => vec![id.clone()],
+            Change::Grant(grant) => cache.secret_ids(|grants| grants.contains(grant)),
+            Change::Identity(identity) => {
+                cache.secret_ids(|grants| grants.iter().any(|grant| grant.identity == *identity))
+            }
+            Change::Everything => cache.secret_ids(|_| true),
+        };
+        for id in affected {
+            self.schedule(&id);
+        }
+    }
+
+    /// Reconciles a Secret and files it in the lanes. Returns the task that its accounts need next.
+    fn schedule(&mut self, id: &SecretId) -> Option<AccountTask> {
+        let mut needs = self.worker.reconcile(id, self.role);
+        let is_revocation = needs.write == Some(Priority::Revocation);
+        let is_write = !is_revocation && !self.revocations.is_running(id);
+        self.revocations.file(id, is_revocation.then_some(()));
+        self.writes.file(id, needs.write.filter(|_| is_write));
+        let task = (!self.accounts.is_running(id))
+            .then(|| {
+                self.pacing
+                    .choose(id, needs.accounts, &mut needs.next, clock::now())
+            })
+            .flatten();
+        self.accounts
+            .file(id, task.as_ref().map(|task| *task != AccountTask::CleanUp));
+        self.timers.set(id, needs.next.0);
+        task
+    }
+
+    /// Returns when more may be due.
+    fn start_what_is_due(&mut self) -> NextLook {
+        let (now, mut next) = (clock::now(), NextLook::default());
+        while let Some((id, _)) = self.timers.first().filter(|(_, at)| *at <= now) {
+            self.schedule(&id);
+        }
+        // A Secret may have waited for a while, so each is reconciled again before its task starts.
+        loop {
+            if let Some(id) = self.revocations.first(&mut next, now) {
+                self.schedule(&id);
+                if self.revocations.start(&id, now) {
+                    self.spawn_pass(id, true);
+                }
+            } else if self.revocations.has_waiting() {
+                break;
+            } else if let Some(id) = self.writes.first(&mut next, now) {
+                self.schedule(&id);
+                if self.writes.start(&id, now) {
+                    self.spawn_pass(id, false);
+                }
+            } else if let Some(id) = self.accounts.first(&mut next, now) {
+                if let Some(task) = self.schedule(&id)
+                    && self.accounts.start(&id, now)
+                {
+                    self.spawn_account_task(id, task);
+                }
+            } else {
+                break;
+            }
+        }
+        if let Some((_, at)) = self.timers.first() {
+            next.by(at);
+        }
+        next
+    }
+
+    fn spawn_pass(&mut self, id: SecretId, is_revocation: bool) {
+        let (secrets, writer) = (self.worker.writer.clone(), self.role.into());
+        self.running.spawn(async move {
+            if is_revocation {
+                secrets.pass_at_once(&id, writer).await;
+                (id, Finished::Revocation)
+            } else {
+                secrets.pass(&id, writer).await;
+                (id, Finished::Write)
+            }
+        });
+    }
+
+    fn spawn_account_task(&mut self, id: SecretId, task: AccountTask) {
+        let (worker, history) = (self.worker.clone(), self.pacing.history(&id, &task));
+        self.running.spawn(async move {
+            let outcome = match (&id, &task) {
+                (SecretId::Namespace(name), AccountTask::Reference(account)) => {
+                    worker.refer(name, account, &history).await
+                }
+                (SecretId::Namespace(name), AccountTask::CleanUp) => worker
+                    .clean_up(name, &history)
+                    .await
+                    .unwrap_or_else(|error| {
+                        debug!(namespace = &**name, "will try the clean-up again: {error}");
+                        TaskOutcome::Failed
+                    }),
+                (SecretId::ArgoCd(_), _) => TaskOutcome::Done,
+            };
+            (id, Finished::Accounts(task, outcome))
+        });
+    }
+
+    fn finish(&mut self, id: &SecretId, finished: Finished) {
+        match finished {
+            Finished::Revocation => self.revocations.finish(id),
+            Finished::Write => self.writes.finish(id),
+            Finished::Accounts(task, outcome) => {
+                self.accounts.finish(id);
+                self.pacing.record(id, task, outcome, clock::now());
+            }
+        }
+        self.schedule(id);
     }
 }

@@ -1,6 +1,6 @@
-//! How soon a task may run again.
+//! How soon a task on a namespace's accounts may run again.
 //!
-//! Every run counts, not only a failed one: a write that somebody else undoes at once would
+//! Every run counts, not only a failed one: a patch that somebody else undoes at once would
 //! otherwise be a loop. The count is dropped when the task has stayed done for a moment.
 
 use std::{collections::HashMap, time::Duration};
@@ -9,15 +9,16 @@ use jiff::Timestamp;
 
 use crate::{
     rules::{
-        reconcile::{Priority, Task},
-        secret::credential::later,
+        reconcile::AccountTask,
+        time::{NextLook, later},
     },
-    server::cache::SecretId,
+    server::context::SecretId,
 };
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_PAUSE: Duration = Duration::from_mins(5);
 
-pub enum Outcome {
+pub enum TaskOutcome {
     Done,
     Failed,
     /// These accounts would not change. `denied` if a policy refused each of them outright.
@@ -38,77 +39,70 @@ pub struct History {
 pub struct Pacing(HashMap<SecretId, Vec<Attempt>>);
 
 struct Attempt {
-    task: Task,
+    task: AccountTask,
     history: History,
     succeeded: bool,
     not_before: Timestamp,
 }
 
 impl Pacing {
-    /// The first of `needed` that may run now, and when to look again.
+    /// The first of `needed` that may run now. `next` learns when another may.
     pub fn choose(
         &mut self,
-        subject: &SecretId,
-        needed: Vec<(Priority, Task)>,
+        id: &SecretId,
+        needed: Vec<AccountTask>,
+        next: &mut NextLook,
         now: Timestamp,
-    ) -> (Option<(Priority, Task)>, Option<Timestamp>) {
-        let Some(attempts) = self.0.get_mut(subject) else {
-            return (needed.into_iter().next(), None);
+    ) -> Option<AccountTask> {
+        let Some(attempts) = self.0.get_mut(id) else {
+            return needed.into_iter().next();
         };
         attempts.retain(|attempt| {
-            (attempt.succeeded && attempt.not_before > now)
-                || needed.iter().any(|(_, task)| *task == attempt.task)
+            (attempt.succeeded && attempt.not_before > now) || needed.contains(&attempt.task)
         });
-        let paused = || attempts.iter().filter(|attempt| attempt.not_before > now);
-        let failed = |task: &Task| {
-            attempts
-                .iter()
-                .any(|attempt| attempt.task == *task && !attempt.succeeded)
-        };
-        let task = needed
-            .into_iter()
-            .find(|(_, task)| paused().all(|attempt| attempt.task != *task))
-            .map(|(priority, task)| match priority {
-                Priority::Secret(expiry) if failed(&task) => (Priority::Retry(expiry), task),
-                priority => (priority, task),
-            });
-        let next = paused().map(|attempt| attempt.not_before).min();
+        let paused = attempts
+            .iter()
+            .filter(|attempt| !next.has_come(attempt.not_before, now));
+        let paused: Vec<_> = paused.map(|attempt| &attempt.task).collect();
+        let task = needed.into_iter().find(|task| !paused.contains(&task));
         if attempts.is_empty() {
-            self.0.remove(subject);
+            self.0.remove(id);
         }
-        (task, next)
+        task
     }
 
-    pub fn history(&self, subject: &SecretId, task: &Task) -> History {
-        let mut attempts = self.0.get(subject).into_iter().flatten();
+    pub fn history(&self, id: &SecretId, task: &AccountTask) -> History {
+        let mut attempts = self.0.get(id).into_iter().flatten();
         let attempt = attempts.find(|attempt| attempt.task == *task);
         attempt
             .map(|attempt| attempt.history.clone())
             .unwrap_or_default()
     }
 
-    pub fn record(&mut self, subject: &SecretId, task: Task, outcome: Outcome, now: Timestamp) {
-        let mut history = self.history(subject, &task);
-        let slowest = match task {
-            Task::Write => Duration::from_secs(30),
-            Task::CleanUp | Task::Reference(_) => Duration::from_mins(5),
-        };
+    pub fn record(
+        &mut self,
+        id: &SecretId,
+        task: AccountTask,
+        outcome: TaskOutcome,
+        now: Timestamp,
+    ) {
+        let mut history = self.history(id, &task);
         let mut pause = FIRST_PAUSE
             .saturating_mul(2_u32.saturating_pow(history.runs))
-            .min(slowest);
+            .min(LONGEST_PAUSE);
         history.runs = history.runs.saturating_add(1);
-        let succeeded = matches!(outcome, Outcome::Done);
+        let succeeded = matches!(outcome, TaskOutcome::Done);
         match outcome {
-            Outcome::Done if task == Task::CleanUp => {
+            TaskOutcome::Done if task == AccountTask::CleanUp => {
                 (history, pause) = (History::default(), FIRST_PAUSE);
             }
-            Outcome::Done | Outcome::Failed => {}
-            Outcome::Stuck { accounts, denied } => {
+            TaskOutcome::Done | TaskOutcome::Failed => {}
+            TaskOutcome::Stuck { accounts, denied } => {
                 history.stuck = Some(accounts);
-                pause = if denied { slowest } else { pause };
+                pause = if denied { LONGEST_PAUSE } else { pause };
             }
         }
-        let attempts = self.0.entry(subject.clone()).or_default();
+        let attempts = self.0.entry(id.clone()).or_default();
         attempts.retain(|attempt| attempt.task != task);
         attempts.push(Attempt {
             task,
@@ -121,71 +115,50 @@ impl Pacing {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
-    use crate::rules::secret::credential::tests::minute;
+    use super::{AccountTask::CleanUp, *};
+    use crate::rules::time::minute;
 
-    const SUBJECT: SecretId = SecretId::ArgoCd(0);
+    const ID: SecretId = SecretId::ArgoCd(0);
 
-    fn reference(account: &str) -> (Priority, Task) {
-        (Priority::Accounts, Task::Reference(account.into()))
+    fn reference(account: &str) -> AccountTask {
+        AccountTask::Reference(account.into())
     }
 
-    #[test]
-    fn a_write_that_is_always_undone_slows_to_twice_a_minute() {
-        let (mut pacing, mut now, mut writes) = (Pacing::default(), minute(0), 0);
-        while now < minute(10) {
-            match pacing.choose(&SUBJECT, vec![(Priority::Secret(now), Task::Write)], now) {
-                (Some((_, task)), _) => {
-                    writes += 1;
-                    pacing.record(&SUBJECT, task, Outcome::Done, now);
-                }
-                (None, next) => now = next.unwrap(),
-            }
+    fn refused() -> TaskOutcome {
+        TaskOutcome::Stuck {
+            accounts: vec!["a".into()],
+            denied: true,
         }
-        assert_eq!(writes, 26);
     }
 
     #[test]
     fn a_refused_account_waits_five_minutes_and_holds_up_no_other() {
         let mut pacing = Pacing::default();
-        let refused = Outcome::Stuck {
-            accounts: vec!["a".into()],
-            denied: true,
-        };
-        pacing.record(&SUBJECT, reference("a").1, refused, minute(0));
-        let mut choose =
-            |now| pacing.choose(&SUBJECT, vec![reference("a"), reference("b")], minute(now));
-        assert_eq!(choose(4), (Some(reference("b")), Some(minute(5))));
-        assert_eq!(choose(5), (Some(reference("a")), None));
-    }
-
-    #[test]
-    fn a_write_that_failed_goes_behind_those_that_have_not() {
-        let mut pacing = Pacing::default();
-        pacing.record(&SUBJECT, Task::Write, Outcome::Failed, minute(0));
-        let needed = vec![(Priority::Secret(Timestamp::MIN), Task::Write)];
-        let (priority, _) = pacing.choose(&SUBJECT, needed, minute(1)).0.unwrap();
-        assert!(priority > Priority::Secret(Timestamp::MAX));
+        pacing.record(&ID, reference("a"), refused(), minute(0));
+        for (now, chosen, look_again) in [(4, "b", Some(minute(5))), (5, "a", None)] {
+            let (needed, mut next) = (vec![reference("a"), reference("b")], NextLook::default());
+            let task = pacing.choose(&ID, needed, &mut next, minute(now));
+            assert_eq!((task, next.0), (Some(reference(chosen)), look_again));
+        }
     }
 
     #[test]
     fn a_finished_clean_up_does_not_limit_the_next_one() {
         let mut pacing = Pacing::default();
-        let stuck = Outcome::Stuck {
-            accounts: vec!["a".into()],
-            denied: true,
-        };
-        pacing.record(&SUBJECT, Task::CleanUp, stuck, minute(0));
-        pacing.record(&SUBJECT, Task::CleanUp, Outcome::Done, minute(5));
-        assert_eq!(pacing.history(&SUBJECT, &Task::CleanUp).stuck, None);
+        pacing.record(&ID, CleanUp, refused(), minute(0));
+        pacing.record(&ID, CleanUp, TaskOutcome::Done, minute(5));
+        assert_eq!(pacing.history(&ID, &CleanUp).stuck, None);
     }
 
     #[test]
     fn nothing_is_remembered_of_a_task_that_stays_done() {
         let mut pacing = Pacing::default();
-        pacing.record(&SUBJECT, Task::Write, Outcome::Done, minute(0));
-        pacing.record(&SUBJECT, Task::CleanUp, Outcome::Failed, minute(1));
-        assert_eq!(pacing.choose(&SUBJECT, vec![], minute(1)), (None, None));
+        pacing.record(&ID, reference("a"), TaskOutcome::Done, minute(0));
+        pacing.record(&ID, CleanUp, TaskOutcome::Failed, minute(1));
+        assert_eq!(
+            pacing.choose(&ID, vec![], &mut NextLook::default(), minute(1)),
+            None
+        );
         assert!(pacing.0.is_empty());
     }
 }

@@ -20,8 +20,9 @@ impl<K, P> Default for Queue<K, P> {
 }
 
 impl<K: Clone + Ord + Hash, P: Copy + Ord> Queue<K, P> {
-    /// Files `key` at `rank`, in place of wherever it was, or takes it out.
-    pub fn set(&mut self, key: &K, rank: Option<P>) {
+    /// Files `key` at `rank`, in place of wherever it was, or takes it out. Returns whether it was in.
+    pub fn set(&mut self, key: &K, rank: Option<P>) -> bool {
+        let was_in = self.ranks.contains_key(key);
         if let Some((key, rank)) = self.ranks.remove_entry(key) {
             self.order.remove(&(rank, key));
         }
@@ -29,6 +30,7 @@ impl<K: Clone + Ord + Hash, P: Copy + Ord> Queue<K, P> {
             self.ranks.insert(key.clone(), rank);
             self.order.insert((rank, key.clone()));
         }
+        was_in
     }
 
     /// The key of the lowest rank.
@@ -42,16 +44,17 @@ mod tests {
     use jiff::Timestamp;
 
     use super::*;
-    use crate::rules::{reconcile::Priority, secret::credential::tests::minute};
+    use crate::rules::{reconcile::Priority, time::minute};
 
     #[test]
-    fn secrets_go_in_order_of_expiry_and_before_accounts() {
+    fn revocations_go_first_then_secrets_in_order_of_expiry_and_then_those_that_failed() {
         let mut queue = Queue::default();
-        queue.set(&"accounts", Some(Priority::Accounts));
-        queue.set(&"later", Some(Priority::Secret(minute(1))));
-        queue.set(&"later", Some(Priority::Secret(minute(9))));
-        queue.set(&"sooner", Some(Priority::Secret(minute(5))));
-        queue.set(&"missing", Some(Priority::Secret(Timestamp::MIN)));
+        queue.set(&"failed", Some(Priority::Retry(Timestamp::MIN)));
+        queue.set(&"later", Some(Priority::Expiry(minute(1))));
+        queue.set(&"later", Some(Priority::Expiry(minute(9))));
+        queue.set(&"sooner", Some(Priority::Expiry(minute(5))));
+        queue.set(&"missing", Some(Priority::Expiry(Timestamp::MIN)));
+        queue.set(&"revoked", Some(Priority::Revocation));
         let order = std::iter::from_fn(|| {
             let (key, _) = queue.first()?;
             queue.set(&key, None);
@@ -59,7 +62,7 @@ mod tests {
         });
         assert_eq!(
             order.collect::<Vec<_>>(),
-            ["missing", "sooner", "later", "accounts"]
+            ["revoked", "missing", "sooner", "later", "failed"]
         );
     }
 }

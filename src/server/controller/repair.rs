@@ -4,20 +4,16 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use k8s_openapi::api::{
-    admissionregistration::v1::MutatingWebhookConfiguration,
-    core::v1::{Namespace, Pod},
+    admissionregistration::v1::MutatingWebhookConfiguration, core::v1::Namespace,
 };
 use kube::{Api, ResourceExt};
 use tokio::time::sleep;
 use tracing::debug;
 
-use super::Worker;
+use super::worker::Worker;
 use crate::{
-    k8s::{
-        api, pods,
-        store::Store,
-        watch::{all, mirror_some},
-    },
+    clock,
+    k8s::{api, pods},
     rules::{
         admission::registration::Registration,
         event::EventReason,
@@ -27,42 +23,25 @@ use crate::{
             pod::Workload,
         },
     },
-    server::{cache::SecretId, webhook::self_test},
+    server::{
+        cache::{Pods, Target},
+        context::SecretId,
+        webhook::self_test,
+    },
 };
 
 /// A pod can also become worth replacing through its namespace, its account or the Secret.
 const ROUND: Duration = Duration::from_secs(2);
-/// A page is decoded whole, and even a small pod then takes about 20 kB.
-const PAGE_PODS: u32 = 40;
 
 /// Never returns.
-pub async fn run(worker: &Worker) {
-    let (context, pending) = (&worker.context, Store::new(|_| {}));
-    let summarise = |live: &Pod| {
-        let pod = Workload::of(live);
-        let is_suspect = !pod.failures.is_empty() && !pod.lists(&context.settings.secret_name);
-        (
-            format!("{}/{}", pod.namespace, pod.name),
-            is_suspect.then(|| Arc::new(pod)),
-        )
+pub async fn run(worker: &Worker, pods: &Pods) {
+    let mut repair = Repair {
+        worker,
+        limits: RepairLimits::default(),
     };
-    let config = all().fields("status.phase=Pending").page_size(PAGE_PODS);
-    let rounds = async {
-        let mut repair = Repair {
-            worker,
-            limits: RepairLimits::default(),
-        };
-        loop {
-            sleep(ROUND).await;
-            let suspects = pending.keys("", |_| true);
-            repair
-                .round(suspects.iter().filter_map(|key| pending.get(key)).collect())
-                .await;
-        }
-    };
-    tokio::select! {
-        () = mirror_some(Api::all(context.client.clone()), config, &pending, summarise) => {}
-        () = rounds => {}
+    loop {
+        sleep(ROUND).await;
+        repair.round(pods.suspects()).await;
     }
 }
 
@@ -85,7 +64,7 @@ impl Repair<'_> {
         fastrand::shuffle(&mut stuck);
         let mut proven = None;
         for pod in stuck {
-            let now = Timestamp::now();
+            let now = clock::now();
             match self.limits.take_turn(&pod, now) {
                 Turn::Now => {}
                 Turn::Later => continue,
@@ -114,9 +93,11 @@ impl Repair<'_> {
 
     fn cause(&self, pod: &Workload) -> Option<Cause> {
         let Worker { context, cache, .. } = self.worker;
-        let target = cache.target_of(&SecretId::Namespace(pod.namespace.as_str().into()))?;
+        let target = cache
+            .target_of(&SecretId::Namespace(pod.namespace.as_str().into()))
+            .filter(Target::is_granted)?;
         let (observed, account) = (
-            target.secrets.store.get(&pod.namespace),
+            target.observed(),
             cache.known_account(&pod.namespace, &pod.account)?,
         );
         let facts = Facts {
@@ -127,9 +108,9 @@ impl Repair<'_> {
             bound: target.binding.is_some(),
             secret: &context.settings.secret_name,
             sees_secret: true,
-            observed: observed.as_ref(),
+            observed: observed.as_deref(),
             recorded: &BTreeMap::new(),
-            now: Timestamp::now(),
+            now: clock::now(),
         };
         Some(facts.diagnose(pod, Some(&account))?.0)
     }

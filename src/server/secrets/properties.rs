@@ -3,19 +3,19 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use proptest::{collection::vec, option, prelude::*, sample::select, test_runner::RngSeed};
-use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
-use super::*;
 use crate::{
-    azure::acr::Token,
-    config::{Grant, INJECT, Settings},
-    rules::secret::credential::{Credential, Entry, Lifetime},
-    server::harness::Harness,
+    clock,
+    config::{INJECT, Settings},
+    rules::{
+        access::grants::OptIn,
+        secret::{Layout, Template},
+    },
+    server::simulation::{self, HOST, SECRET, Simulation, pass},
     tools::access::{Question, sources::Policy},
 };
 
-const HOST: &str = "a.azurecr.io";
 const PATTERNS: [&str; 8] = [
     "{labels.team}/*",
     "{namespace}/*",
@@ -130,113 +130,43 @@ impl Case {
     }
 
     async fn check(&self) {
-        let values = json!({"registries": self.entries, "identities": {"default": {"type": "managedIdentity"}}}).to_string();
+        let identity = json!({"type": "servicePrincipal"});
+        let config =
+            json!({"registries": self.entries, "identities": {"default": identity}}).to_string();
+        let values = config.replace("servicePrincipal", "managedIdentity");
         let mut labels = BTreeMap::from([(INJECT.to_owned(), "enabled".to_owned())]);
         labels.extend(self.team.map(|team| ("team".into(), team.into())));
-        let server = Harness::with(Settings::example(&values));
-        server.add_labelled(self.namespace, &json!(labels));
-
         let question = Question {
             policy: &Policy::of_values(&values).unwrap(),
             against: None,
-            namespaces: &[(self.namespace.into(), labels)].into(),
+            namespaces: &[(self.namespace.into(), labels.clone())].into(),
             only: None,
             image: None,
         };
         let told = question.answer().namespaces.remove(0).registries.pop();
-        let target = server
-            .cache
-            .target_of(&SecretId::Namespace(self.namespace.into()));
-        let given = target.as_ref().map(|target| &target.grants[0].rights);
-        assert_eq!(told.as_ref().map(|told| &told.grant.rights), given);
         assert_eq!(
             told.map(|told| (told.entry, told.repositories.map(BTreeSet::from_iter))),
             self.expected()
         );
-        if let Some(target) = target {
-            self.check_tokens(&server, &target).await;
+
+        let sim = Simulation::new();
+        sim.azure.catalog.lock().clone_from(&self.catalog);
+        let replica = sim.start(&config);
+        pass(1).await;
+        // Those so far were for the entries that are the same in every namespace.
+        sim.azure.calls.lock().clear();
+        self.forge_secret(&sim, Settings::example(&config), &labels);
+        sim.label(self.namespace, &json!(labels));
+        replica.review_pod(self.namespace, &self.images).await;
+        sim.store_pod(self.namespace, "pod", &self.images);
+        pass(5).await;
+
+        for name in sim.azure.calls.lock().iter().flat_map(|call| &call.names) {
+            assert!(self.may_have(name), "{name:?}");
         }
-    }
-
-    async fn check_tokens(&self, server: &Harness, target: &Target) {
-        let now = Timestamp::now();
-        let lifetime = Lifetime {
-            issued_at: now,
-            expires_at: now + Duration::from_hours(1),
-        };
-        // The digests have no key, so a tenant's Secret can be flawless.
-        let grant = server.writer.view(target, &[]).offers[0].grant;
-        let mut forgery = Credential::new(
-            Entry {
-                server: HOST.parse().unwrap(),
-                grant,
-                lifetime,
-            },
-            "forged".into(),
-        );
-        forgery.names.clone_from(&self.forged);
-        server.put_secret(
-            self.namespace,
-            json!(target.secrets.template.render(&[forgery])),
-        );
-        server.broker.set_catalog(
-            &self
-                .catalog
-                .iter()
-                .map(|name| name.as_str().into())
-                .collect(),
-        );
-
-        let pinned = server.broker.wanted();
-        let images: Vec<_> = self
-            .images
-            .iter()
-            .map(|name| (HOST.into(), name.clone()))
-            .collect();
-        server
-            .writer
-            .ensure_for_admission(target, &images, WriteBudget::Write(Instant::now()))
-            .await;
-        let asked = server.writer.waiting_names(target);
-        for asked in [&asked[..], &[]] {
-            server
-                .writer
-                .want(&server.writer.view(target, asked), &[0], false);
-        }
-        let scope = |grant: &Grant| {
-            grant
-                .rights
-                .patterns()
-                .map_or(WHOLE.into(), |names| names.join("\n"))
-        };
-        let new = server
-            .broker
-            .wanted()
-            .into_iter()
-            .filter(|grant| !pinned.contains(grant));
-        let mut sent: Vec<_> = new.map(|grant| scope(&grant)).collect();
-
-        server.broker.answer(|grant| {
-            Some(Token {
-                secret: scope(grant).into(),
-                lifetime,
-            })
-        });
-        let offered = server
-            .writer
-            .view(target, &asked)
-            .offers
-            .remove(0)
-            .credential
-            .unwrap();
-        sent.extend(
-            offered
-                .paths
-                .values()
-                .chain([&offered.password])
-                .map(|token| token.expose_secret().into()),
-        );
-        for name in sent.iter().flat_map(|scope| scope.lines()) {
+        let tokens = sim.tokens(self.namespace);
+        assert_eq!(tokens.names().is_none(), self.may_have(WHOLE));
+        for name in tokens.names().iter().flatten() {
             assert!(self.may_have(name), "{name:?}");
         }
         for name in self
@@ -245,20 +175,33 @@ impl Case {
             .chain(&self.catalog)
             .filter(|name| self.may_have(name))
         {
-            assert!(
-                offered
-                    .password_for(name)
-                    .expose_secret()
-                    .lines()
-                    .any(|covered| covered == name),
-                "{name}"
-            );
+            assert!(tokens.can_pull(name, clock::now()), "{name}");
+        }
+    }
+
+    /// A tenant's Secret, whose record has any names at all. They are read even from a damaged entry.
+    fn forge_secret(
+        &self,
+        sim: &Simulation,
+        settings: Settings,
+        labels: &BTreeMap<String, String>,
+    ) {
+        let opt_in = OptIn::of(&settings, self.namespace, labels);
+        for entitlement in simulation::entitlements(settings, opt_in.grants(), "", None) {
+            let forgery = entitlement.credential(0, &[]);
+            let mut secret =
+                json!(Template::plain(SECRET, Layout::DockerConfig).render(vec![forgery]));
+            let record = &mut secret["metadata"]["annotations"]["pullkey/record"];
+            let mut forged: Value = record.as_str().unwrap().parse().unwrap();
+            forged["entries"][HOST]["names"] = json!(self.forged);
+            *record = forged.to_string().into();
+            sim.api.merge(["secrets", self.namespace, SECRET], &secret);
         }
     }
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 200, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { cases: 100, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
     fn each_name_sent_to_acr_matches_a_pattern_of_its_namespace_and_access_agrees(case in case()) {

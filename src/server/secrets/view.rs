@@ -1,138 +1,214 @@
-//! One Secret at one moment, from memory alone: what it holds, should cover, and can be given.
+//! Gathers one Secret's [`PlanInput`]: what it holds, what it should name, and what can be had.
+
+use std::sync::Arc;
 
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Secret;
 
+use super::{SecretWriter, state::AskedName};
 use crate::{
-    config::{Host, Settings},
-    k8s::{secrets::ABSENT, store::Version},
+    clock,
+    k8s::{
+        secrets::ABSENT,
+        store::{Version, version_of},
+    },
     rules::{
-        access::scope::{Coverage, Growth, Known, MAX_BYTES, MAX_NAMES},
-        event::{Event, EventReason},
+        access::names::{MAX_BYTES, NameSources, WantedNames},
         secret::{
-            Layout, Observed,
-            credential::Offer,
-            plan::{Plan, PlanInput, Policy, Writer},
+            Contents, Observed,
+            entitlement::Entitlement,
+            ownership,
+            plan::{self, PlanInput, RegistryInput, WritePlan, Writer},
+            record::Stored,
         },
     },
-    server::{
-        cache::Target,
-        tokens::{Broker, Requester},
-    },
+    server::cache::{self, JudgedSecret, Target},
 };
 
-pub struct View<'a> {
-    pub target: &'a Target,
-    pub observed: Option<Observed>,
+/// One Secret at one moment.
+pub struct View {
+    pub target: Target,
+    pub input: PlanInput,
     pub version: Version,
-    /// One for each of the target's grants, like `offers`.
-    pub coverages: Vec<Coverage>,
-    pub offers: Vec<Offer>,
-    policy: Policy,
-    now: Timestamp,
+    /// Whether memory's summary was made for other entitlements, so that it cannot be planned on.
+    pub is_stale: bool,
+    /// The other installation whose Secret it is.
+    pub other_owner: Option<String>,
+    /// Why the last write failed, if that was recently.
+    pub failure: Option<Arc<str>>,
+    /// When the brake allows the next write, unless that is now.
+    pub braked_until: Option<Timestamp>,
 }
 
-impl<'a> View<'a> {
-    /// `asked` are the names that pods are waiting for.
-    pub fn of(
-        target: &'a Target,
-        asked: &[(Host, String)],
-        broker: &Broker,
-        settings: &Settings,
-    ) -> Self {
-        let (version, observed) = target.secrets.store.versioned(&target.namespace).unzip();
-        let mut view = Self {
-            target,
-            observed,
+impl View {
+    pub fn contents(&self) -> Option<&Contents> {
+        self.input.observed.as_deref().and_then(Observed::ours)
+    }
+
+    /// Nothing is planned for a Secret that is not this writer's to write.
+    pub fn plan(&self) -> WritePlan {
+        let opt_in = &self.target.namespace.opt_in;
+        let is_emptied = self.contents().is_some_and(|contents| {
+            self.input.writer == Writer::Leader
+                && ownership::must_be_emptied(opt_in, contents, self.input.now)
+        });
+        let is_ours_to_write =
+            self.other_owner.is_none() && (self.target.is_granted() || is_emptied);
+        let plan = is_ours_to_write.then(|| self.input.plan().ok());
+        plan.flatten().unwrap_or_default()
+    }
+}
+
+impl SecretWriter {
+    /// From memory, which is enough to tell whether there is anything to do. It has no names of the
+    /// Secret's own, so it is not enough to order tokens for a prefix.
+    pub fn view(&self, target: Target, writer: Writer) -> View {
+        let entitlements = self.cache.entitlements(&target);
+        let known = self.cache.secret(&target);
+        self.gather(target, entitlements, writer, known, None)
+    }
+
+    /// From the Secret as it has just been read. Also returns all that it says.
+    pub(super) fn view_of_live(
+        &self,
+        target: Target,
+        writer: Writer,
+        live: Option<&Secret>,
+    ) -> (View, Stored) {
+        let entitlements = self.cache.entitlements(&target);
+        let remembered = self.cache.secret(&target).map(|(_, judged)| judged);
+        let known = live.map(|live| {
+            let judged = JudgedSecret::of(&target.secrets, live, &entitlements);
+            (
+                version_of(live),
+                remembered
+                    .filter(|known| *known == judged)
+                    .unwrap_or(judged),
+            )
+        });
+        let ours = live.filter(|_| {
+            known
+                .iter()
+                .any(|(_, judged)| judged.observed.ours().is_some())
+        });
+        let stored = ours.map(|live| target.secrets.template.read(live, &entitlements));
+        let stored = stored.unwrap_or_default();
+        (
+            self.gather(target, entitlements, writer, known, Some(&stored)),
+            stored,
+        )
+    }
+
+    fn gather(
+        &self,
+        target: Target,
+        entitlements: Vec<Entitlement>,
+        writer: Writer,
+        known: Option<(Version, JudgedSecret)>,
+        stored: Option<&Stored>,
+    ) -> View {
+        let (settings, now, hash) = (
+            &self.context.settings,
+            clock::now(),
+            cache::hash_of(&entitlements),
+        );
+        let (version, judged) = known.unzip();
+        let contents = judged.as_ref().and_then(|judged| judged.observed.ours());
+        let other_owner = contents.and_then(|contents| self.cache.other_owner(&target, contents));
+        let is_revoking = writer == Writer::Leader
+            && target.is_granted()
+            && other_owner.is_none()
+            && contents.is_some_and(Contents::gives_too_much);
+        let mut view = View {
             version: version.unwrap_or(ABSENT),
-            coverages: Vec::new(),
-            offers: Vec::new(),
-            policy: Policy {
+            is_stale: judged.iter().any(|judged| judged.judged_by != hash),
+            other_owner: other_owner.map(Into::into),
+            failure: None,
+            braked_until: None,
+            input: PlanInput {
+                namespace: target.name.clone(),
+                namespace_created_at: target.namespace.created_at,
+                observed_since: judged.as_ref().map_or(now, |judged| judged.seen_at),
+                observed: judged.map(|judged| judged.observed),
+                revoked_since: now,
+                registries: Vec::new(),
+                writer,
                 renew_every: settings.renew_every,
-                adopt: settings.adopt_existing,
+                adopts: settings.adopt_existing,
+                now,
             },
-            now: Timestamp::now(),
+            target,
         };
+
+        let mut asked = Vec::new();
+        let state = is_revoking.then(|| self.states.get_or_create(&view.target.id));
+        if let Some(state) = state.or_else(|| self.states.get(&view.target.id)) {
+            let mut memory = state.memory.lock();
+            memory.note_entitlements(hash, now);
+            if writer == Writer::Leader {
+                memory.revoked_since = is_revoking.then(|| memory.revoked_since.unwrap_or(now));
+            }
+            view.input.revoked_since = memory.revoked_since.unwrap_or(now);
+            (view.failure, view.braked_until) =
+                (memory.failure(now), memory.brake.holds_until(now));
+            asked = memory.asked();
+        }
+        view.input.registries = self.registries(&view, entitlements, &asked, stored);
+        view
+    }
+
+    fn registries(
+        &self,
+        view: &View,
+        entitlements: Vec<Entitlement>,
+        asked: &[AskedName],
+        stored: Option<&Stored>,
+    ) -> Vec<RegistryInput> {
+        let (target, input) = (&view.target, &view.input);
+        let has_prefix = target.grants.iter().any(|grant| grant.rights.has_prefix());
+        let lists_pods = has_prefix && input.writer == Writer::Leader;
+        let in_use = lists_pods
+            .then(|| self.cache.repositories_in_use(&target.id))
+            .flatten();
         let scoped = target
             .grants
             .iter()
             .filter(|grant| grant.rights.patterns().is_some());
-        let share = MAX_BYTES / scoped.count().max(1);
-        for grant in &target.grants {
-            let asked = asked.iter().filter(|(server, _)| *server == grant.server);
-            let known = Known {
-                stored: view
-                    .observed
-                    .as_ref()
-                    .map_or(&[], |found| found.names(&grant.server)),
-                asked: &asked.map(|(_, name)| name.clone()).collect::<Vec<_>>(),
-                catalog: &broker.catalog(grant),
-            };
-            let coverage = Coverage::of(&grant.rights, known, share);
-            let mut offer = broker.offer(grant, &coverage.names, view.requester(), view.now);
-            // An earlier release put a long list in one token, which ACR refuses.
-            let is_unsplit = known.stored.is_empty()
-                && offer.credential.iter().any(|held| !held.paths.is_empty());
-            offer.growth = coverage.growth.max(if is_unsplit {
-                Growth::Routine
-            } else {
-                Growth::None
+        let bytes = MAX_BYTES / scoped.count().max(1);
+
+        let registry = |entitlement: Entitlement| {
+            let (grant, server) = (&entitlement.grant, &entitlement.grant.server);
+            let pods: Option<Vec<_>> = in_use.as_ref().map(|in_use| {
+                let names = in_use.iter();
+                names
+                    .filter_map(|name| name.strip_prefix(&**server)?.strip_prefix('/'))
+                    .collect()
             });
-            view.offers.push(offer);
-            view.coverages.push(coverage);
-        }
-        view
-    }
-
-    pub fn input(&self, writer: Writer) -> PlanInput<'_> {
-        PlanInput {
-            namespace: &self.target.namespace,
-            observed: self.observed.as_ref(),
-            offers: &self.offers,
-            writer,
-            policy: self.policy,
-            now: self.now,
-        }
-    }
-
-    /// Nothing is planned for a Secret that is not ours to write.
-    pub fn plan(&self, writer: Writer) -> Plan {
-        self.input(writer).plan().unwrap_or_default()
-    }
-
-    pub fn requester(&self) -> Requester<'a> {
-        let target = self.target;
-        Requester {
-            namespace: &target.namespace,
-            uid: &target.uid,
-            binding: target.binding.as_deref(),
-        }
-    }
-
-    /// For each registry of which the Secret has no room for all that is known.
-    pub fn shortfalls(&self) -> impl Iterator<Item = Event> {
-        let template = &self.target.secrets.template;
-        self.offers
-            .iter()
-            .zip(&self.coverages)
-            .filter_map(|(offer, coverage)| {
-                let is_split = offer.credential.iter().any(|held| !held.paths.is_empty());
-                let why = if is_split && matches!(template.layout, Layout::ArgoCd(..)) {
-                    "Argo CD takes one token, which has room for about 40. List fewer".to_owned()
-                } else if coverage.is_partial {
-                    format!(
-                        "Up to {} are taken from the catalog. One that a pod names is still added",
-                        MAX_NAMES / 2
-                    )
-                } else {
-                    return None;
-                };
-                let note = format!("Some repositories of {} are left out. {why}.", offer.server);
-                Some(EventReason::RepositoriesLeftOut.on(
-                    &self.target.namespace,
-                    &template.name,
-                    &offer.server,
-                    note,
-                ))
-            })
+            let asked = asked.iter().filter(|name| name.0 == *server);
+            let entry = input
+                .observed
+                .as_ref()
+                .and_then(|observed| observed.entry(server));
+            let catalog = self.broker.catalog(grant);
+            // Without the pods, the catalog gets only the room that the Secret's own names leave.
+            let knows_room = pods.is_some() || stored.is_some();
+            let sources = NameSources {
+                pods: pods.as_deref(),
+                asked: &asked.map(|name| name.1.as_str()).collect::<Vec<_>>(),
+                catalog: if knows_room { &catalog.names } else { &[] },
+                is_catalog_complete: catalog.is_complete,
+                stored: stored.map_or(&[], |stored| stored.names(server)),
+                is_renewal: entry.is_some_and(|entry| {
+                    plan::renewal_at(entry, &target.name, input.renew_every) <= input.now
+                }),
+            };
+            RegistryInput {
+                names: WantedNames::of(grant, sources, bytes),
+                awaits_catalog: catalog.is_awaited,
+                offer: self.broker.offer(&target.id, &entitlement),
+                entitlement,
+            }
+        };
+        entitlements.into_iter().map(registry).collect()
     }
 }

@@ -9,6 +9,7 @@ use prometheus::{
 };
 
 use crate::{
+    clock,
     config::RegistryIdentity,
     k8s::{api, watch::Watchable},
     rules::{
@@ -53,7 +54,7 @@ impl Metrics {
         };
         let gauge = |name: &str, help: &str| register(&registry, IntGauge::new(name, help)?);
 
-        let by_login = |name: &str, help: &str| {
+        let by_identity = |name: &str, help: &str| {
             register(
                 &registry,
                 IntGaugeVec::new(Opts::new(name, help), &["registry", "identity"])?,
@@ -107,12 +108,12 @@ impl Metrics {
                 &["resource"],
             )?,
             secrets: register(&registry, GaugeVec::new(secrets, &["state"])?)?,
-            catalog_names: by_login("catalog_names", "Repositories known from the catalog.")?,
-            catalog_success: by_login(
+            catalog_names: by_identity("catalog_names", "Repositories known from the catalog.")?,
+            catalog_success: by_identity(
                 "catalog_success",
                 "1 if the last read of the catalog was whole.",
             )?,
-            identity_failing: by_login(
+            identity_failing: by_identity(
                 "identity_failing",
                 "1 if the identity is refused, or its file is unusable.",
             )?,
@@ -171,8 +172,8 @@ impl Metrics {
         result
     }
 
-    pub fn catalog(&self, login: &RegistryIdentity, names: usize, is_whole: bool) {
-        let labels = [&*login.server, &login.identity_name];
+    pub fn catalog(&self, identity: &RegistryIdentity, names: usize, is_whole: bool) {
+        let labels = [&*identity.server, &identity.identity_name];
         self.catalog_names
             .with_label_values(&labels)
             .set(names.try_into().unwrap_or(i64::MAX));
@@ -181,8 +182,8 @@ impl Metrics {
             .set(is_whole.into());
     }
 
-    pub fn identity_failing(&self, login: &RegistryIdentity, is_failing: bool) {
-        let labels = [&*login.server, &login.identity_name];
+    pub fn identity_failing(&self, identity: &RegistryIdentity, is_failing: bool) {
+        let labels = [&*identity.server, &identity.identity_name];
         self.identity_failing
             .with_label_values(&labels)
             .set(is_failing.into());
@@ -206,7 +207,7 @@ impl Metrics {
         ] {
             self.secrets.with_label_values(&[state]).set(count.into());
         }
-        let left = |expiry: Timestamp| expiry.duration_since(Timestamp::now()).as_secs_f64();
+        let left = |expiry: Timestamp| expiry.duration_since(clock::now()).as_secs_f64();
         self.earliest_expiry
             .set(counts.earliest_expiry.map_or(f64::INFINITY, left));
         TextEncoder::new().encode_to_string(&self.registry.gather())

@@ -25,10 +25,7 @@ use crate::{
         store::version_of,
         watch::follow,
     },
-    rules::{
-        MANAGER,
-        secret::{credential::until, is_ours},
-    },
+    rules::{MANAGER, secret::is_ours, time::until},
     server::context::Context,
 };
 

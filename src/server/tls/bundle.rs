@@ -73,7 +73,7 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::{k8s::certificate::issue, rules::secret::credential::tests::minute};
+    use crate::{k8s::certificate::issue, rules::time::minute};
 
     #[test]
     fn a_new_ca_joins_those_that_have_not_expired() {

@@ -22,7 +22,7 @@ use tracing::{info, warn};
 use super::bundle;
 use crate::{
     k8s::{api, certificate::Pair, watch::follow},
-    rules::{MANAGER, secret::credential::until},
+    rules::{MANAGER, time::until},
     server::context::Context,
 };
 
@@ -172,7 +172,7 @@ mod tests {
     use super::*;
     use crate::{
         k8s::certificate::issue,
-        server::harness::{Harness, ONE_REGISTRY},
+        server::simulation::{ApiFault, Simulation, context_on},
     };
 
     /// From a CA of its own, and good for an hour.
@@ -195,10 +195,11 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_new_ca_is_served_only_after_thirty_unbroken_seconds_in_the_registration() {
-        let harness = Harness::new(ONE_REGISTRY);
+        let api = Simulation::new().api.clone();
+        api.fail(|_| Some(ApiFault::Status(500)));
         let [old, new] = [(); 2].map(|()| Arc::new(pair(Timestamp::now())));
         let rotation = Rotation {
-            context: harness.context.clone(),
+            context: context_on(&api),
             serving: Arc::default(),
             trusted: Arc::default(),
         };
@@ -210,14 +211,12 @@ mod tests {
         };
         let story = async {
             assert!(serves_after(1, &old).await && rotation.trusted.initialized());
-            assert_eq!(harness.calls(), [""; 0]);
+            assert_eq!(api.take_calls(), [""; 0]);
 
             // This API server fails every call, so the new CA does not get in.
             offer.send_replace(Some(new.clone()));
             assert!(serves_after(120, &old).await);
-            let patch =
-                "PATCH /apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/pullkey";
-            assert_eq!(harness.calls()[..2], [patch; 2]);
+            assert_eq!(api.take_calls()[..2], ["PATCH pullkey"; 2]);
 
             // It gets in, and somebody removes it just before the overlap is over.
             registered.send_replace(Some(trusting(&[&new, &old])));

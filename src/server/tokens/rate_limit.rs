@@ -7,29 +7,76 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
+use super::backoff::LONGEST_RETRY_AFTER;
+use crate::rules::{problem::Problem, secret::offer::Urgency};
+
 const CONCURRENCY: usize = 8;
-/// At most 1,500 attempts in any minute, the burst included, in each queue of each replica. One
-/// makes one call to ACR, or two for a namespace's own identity. The smallest registries allow
-/// 10,000, which the nodes' pulls share.
+/// At most 1,500 turns in any minute, the burst included, in each queue of each replica. A turn is
+/// one call to ACR. The smallest registries allow 10,000, which the nodes' pulls share.
 const SPACING: Duration = Duration::from_millis(41);
 
 /// A turn that was not taken is kept this long, so that one pod's tokens are made side by side.
 const BURST: Duration = Duration::from_secs(1);
 
-/// One registry's queues.
+/// One registry's queues, and the pause that it has asked for.
 #[derive(Default)]
-pub struct Limits {
-    pub routine: RateLimit,
-    /// For tokens that a pod is waiting for.
-    pub urgent: RateLimit,
+pub struct RegistryLimits {
+    /// A queue for each urgency, so that no pod waits behind a thousand renewals.
+    reviews: RateLimit,
+    missing: RateLimit,
+    renewals: RateLimit,
     /// For pages, which count as reads and not as token requests.
-    pub catalog: RateLimit,
+    catalog: RateLimit,
+    paused_until: parking_lot::Mutex<Option<Instant>>,
 }
 
-pub struct RateLimit {
+/// The right to make a call. It counts against the queue's concurrency for as long as it is kept.
+pub type Turn<'a> = Option<SemaphorePermit<'a>>;
+
+impl RegistryLimits {
+    /// Without an `urgency`, the call is one of the few that the configuration alone causes.
+    pub async fn turn(&self, urgency: Option<Urgency>) -> Turn<'_> {
+        let turn = match urgency {
+            Some(Urgency::Review) => self.reviews.pass().await,
+            Some(Urgency::Missing) => self.missing.pass().await,
+            Some(Urgency::Renewal) => self.renewals.pass().await,
+            None => None,
+        };
+        self.end_of_pause().await;
+        turn
+    }
+
+    pub async fn catalog_turn(&self) -> Turn<'_> {
+        let turn = self.catalog.pass().await;
+        self.end_of_pause().await;
+        turn
+    }
+
+    /// Has every call to the registry wait, if the reply behind `problem` had a `Retry-After`.
+    pub fn heed(&self, problem: &Problem) {
+        let asked = problem
+            .retry_after
+            .map(|wait| wait.min(LONGEST_RETRY_AFTER));
+        let mut until = self.paused_until.lock();
+        *until = asked.map(|wait| Instant::now() + wait).max(*until);
+    }
+
+    pub fn pause(&self) -> Option<Instant> {
+        self.paused_until
+            .lock()
+            .filter(|&until| until > Instant::now())
+    }
+
+    pub async fn end_of_pause(&self) {
+        while let Some(until) = self.pause() {
+            sleep_until(until).await;
+        }
+    }
+}
+
+struct RateLimit {
     running: Semaphore,
     next_start: Mutex<Instant>,
-    last_success: parking_lot::Mutex<Option<Instant>>,
 }
 
 impl Default for RateLimit {
@@ -37,29 +84,18 @@ impl Default for RateLimit {
         Self {
             running: Semaphore::new(CONCURRENCY),
             next_start: Mutex::new(Instant::now()),
-            last_success: None.into(),
         }
     }
 }
 
 impl RateLimit {
-    /// Waits for a turn, in order of arrival. The turn lasts as long as the result is kept.
-    pub async fn pass(&self) -> Option<SemaphorePermit<'_>> {
+    /// Waits for a turn, in order of arrival.
+    async fn pass(&self) -> Turn<'_> {
         let permit = self.running.acquire().await.ok();
         let mut next_start = self.next_start.lock().await;
         sleep_until(*next_start).await;
         *next_start = (*next_start).max(Instant::now() - BURST) + SPACING;
         permit
-    }
-
-    pub fn record_success(&self) {
-        *self.last_success.lock() = Some(Instant::now());
-    }
-
-    pub fn succeeded_within(&self, time: Duration) -> bool {
-        self.last_success
-            .lock()
-            .is_some_and(|at| at.elapsed() < time)
     }
 }
 

@@ -22,7 +22,7 @@ use crate::{
     rules::{
         admission,
         admission::{AccountChange, Pod, Verdict, VerdictReason, exemption::Exemption},
-        secret::secret_state::SecretState,
+        secret::{Observed, readiness::Readiness},
     },
     server::{
         cache::{Cache, Namespace, Target},
@@ -128,15 +128,14 @@ impl Webhook {
         pod.screen(context.exemption_of(name).or(pod.exemption), secret)?;
         let namespace = self.namespace(name, deadline).await?;
         admission::screen_namespace(&namespace.opt_in)?;
-        let target = cache.target(name.as_str().into(), &namespace);
+        let target = cache.target(name.as_str().into(), namespace);
         pod.screen_grants(target.namespace_grants(), settings)?;
         let account = self.look_up("its account", deadline, cache.account(name, &pod.account));
         let account = account.await?.unwrap_or_default();
         pod.screen(Exemption::of_account(&account), secret)?;
-        if cache.secret_is_foreign(name) {
+        if let Some(Observed::Foreign(_)) = target.observed().as_deref() {
             // It may have been deleted a moment ago, to make way for ours.
-            let confirm = cache.pull_secrets.read(name);
-            timeout_at(deadline, confirm).await.ok();
+            timeout_at(deadline, cache.read_secret(&target)).await.ok();
         }
         let budget = WriteBudget::WaitAndWrite(deadline);
         let state = self
@@ -165,10 +164,9 @@ impl Webhook {
         };
         let namespace = self.namespace(name, start + lookup).await?;
         admission::screen_namespace(&namespace.opt_in)?;
-        let target = self.cache.target(name.as_str().into(), &namespace);
+        let target = self.cache.target(name.as_str().into(), namespace);
         admission::screen_grants(&target.grants)?;
-        let observed = target.secrets.store.get(name);
-        account.screen(settings, observed.as_ref())?;
+        account.screen(settings, target.observed().as_deref())?;
         let budget = WriteBudget::Write(start + ACCOUNT_PATIENCE);
         let state = self.ensure(request, &target, &[], budget);
         let verdict = account.verdict(&state.await, &settings.secret_name);
@@ -187,15 +185,13 @@ impl Webhook {
         target: &Target,
         images: &[(String, String)],
         budget: WriteBudget,
-    ) -> SecretState {
+    ) -> Readiness {
         let budget = if request.dry_run {
             WriteBudget::DryRun
         } else {
             budget
         };
-        self.writer
-            .ensure_for_admission(target, images, budget)
-            .await
+        self.writer.prepare_for_review(target, images, budget).await
     }
 
     /// Anyone who reaches the port can send a review, so the opt-in is taken from the cluster.

@@ -15,7 +15,7 @@ use crate::{
     config::Settings,
     rules::{
         admission::{NamespaceGrants, Verdict, VerdictReason},
-        secret::secret_state::SecretState,
+        secret::readiness::Readiness,
     },
 };
 
@@ -77,9 +77,9 @@ fn admit(review: &Value, withdraw: bool) -> Option<Value> {
             patch: Some(account.pull_secrets.remove()),
             ..Verdict::skip(VerdictReason::Withdrawn)
         },
-        Ok(ReviewedObject::Account(account)) => account.verdict(&SecretState::Usable, SECRET),
+        Ok(ReviewedObject::Account(account)) => account.verdict(&Readiness::Usable, SECRET),
         Ok(ReviewedObject::Pod(pod)) => pod.verdict(
-            &SecretState::Usable,
+            &Readiness::Usable,
             NamespaceGrants {
                 grants: &settings.grants,
                 unbound: &[],

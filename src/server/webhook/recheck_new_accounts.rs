@@ -5,7 +5,6 @@
 
 use std::{sync::Arc, time::Duration};
 
-use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ServiceAccount;
 use kube::Api;
 use tokio::{
@@ -14,6 +13,7 @@ use tokio::{
 };
 
 use crate::{
+    clock,
     k8s::{accounts, api},
     rules::{
         admission::{
@@ -21,8 +21,12 @@ use crate::{
             account::{Intent, NewName},
         },
         event::EventReason,
+        secret::ownership,
     },
-    server::{cache::Cache, context::Context},
+    server::{
+        cache::Cache,
+        context::{Context, SecretId},
+    },
 };
 
 /// The API server gives a write up after 34 s.
@@ -85,20 +89,21 @@ async fn withdraw(
     namespace: &str,
     name: &str,
 ) -> api::Result<()> {
-    let is_over = || {
-        let secret = cache.pull_secrets.store.get(namespace);
-        let found = cache.namespaces.get(namespace);
-        found.is_some_and(|found| found.opt_in.has_left(secret.as_ref(), Timestamp::now()))
+    let if_left = || {
+        let target = cache.target_of(&SecretId::Namespace(namespace.into()))?;
+        let (opt_in, secret) = (&target.namespace.opt_in, target.observed());
+        ownership::has_left(opt_in, secret.as_deref(), clock::now()).then_some(target)
     };
-    if !is_over() {
+    let Some(target) = if_left() else {
         return Ok(());
-    }
+    };
     // A reference that is removed by mistake does not come back.
     cache.read_namespace(namespace).await?;
-    cache.pull_secrets.read(namespace).await?;
+    cache.read_secret(&target).await?;
     let accounts = Api::<ServiceAccount>::namespaced(context.client.clone(), namespace);
     let live = context.read_live(accounts, name).await?;
-    if is_over() && live.is_some_and(|live| !account::list_was_set_later(&live.metadata)) {
+    if if_left().is_some() && live.is_some_and(|live| !account::list_was_set_later(&live.metadata))
+    {
         let secret = &context.settings.secret_name;
         accounts::send_empty_patch(&context.client, namespace, name, Intent::Withdraw, secret)
             .await

@@ -1,74 +1,62 @@
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
-use axum::{Router, body, extract::Request};
 use futures::future::join_all;
 use lab::{account, idle_pod, patch_in, review};
 use serde_json::{Value, json};
 use tokio::time::Instant;
-use tower::ServiceExt;
 
-use super::{recheck_new_accounts::AccountRecheck, router};
 use crate::{
-    rules::{admission::account::ENFORCE_MOUNTABLE, secret::health::SecretCounts},
-    server::harness::{Harness, ONE_REGISTRY},
+    rules::admission::account::ENFORCE_MOUNTABLE,
+    server::simulation::{
+        ApiFault, AzureFault, SECRET, SimulatedReplica, Simulation, WHOLE_REGISTRY, pass,
+    },
 };
 
-fn webhook(server: &Harness) -> Router {
-    let (recheck, _) = AccountRecheck::new(server.context.clone(), server.cache.clone());
-    router(
-        server.context.clone(),
-        server.cache.clone(),
-        server.writer.clone(),
-        recheck,
-    )
+/// A replica that has its caches and its tokens, but no controller to do anything unasked.
+async fn webhook_alone(sim: &Simulation) -> Arc<SimulatedReplica> {
+    let replica = sim.start_tasks(WHOLE_REGISTRY, |task| {
+        ["the broker", "the cache"].contains(&task)
+    });
+    pass(1).await;
+    replica
 }
 
-async fn post(webhook: Router, review: String) -> Option<Value> {
-    let request = Request::post("/mutate").body(body::Body::from(review));
-    let reply = webhook.oneshot(request.unwrap()).await.unwrap();
-    serde_json::from_slice(&body::to_bytes(reply.into_body(), usize::MAX).await.unwrap()).ok()
-}
-
-/// Whether the object is patched, the reason that is counted, and the calls that it takes.
-async fn admit(server: &Harness, namespace: &str, object: &Value) -> (bool, String, Vec<String>) {
-    let answer = post(
-        webhook(server),
-        review("CREATE", namespace, object).to_string(),
-    )
-    .await;
-    let scrape = server
-        .context
-        .metrics
-        .render(&SecretCounts::default())
-        .unwrap();
-    let reason = scrape
-        .split("reason=\"")
-        .nth(1)
-        .and_then(|rest| rest.split('"').next());
-    (
-        patch_in(&answer.unwrap()).unwrap().is_array(),
-        reason.unwrap().into(),
-        server.calls(),
-    )
-}
-
-/// A token in hand, and a namespace for each state that one can be in.
-fn cluster() -> Harness {
-    let server = Harness::new(ONE_REGISTRY);
-    server.renew();
-    for name in ["shop", "new", "taken", "kube-system"] {
-        server.add_namespace(name, "enabled");
+/// A namespace for each state that one can be in, and an API server that has since begun to fail.
+async fn cluster() -> (Simulation, Arc<SimulatedReplica>) {
+    let sim = Simulation::new();
+    for name in ["shop", "new", "taken", "kube-system", "out"] {
+        sim.add_team(name);
     }
-    server.add_namespace("out", "disabled");
-    server.add_secret("shop", 1);
-    server.add_foreign_secret("taken");
+    sim.label("out", &json!({"pullkey/inject": "disabled"}));
+    sim.api
+        .merge(["secrets", "taken", SECRET], &json!({"type": "Opaque"}));
     for metadata in [
         json!({"name": "out", "labels": {"pullkey/inject": "disabled"}}),
         json!({"name": "strict", "annotations": {ENFORCE_MOUNTABLE: "true"}}),
     ] {
-        server.add_account("shop", json!({"metadata": metadata}));
+        sim.add_account("shop", &json!({"metadata": metadata}));
     }
-    server
+    let first = webhook_alone(&sim).await;
+    first.review_pod("shop", &["api"]).await;
+    let replica = webhook_alone(&sim).await;
+    sim.api.fail(|_| Some(ApiFault::Status(500)));
+    sim.api.take_calls();
+    (sim, replica)
+}
+
+/// Whether the object is patched, the reason that is counted, and the calls that it takes.
+async fn admit(namespace: &str, object: &Value) -> (bool, String, Vec<String>) {
+    let (sim, replica) = cluster().await;
+    let answer = replica
+        .review(review("CREATE", namespace, object).to_string())
+        .await;
+    let scrape = replica.metrics().text;
+    let (_, rest) = scrape.split_once("reason=\"").unwrap();
+    (
+        patch_in(&answer.unwrap()).unwrap().is_array(),
+        rest.split('"').next().unwrap().into(),
+        sim.api.take_calls(),
+    )
 }
 
 fn pod_with(pointer: &str, key: &str, value: Value) -> Value {
@@ -136,11 +124,7 @@ async fn a_pod_is_patched_from_memory_and_left_alone_only_for_a_reason_that_is_l
             reason.into(),
             Vec::from_iter(call.map(String::from)),
         );
-        assert_eq!(
-            admit(&cluster(), namespace, pod).await,
-            expected,
-            "{namespace}: {pod}"
-        );
+        assert_eq!(admit(namespace, pod).await, expected, "{namespace}: {pod}");
     }
 }
 
@@ -152,28 +136,29 @@ async fn an_account_is_patched_only_beside_a_secret_of_ours() {
         ("taken", false, "foreign_secret"),
         ("kube-system", false, "system_namespace"),
     ] {
-        let (found, why, _) = admit(&cluster(), namespace, &account("web", &[])).await;
+        let (found, why, _) = admit(namespace, &account("web", &[])).await;
         assert_eq!((found, &*why), (patched, reason), "{namespace}");
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_dry_run_is_patched_and_writes_nothing() {
-    let (server, mut request) = (cluster(), review("CREATE", "new", &idle_pod("a")));
+    let ((sim, replica), mut request) = (cluster().await, review("CREATE", "new", &idle_pod("a")));
     request["request"]["dryRun"] = true.into();
-    let answer = post(webhook(&server), request.to_string()).await.unwrap();
+    let answer = replica.review(request.to_string()).await.unwrap();
     assert!(patch_in(&answer).unwrap().is_array());
-    assert_eq!(server.calls(), [""; 0]);
+    assert_eq!(sim.api.take_calls(), [""; 0]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn reviews_that_wait_for_azure_hold_no_share_of_the_body_budget() {
-    let server = Harness::new(ONE_REGISTRY);
-    server.add_namespace("shop", "enabled");
-    let (webhook, start) = (webhook(&server), Instant::now());
+    let sim = Simulation::new();
+    sim.azure.fail(|_| Some(AzureFault::Hang));
+    sim.add_team("shop");
+    let (replica, start) = (webhook_alone(&sim).await, Instant::now());
     // Three of these are more than the budget for large reviews.
     let large = review("CREATE", "shop", &idle_pod("a")).to_string() + &" ".repeat(17 << 20);
-    for answer in join_all((0..3).map(|_| post(webhook.clone(), large.clone()))).await {
+    for answer in join_all((0..3).map(|_| replica.review(large.clone()))).await {
         assert!(patch_in(&answer.unwrap()).unwrap().is_array());
     }
     assert_eq!(
@@ -185,13 +170,12 @@ async fn reviews_that_wait_for_azure_hold_no_share_of_the_body_budget() {
 
 #[tokio::test(start_paused = true)]
 async fn a_uid_too_long_to_keep_is_refused() {
-    let mut request = review("CREATE", "shop", &idle_pod("a"));
+    let ((_sim, replica), mut request) =
+        (cluster().await, review("CREATE", "shop", &idle_pod("a")));
     for (length, answered) in [(256, true), (257, false)] {
         request["request"]["uid"] = "1".repeat(length).into();
         assert_eq!(
-            post(webhook(&cluster()), request.to_string())
-                .await
-                .is_some(),
+            replica.review(request.to_string()).await.is_some(),
             answered
         );
     }

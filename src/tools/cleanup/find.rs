@@ -80,15 +80,11 @@ impl Request {
             // The serving certificate's Secret is ours too.
             (is_ours(&secret.metadata) && secret.type_.as_deref() == Some(DOCKER_CONFIG_TYPE)).then(
                 || {
-                    hosts.extend(
-                        template
-                            .credentials(&secret)
-                            .into_iter()
-                            .map(|held| held.entry.server),
-                    );
+                    let held = template.read(&secret, &[]).credentials.into_iter();
+                    hosts.extend(held.map(|held| held.server));
                     let listed_by = adoption::listed_by(secret.annotations());
                     Item {
-                        kept_for: listed_by.into_iter().map(Into::into).collect(),
+                        kept_for: listed_by.map(Into::into).collect(),
                         ..Item::new(Kind::PullSecret, &secret)
                     }
                 },

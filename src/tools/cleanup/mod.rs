@@ -113,7 +113,7 @@ impl Item {
             let obstacle =
                 accounts::withdraw_all(client, &self.namespace, &self.name, &self.kept_for).await?;
             if obstacle.is_some() || !self.kept_for.is_empty() {
-                let empty = Template::plain(&self.name, Layout::DockerConfig).render(&[]);
+                let empty = Template::plain(&self.name, Layout::DockerConfig).render(Vec::new());
                 secrets::apply(&secrets, empty, self.version).await?;
                 return Ok(obstacle);
             }

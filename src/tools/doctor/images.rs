@@ -30,10 +30,7 @@ pub async fn try_all(
     credentials: &[Credential],
 ) -> (Vec<Finding>, Vec<String>) {
     let (mut findings, mut usable, mut fetched) = (Vec::new(), Vec::new(), Vec::new());
-    for held in credentials
-        .iter()
-        .filter(|held| scope.serves(&held.entry.server))
-    {
+    for held in credentials.iter().filter(|held| scope.serves(&held.server)) {
         let finding = sign_in(http, scope, held, images).await;
         usable.push((held, matches!(finding.status, Status::Ok | Status::Failed)));
         findings.push(finding);
@@ -52,32 +49,40 @@ pub async fn try_all(
                 continue;
             }
         };
-        match usable.iter().find(|(held, _)| *held.entry.server == *image.host) {
-            Some(&(held, answers)) => {
-                findings.push(Status::Ok.on(IMAGE, format!("The kubelet would use {} for {text}.", scope.secret)));
-                if answers {
-                    let tried = try_image(http, &held.entry.server, &image, held.password_for(image.repository)).await;
-fetched.extend(tried.first().filter(|manifest| manifest.status == Status::Ok).map(|_| text.clone()));
-findings.extend(tried);
-                } else {
-                    let why = match held.username {
-Some(_) => "A static password is not tried.".into(),
-None => format!("Needs {} to let this machine sign in.", image.host),
-};
-                    findings.extend(["manifest", "tags"].map(|link| Status::NotChecked.on(link, &why)));
-                }
-            }
-            None if credentials.is_empty() => {}
-            None => findings.push(Status::Failed.on(IMAGE, format!(
+        let Some(&(held, answers)) = usable.iter().find(|(held, _)| *held.server == *image.host)
+        else {
+            let message = format!(
                 "Secret {} has no entry for {}. It is not granted, or pullkey has no token for it.",
-                scope.secret, image.host))), }
+                scope.secret, image.host
+            );
+            findings.extend((!credentials.is_empty()).then(|| Status::Failed.on(IMAGE, message)));
+            continue;
+        };
+        let message = format!("The kubelet would use {} for {text}.", scope.secret);
+        findings.push(Status::Ok.on(IMAGE, message));
+        if answers {
+            let password = held.password_for(image.repository);
+            let tried = try_image(http, &held.server, &image, password).await;
+            let manifest = tried
+                .first()
+                .filter(|manifest| manifest.status == Status::Ok);
+            fetched.extend(manifest.map(|_| text.clone()));
+            findings.extend(tried);
+        } else {
+            let why = if held.is_static() {
+                "A static password is not tried.".into()
+            } else {
+                format!("Needs {} to let this machine sign in.", image.host)
+            };
+            findings.extend(["manifest", "tags"].map(|link| Status::NotChecked.on(link, &why)));
+        }
     }
     (findings, fetched)
 }
 
 async fn sign_in(http: &Http, scope: &Scope<'_>, held: &Credential, images: &[String]) -> Finding {
-    let server = &held.entry.server;
-    if held.username.is_some() {
+    let server = &held.server;
+    if held.is_static() {
         return Status::NotChecked.on(
             CREDENTIAL,
             format!("{server} is not contacted. {UNKNOWN_PASSWORD}"),

@@ -13,7 +13,7 @@ use crate::{
     rules::{
         access::{grants, image},
         admission::account::BINDING_ACCOUNT,
-        secret::{Layout, Template, records},
+        secret::{Layout, Template},
         stuck::cause::Facts,
     },
     tools::{
@@ -67,11 +67,12 @@ impl Report {
             name.as_deref().unwrap_or(facts.secret),
             Layout::DockerConfig,
         );
-        let observed = live.map(|live| template.observe(live));
+        let observed = live.map(|live| template.inspect(live));
         let ours = live.filter(|_| observed.iter().any(|found| found.ours().is_some()));
-        let recorded = ours
-            .map(|live| records::access(live.annotations()))
+        let held = live
+            .map(|live| template.read(live, &[]))
             .unwrap_or_default();
+        let recorded = ours.map(|_| held.terms()).unwrap_or_default();
         scope.facts = Facts {
             bound: accounts.is_err()
                 || scope
@@ -106,9 +107,7 @@ impl Report {
         }
         self.findings.extend(findings);
 
-        let credentials = live
-            .map(|live| template.credentials(live))
-            .unwrap_or_default();
+        let credentials = held.credentials;
         let mut tried = asked.to_vec();
         tried.extend(
             pods::worth_trying(&scope, workloads)

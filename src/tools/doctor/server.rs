@@ -12,7 +12,7 @@ use k8s_openapi::api::{
 
 use crate::{
     k8s::{certificate, certificate::Pair},
-    rules::{admission::account::Account, secret::credential::later},
+    rules::{admission::account::Account, time::later},
     tools::{
         findings::{Finding, Seen, Status, identities, image_token, rights, unseen},
         installation,
@@ -220,7 +220,7 @@ mod tests {
 
     use super::*;
     use crate::{
-        rules::{admission::registration::POD_WEBHOOK, secret::credential::tests::minute},
+        rules::{admission::registration::POD_WEBHOOK, time::minute},
         tools::findings::object,
     };
 

@@ -107,7 +107,7 @@ impl Warnings {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{rules::secret::credential::tests::minute, tools::findings::object};
+    use crate::{rules::time::minute, tools::findings::object};
 
     #[test]
     fn an_event_is_quoted_only_if_it_can_explain_the_trouble() {

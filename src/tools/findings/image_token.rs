@@ -7,7 +7,7 @@ use k8s_openapi::api::{apps::v1::Deployment, core::v1::Secret};
 use kube::{Api, Client, ResourceExt};
 
 use super::{Finding, Status};
-use crate::{k8s::api, rules::secret::credential::later};
+use crate::{k8s::api, rules::time::later};
 
 pub const LINK: &str = "own image";
 pub const EXPIRES_AT: &str = "pullkey/password-expires-at";

@@ -17,7 +17,7 @@ use serde::Serialize;
 
 use crate::{
     k8s::api,
-    rules::{problem::Problem, secret::credential::until},
+    rules::{problem::Problem, time::until},
 };
 
 /// What follows the one name that stands for several.

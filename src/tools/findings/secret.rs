@@ -185,13 +185,7 @@ impl Expected<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{
-        config::Settings,
-        rules::secret::{
-            Contents,
-            credential::tests::{credential, minute},
-        },
-    };
+    use crate::{config::Settings, rules::time::minute};
 
     #[test]
     fn each_state_of_a_secret_has_its_verdict() {
@@ -200,13 +194,7 @@ mod tests {
               identities: {own: {type: namespace}}}",
         );
         let (shared, own) = (Some(&settings.grants[..1]), Some(&settings.grants[1..]));
-        let holding = |server, intact| {
-            Some(Observed::Ours(Contents {
-                entries: [credential(server, "g", 0).entry].into(),
-                intact,
-                ..Contents::default()
-            }))
-        };
+        let holding = |server, intact| Some(Observed::example(server, intact));
         let (good, other) = (holding("a.azurecr.io", true), holding("c.azurecr.io", true));
         let edited = holding("a.azurecr.io", false);
         for (observed, grants, bound, at, status, words) in [

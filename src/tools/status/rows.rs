@@ -92,7 +92,7 @@ impl<'a> Survey<'a> {
             )
         };
         let observe = |secret: &Secret| {
-            Template::plain(&secret.name_any(), Layout::DockerConfig).observe(secret)
+            Template::plain(&secret.name_any(), Layout::DockerConfig).inspect(secret)
         };
         match secrets::pull_secrets(&within(self.client, Some(namespace))).await {
             Ok(ours) if !ours.is_empty() => ours
@@ -115,7 +115,7 @@ impl<'a> Survey<'a> {
         namespace: Option<&str>,
         template: &Template,
     ) -> Seen<HashMap<String, Observed>> {
-        let observe = |secret: Secret| Some((secret.namespace()?, template.observe(&secret)));
+        let observe = |secret: Secret| Some((secret.namespace()?, template.inspect(&secret)));
         let secrets = within(self.client, namespace);
         let found = api::list(&secrets, api::named(&template.name), observe).await?;
         Ok(found.into_iter().collect())

@@ -1,163 +1,310 @@
 use super::{
-    Writer::{Leader, Webhook},
+    Writer::{Leader, PodReview},
     *,
 };
-use crate::rules::secret::{
-    Contents,
-    credential::tests::{credential, fingerprint, minute},
-    secret_state::{SecretState, Write},
+use crate::rules::{
+    access::names::{MAX_BYTES, NameSources},
+    secret::{
+        Layout, Template,
+        entitlement::Signer,
+        readiness::{Readiness, WriteProgress},
+    },
+    time::minute,
 };
 
-const POLICY: Policy = Policy {
-    renew_every: Duration::from_mins(30),
-    adopt: false,
+const FOLLOWER: Writer = Writer::Follower {
+    leader_is_failing: false,
 };
+pub const SHOP: &str = "repositories: [shop/*]";
 
-pub fn offer(server: &str, grant: &str, issued: Option<i64>) -> Offer {
-    Offer {
-        server: server.parse().unwrap(),
-        grant: fingerprint(grant),
-        basis: Basis::Shared,
-        growth: Growth::None,
-        credential: issued.map(|issued| credential(server, grant, issued).into()),
-        pending: false,
-        problem: None,
-    }
+/// The registry `a` or `b`, granted with these `keys`.
+pub fn entitled(registry: &str, keys: &str) -> Entitlement {
+    Entitlement::example(&format!("{registry}.azurecr.io"), keys)
 }
 
-pub fn holding(entries: &[(&str, &str, i64)], intact: bool) -> Observed {
-    let entries = entries
-        .iter()
-        .map(|&(server, grant, issued)| credential(server, grant, issued).entry);
-    Observed::Ours(Contents {
-        entries: entries.collect(),
-        intact,
-        ..Contents::default()
-    })
-}
-
-pub fn input<'a>(
-    writer: Writer,
-    observed: &'a Observed,
-    offers: &'a [Offer],
-    now: i64,
-) -> PlanInput<'a> {
-    PlanInput {
-        namespace: "shop",
-        observed: Some(observed),
-        offers,
-        writer,
-        policy: POLICY,
-        now: minute(now),
-    }
-}
-
-/// The planned write as text, such as `new a, kept b`.
-fn write(input: &PlanInput) -> Option<String> {
-    let describe = |source: &Source| match source {
-        Source::Kept(server) => format!("kept {server}"),
-        Source::Offered(credential) => format!("new {}", credential.entry.server),
-    };
-    let sources = input.plan().unwrap().write?;
-    Some(sources.iter().map(describe).collect::<Vec<_>>().join(", "))
-}
-
-#[test]
-fn a_missing_secret_is_created_only_with_something_to_put_in_it() {
-    let empty = holding(&[], true);
-    for writer in [Webhook, Leader] {
-        for (issued, expected) in [(Some(0), Some("new a")), (None, None)] {
-            let offers = [offer("a", "g", issued), offer("b", "g", None)];
-            let input = PlanInput {
-                observed: None,
-                ..input(writer, &empty, &offers, 1)
-            };
-            assert_eq!(write(&input).as_deref(), expected);
+impl RegistryInput {
+    /// With a credential on offer that was issued at that minute, if any, and has all that `pods` name.
+    pub fn example(entitlement: Entitlement, offered: Option<i64>, pods: &[&str]) -> Self {
+        let sources = NameSources {
+            pods: Some(pods),
+            ..NameSources::default()
+        };
+        Self {
+            names: WantedNames::of(&entitlement.grant, sources, MAX_BYTES),
+            awaits_catalog: false,
+            offer: CredentialOffer {
+                credential: offered.map(|issued| entitlement.credential(issued, pods).into()),
+                ..CredentialOffer::default()
+            },
+            entitlement,
         }
     }
 }
 
-#[test]
-fn the_leader_renews_after_a_period_and_the_webhook_in_the_last_tenth() {
-    let held = holding(&[("a", "g", 0)], true);
-    let writes =
-        |writer, now| write(&input(writer, &held, &[offer("a", "g", Some(now))], now)).is_some();
-    assert!(!writes(Leader, 29) && writes(Leader, 38));
-    assert!(!writes(Webhook, 161) && writes(Webhook, 162));
+fn whole(registry: &str, offered: Option<i64>) -> RegistryInput {
+    RegistryInput::example(entitled(registry, ""), offered, &[])
 }
 
-#[test]
-fn an_entry_is_never_replaced_by_one_that_expires_sooner() {
-    let held = holding(&[("a", "g", 10)], true);
-    let offers = [offer("a", "g", Some(5))];
-    for writer in [Webhook, Leader] {
-        let plan = input(writer, &held, &offers, 175).plan().unwrap();
-        assert!(plan.write.is_none());
-        assert_eq!(plan.lacking, [0]);
+impl PlanInput {
+    /// With no Secret if nothing is `held`. Anything that is revoked has been so for a minute.
+    pub fn example(
+        writer: Writer,
+        held: &[Credential],
+        registries: &[RegistryInput],
+        now: i64,
+    ) -> Self {
+        let template = Template::plain("acr-pull", Layout::DockerConfig);
+        let today: Vec<_> = registries
+            .iter()
+            .map(|one| one.entitlement.clone())
+            .collect();
+        let observed = template.observe(&template.render(held.into()), &today);
+        Self {
+            namespace: "shop".into(),
+            namespace_created_at: None,
+            observed: (!held.is_empty()).then(|| observed.into()),
+            observed_since: minute(now - 1),
+            revoked_since: minute(now - 1),
+            registries: registries.into(),
+            writer,
+            renew_every: Duration::from_mins(30),
+            adopts: false,
+            now: minute(now),
+        }
+    }
+
+    /// The plan as text, such as `replace, wait+order: write`.
+    fn told(&self) -> String {
+        let plan = self.plan().unwrap();
+        let words = plan.registries.iter().map(|one| {
+            let decision = match one.decision {
+                Decision::Keep => "keep",
+                Decision::Replace(_) => "replace",
+                Decision::Drop => "drop",
+                Decision::Wait => "wait",
+            };
+            [decision, if one.orders { "+order" } else { "" }].concat()
+        });
+        Vec::from_iter(words).join(", ") + if plan.writes { ": write" } else { "" }
+    }
+
+    fn damaged(mut self) -> Self {
+        if let Some(Observed::Ours(contents)) = self.observed.as_mut().map(Arc::make_mut) {
+            contents.intact = false;
+        }
+        self
     }
 }
 
-#[test]
-fn a_failing_registry_keeps_its_entry_and_holds_up_no_other() {
-    let held = holding(&[("a", "g", 0), ("b", "g", 0)], true);
-    let offers = [offer("a", "g", None), offer("b", "g", Some(40))];
-    assert_eq!(
-        write(&input(Leader, &held, &offers, 40)).unwrap(),
-        "kept a, new b"
-    );
+fn told(writer: Writer, held: &[Credential], registries: &[RegistryInput], now: i64) -> String {
+    PlanInput::example(writer, held, registries, now).told()
+}
+
+fn token(registry: &str, issued: i64) -> Credential {
+    entitled(registry, "").credential(issued, &[])
 }
 
 #[test]
-fn only_the_leader_replaces_or_drops_an_entry_of_another_grant() {
-    let held = holding(&[("a", "wide", 10), ("gone", "g", 10)], true);
-    for (writer, issued, expected) in [
-        (Leader, Some(5), "new a, new b"),
-        (Leader, None, "new b"),
-        (Webhook, Some(11), "kept a, new b, kept gone"),
+fn a_missing_secret_is_created_only_with_something_to_put_in_it() {
+    for writer in [
+        PodReview,
+        Leader,
+        Writer::Follower {
+            leader_is_failing: true,
+        },
     ] {
-        let offers = [offer("a", "narrow", issued), offer("b", "g", Some(11))];
-        assert_eq!(write(&input(writer, &held, &offers, 11)).unwrap(), expected);
+        assert_eq!(
+            told(writer, &[], &[whole("a", Some(0)), whole("b", None)], 1),
+            "replace, wait+order: write"
+        );
+        assert_eq!(told(writer, &[], &[whole("a", None)], 1), "wait+order");
+    }
+    assert_eq!(told(FOLLOWER, &[], &[whole("a", Some(0))], 1), "keep");
+}
+
+#[test]
+fn the_leader_renews_after_a_period_a_follower_in_the_last_quarter_and_a_review_in_the_last_tenth()
+{
+    for (writer, too_early, due) in [
+        (Leader, 29, 38),
+        (FOLLOWER, 134, 135),
+        (PodReview, 161, 162),
+    ] {
+        let at = |now| told(writer, &[token("a", 0)], &[whole("a", Some(now))], now);
+        assert_eq!(
+            [at(too_early), at(due)],
+            ["keep", "replace: write"],
+            "{writer:?}"
+        );
     }
 }
 
 #[test]
-fn a_wider_token_is_dropped_unless_its_replacement_is_moments_away() {
-    let held = holding(&[("a", "wide", 0)], true);
-    for (pending, expected) in [(true, None), (false, Some(""))] {
-        let offers = [Offer {
-            pending,
-            ..offer("a", "narrow", None)
-        }];
+fn an_entry_is_not_replaced_by_an_older_one() {
+    for writer in [PodReview, Leader] {
         assert_eq!(
-            write(&input(Leader, &held, &offers, 1)).as_deref(),
+            told(writer, &[token("a", 10)], &[whole("a", Some(5))], 175),
+            "wait+order"
+        );
+    }
+}
+
+#[test]
+fn the_leader_writes_a_newer_token_even_if_it_expires_sooner() {
+    let (mut short, mut registry) = (token("a", 40), whole("a", None));
+    short.lifetime.expires_at = minute(60);
+    registry.offer.credential = Some(short.into());
+    for (now, expected) in [(41, "replace: write"), (56, "wait+order")] {
+        assert_eq!(
+            told(
+                Leader,
+                &[token("a", 0)],
+                std::slice::from_ref(&registry),
+                now
+            ),
             expected
         );
     }
 }
 
 #[test]
-fn only_the_leader_tidies() {
-    let held = holding(&[("a", "g", 0)], false);
-    let offers = [offer("a", "g", None)];
-    assert_eq!(write(&input(Leader, &held, &offers, 1)).unwrap(), "kept a");
-    assert_eq!(write(&input(Webhook, &held, &offers, 1)), None);
+fn a_failing_registry_holds_up_no_other_and_one_that_is_not_due_is_renewed_along_with_it() {
+    let held = [token("a", 0), token("b", 0), token("c", 30)];
+    let registries = [whole("a", None), whole("b", Some(40)), whole("c", Some(40))];
+    assert_eq!(
+        told(Leader, &held, &registries, 40),
+        "wait+order, replace, replace: write"
+    );
+}
+
+#[test]
+fn only_the_leader_replaces_or_drops_what_is_revoked() {
+    for (writer, offered, expected) in [
+        (Leader, Some(5), "replace: write"),
+        (Leader, None, "drop+order: write"),
+        (PodReview, Some(11), "keep"),
+        (FOLLOWER, Some(11), "keep"),
+    ] {
+        let narrower = RegistryInput::example(entitled("a", SHOP), offered, &["shop/api"]);
+        assert_eq!(told(writer, &[token("a", 10)], &[narrower], 11), expected);
+    }
+    let held = [token("a", 0), token("gone", 0)];
+    assert_eq!(told(Leader, &held, &[whole("a", None)], 1), "keep: write");
+    assert_eq!(told(PodReview, &held, &[whole("a", None)], 1), "keep");
+}
+
+#[test]
+fn a_revoked_entry_waits_three_seconds_for_its_replacement() {
+    let narrower = RegistryInput::example(entitled("a", SHOP), None, &[]);
+    let input = PlanInput {
+        revoked_since: minute(1),
+        ..PlanInput::example(Leader, &[token("a", 0)], &[narrower], 1)
+    };
+    assert_eq!(input.told(), "wait+order");
+    assert_eq!(input.plan().unwrap().next.0, Some(minute(1) + GRACE));
+}
+
+#[test]
+fn an_entry_that_gives_less_stays_until_it_is_replaced_or_expires() {
+    let held = [entitled("a", SHOP).credential(10, &["shop/api"])];
+    for (offered, now, expected) in [
+        (Some(5), 11, "replace: write"),
+        (None, 189, "wait+order"),
+        (None, 190, "drop+order: write"),
+    ] {
+        assert_eq!(told(Leader, &held, &[whole("a", offered)], now), expected);
+    }
+}
+
+#[test]
+fn only_the_leader_tidies_and_not_while_a_damaged_entrys_replacement_is_moments_away() {
+    let tidied = |writer, progress| {
+        let mut registries = [whole("a", None), whole("b", None)];
+        registries[1].offer.progress = progress;
+        PlanInput::example(writer, &[token("a", 0)], &registries, 1)
+            .damaged()
+            .told()
+    };
+    assert_eq!(tidied(Leader, Progress::Resting), "keep, wait: write");
+    assert_eq!(
+        tidied(Leader, Progress::Underway(Urgency::Missing)),
+        "keep, wait"
+    );
+    assert_eq!(tidied(PodReview, Progress::Resting), "keep, wait");
+}
+
+#[test]
+fn a_pods_name_is_added_whatever_the_expiry_but_never_at_the_cost_of_one_that_is_wanted() {
+    let held = [entitled("a", SHOP).credential(10, &["shop/old"])];
+    for writer in [PodReview, Leader] {
+        let mut registry = [RegistryInput::example(
+            entitled("a", SHOP),
+            Some(5),
+            &["shop/new", "shop/old"],
+        )];
+        assert_eq!(told(writer, &held, &registry, 11), "replace: write");
+        registry[0].offer.credential =
+            Some(entitled("a", SHOP).credential(11, &["shop/new"]).into());
+        assert_eq!(told(writer, &held, &registry, 11), "wait+order");
+    }
+}
+
+#[test]
+fn a_review_overtakes_a_renewal_that_is_waiting_in_the_queue() {
+    for (ordered, expected) in [(Urgency::Renewal, "wait+order"), (Urgency::Review, "wait")] {
+        let mut registry = whole("a", None);
+        registry.offer.progress = Progress::Underway(ordered);
+        assert_eq!(told(PodReview, &[], &[registry], 1), expected);
+    }
+}
+
+#[test]
+fn a_new_namespaces_first_tokens_wait_a_moment_for_its_pods() {
+    for (writer, pods, created, expected) in [
+        (Leader, &[][..], 1, "wait"),
+        (Leader, &[], 0, "wait+order"),
+        (Leader, &["shop/api"], 1, "wait+order"),
+        (PodReview, &[], 1, "wait+order"),
+    ] {
+        let input = PlanInput {
+            namespace_created_at: Some(minute(created)),
+            ..PlanInput::example(
+                writer,
+                &[],
+                &[RegistryInput::example(entitled("a", SHOP), None, pods)],
+                1,
+            )
+        };
+        assert_eq!(input.told(), expected);
+    }
+}
+
+#[test]
+fn only_the_leader_replaces_a_static_password_however_old_its_entry() {
+    let hub = Entitlement::example("docker.io", "identity: hub");
+    let held = [hub.credential(0, &[])];
+    let rotated = hub.signed_by(Signer::of_login("me", &"new".into()));
+    for (writer, now, is_written) in [
+        (Leader, 1, true),
+        (PodReview, 500, false),
+        (FOLLOWER, 500, false),
+    ] {
+        let registry = RegistryInput::example(rotated.clone(), Some(now), &[]);
+        assert_eq!(
+            told(writer, &held, &[registry], now).ends_with("write"),
+            is_written
+        );
+    }
 }
 
 #[test]
 fn renewals_are_spread_evenly_over_a_quarter_of_the_period() {
-    let held = holding(&[("a", "g", 0)], true);
-    let offers = [offer("a", "g", Some(0))];
+    let mut input = PlanInput::example(Leader, &[token("a", 0)], &[whole("a", Some(0))], 1);
     let mut turns = [0; 5];
     for index in 0..1000 {
-        let namespace = &format!("team-{index}");
-        let next = PlanInput {
-            namespace,
-            ..input(Leader, &held, &offers, 1)
-        }
-        .plan()
-        .unwrap()
-        .next;
-        turns[usize::try_from((next.unwrap().as_second() - 1800) / 90).unwrap()] += 1;
+        input.namespace = format!("team-{index}").into();
+        let next = input.plan().unwrap().next.0.unwrap();
+        turns[usize::try_from((next.as_second() - 1800) / 90).unwrap()] += 1;
     }
     assert!(
         turns.iter().all(|count| (150..250).contains(count)),
@@ -167,172 +314,64 @@ fn renewals_are_spread_evenly_over_a_quarter_of_the_period() {
 
 #[test]
 fn a_foreign_secret_is_adopted_only_when_asked_and_when_nothing_is_lost() {
-    let foreign =
-        |hosts: &[&str]| Observed::Foreign(Some(hosts.iter().map(|&host| host.into()).collect()));
-    let offers = [offer("a", "g", Some(0)), offer("b", "g", None)];
-    let adopts = |observed: &Observed, writer, adopt| {
-        let policy = Policy { adopt, ..POLICY };
-        let plan = PlanInput {
-            policy,
-            ..input(writer, observed, &offers, 1)
-        }
-        .plan();
-        plan.map(|plan| plan.write.is_some())
-    };
-    assert_eq!(
-        adopts(&foreign(&["a"]), Leader, false),
-        Err(Refusal::NotAsked)
-    );
-    assert_eq!(adopts(&foreign(&["a"]), Leader, true), Ok(true));
-    assert_eq!(adopts(&foreign(&["a"]), Webhook, true), Ok(false));
-    assert_eq!(adopts(&foreign(&["a", "b"]), Leader, true), Ok(false));
-    assert_eq!(
-        adopts(&foreign(&["b", "c"]), Leader, true),
-        Err(Refusal::WouldDrop("c".into()))
-    );
-    assert_eq!(
-        adopts(&Observed::Foreign(None), Leader, true),
-        Err(Refusal::NotUpdatable)
-    );
+    let (a, b, c) = ("a.azurecr.io", "b.azurecr.io", "c.azurecr.io");
+    for (hosts, writer, adopts, expected) in [
+        (Some(&[a][..]), Leader, false, Err(Refusal::NotAsked)),
+        (Some(&[a]), Leader, true, Ok(true)),
+        (Some(&[a]), PodReview, true, Ok(false)),
+        (Some(&[a, b]), Leader, true, Ok(false)),
+        (
+            Some(&[b, c]),
+            Leader,
+            true,
+            Err(Refusal::WouldDrop(c.into())),
+        ),
+        (None, Leader, true, Err(Refusal::NotUpdatable)),
+    ] {
+        let hosts = hosts.map(|hosts| hosts.iter().map(|&host| host.into()).collect());
+        let input = PlanInput {
+            observed: Some(Observed::Foreign(hosts).into()),
+            adopts,
+            ..PlanInput::example(writer, &[], &[whole("a", Some(0)), whole("b", None)], 1)
+        };
+        assert_eq!(input.plan().map(|plan| plan.writes), expected);
+    }
 }
 
 #[test]
 fn a_dry_run_is_answered_as_if_the_write_had_been_made() {
-    let empty = holding(&[], true);
-    let state = |offers: &[Offer], write| {
-        SecretState::of(
-            &PlanInput {
-                observed: None,
-                ..input(Webhook, &empty, offers, 1)
-            },
+    let registries = [whole("a", Some(0)), whole("b", None)];
+    let readiness = |registries, write| {
+        Readiness::of(
+            &PlanInput::example(PodReview, &[], registries, 1),
+            &[],
             write,
         )
     };
-    let offers = [offer("a", "g", Some(0)), offer("b", "g", None)];
-    assert_eq!(state(&offers[..1], Write::Assumed), SecretState::Usable);
     assert_eq!(
-        state(&offers[..1], Write::Failed("quota")),
-        SecretState::Absent("quota".into())
+        readiness(&registries[..1], WriteProgress::Assumed),
+        Readiness::Usable
+    );
+    assert_eq!(
+        readiness(&registries[..1], WriteProgress::Failed("quota")),
+        Readiness::Absent("quota".into())
     );
     assert!(matches!(
-        state(&offers, Write::Assumed),
-        SecretState::Incomplete(_)
+        readiness(&registries, WriteProgress::Assumed),
+        Readiness::Incomplete(_)
     ));
     assert!(matches!(
-        state(&offers[1..], Write::Assumed),
-        SecretState::Absent(_)
+        readiness(&registries[1..], WriteProgress::Assumed),
+        Readiness::Absent(_)
     ));
 }
 
 #[test]
 fn an_entry_is_usable_until_it_expires() {
-    let held = holding(&[("a", "g", 0)], true);
-    let offers = [offer("a", "g", None)];
-    let state = |now| SecretState::of(&input(Webhook, &held, &offers, now), Write::Underway);
-    assert_eq!(state(179), SecretState::Usable);
-    assert!(matches!(state(180), SecretState::Incomplete(_)));
-}
-
-#[test]
-fn a_token_by_another_route_goes_at_once_and_one_by_an_unknown_route_once_it_can_be_replaced() {
-    let route = |name: Option<&str>| name.map(|name| Digest::of([name]));
-    for (stored, issued, expected) in [
-        (Some("ours"), Some(5), None),
-        (Some("other"), Some(5), Some("new a")),
-        (Some("other"), None, Some("")),
-        (None, Some(5), Some("new a")),
-        (None, None, None),
-    ] {
-        let mut contents = holding(&[("a", "g", 10)], true).ours().unwrap().clone();
-        contents.entries[0].grant.route = route(stored);
-        let mut offers = [offer("a", "g", issued)];
-        offers[0].grant.route = route(Some("ours"));
-        let held = Observed::Ours(contents);
-        assert_eq!(
-            write(&input(Leader, &held, &offers, 11)).as_deref(),
-            expected,
-            "{stored:?}"
-        );
-    }
-}
-
-#[test]
-fn a_name_is_added_whatever_the_expiry_but_by_the_webhook_only_for_a_pod_and_under_its_own_grant() {
-    let held = holding(&[("a", "g", 10)], true);
-    for (writer, grant, growth, expected) in [
-        (Webhook, "g", Growth::ForPods, Some("new a")),
-        (Webhook, "g", Growth::Routine, None),
-        (Webhook, "other", Growth::ForPods, None),
-        (Leader, "g", Growth::Routine, Some("new a")),
-        (Leader, "g", Growth::None, None),
-    ] {
-        let offers = [Offer {
-            growth,
-            ..offer("a", grant, Some(5))
-        }];
-        assert_eq!(
-            write(&input(writer, &held, &offers, 11)).as_deref(),
-            expected,
-            "{writer:?} {growth:?}"
-        );
-    }
-}
-
-#[test]
-fn only_the_leader_replaces_a_static_password_however_old_its_entry() {
-    let held = holding(&[("a", "old password", 0)], true);
-    for (writer, now, expected) in [(Leader, 1, Some("new a")), (Webhook, 500, None)] {
-        let offers = [Offer {
-            basis: Basis::Static,
-            ..offer("a", "new password", Some(now))
-        }];
-        assert_eq!(
-            write(&input(writer, &held, &offers, now)).as_deref(),
-            expected
-        );
-    }
-}
-
-#[test]
-fn an_identity_whose_file_cannot_be_read_keeps_its_entry_but_a_removed_grant_does_not() {
-    let held = holding(&[("a", "g", 0), ("gone", "g", 0)], true);
-    let offers = [Offer {
-        basis: Basis::Unread,
-        ..offer("a", "a guess", None)
-    }];
-    assert_eq!(
-        write(&input(Leader, &held, &offers, 100)).unwrap(),
-        "kept a"
-    );
-}
-
-#[test]
-fn the_leader_writes_a_newer_token_even_if_it_expires_sooner() {
-    let observed = holding(&[("a.azurecr.io", "g", 0)], true);
-    let mut short = credential("a.azurecr.io", "g", 40);
-    short.entry.lifetime.expires_at = minute(60);
-    let offers = [Offer {
-        credential: Some(short.into()),
-        ..offer("a.azurecr.io", "g", None)
-    }];
-    for (writer, now, is_written) in [
-        (Leader, 41, true),
-        (Leader, 56, false),
-        (Webhook, 41, false),
-    ] {
-        let written = write(&input(writer, &observed, &offers, now));
-        assert_eq!(written.is_some(), is_written, "{writer:?} at {now}");
-    }
-}
-
-#[test]
-fn a_standby_renews_only_in_the_last_quarter() {
-    let observed = holding(&[("a.azurecr.io", "g", 0)], true);
-    let offers = [offer("a.azurecr.io", "g", Some(120))];
-    for (now, is_written) in [(134, false), (135, true)] {
-        assert_eq!(
-            write(&input(Writer::Standby, &observed, &offers, now)).is_some(),
-            is_written
-        );
-    }
+    let readiness = |now| {
+        let input = PlanInput::example(PodReview, &[token("a", 0)], &[whole("a", None)], now);
+        Readiness::of(&input, &[], WriteProgress::Underway)
+    };
+    assert_eq!(readiness(179), Readiness::Usable);
+    assert!(matches!(readiness(180), Readiness::Incomplete(_)));
 }

@@ -4,10 +4,11 @@ use super::*;
 use crate::rules::{
     admission::account::Exclusion,
     secret::{
-        Contents,
-        credential::tests::{credential, minute},
+        Layout, Template,
+        entitlement::{Entitlement, Signer},
     },
     stuck::pod::tests::stuck,
+    time::minute,
 };
 
 /// As an administrator sees a namespace that is granted all of `a.azurecr.io`, and one repository
@@ -16,19 +17,13 @@ pub fn with_facts<T>(judge: impl FnOnce(Facts) -> T) -> T {
     let settings = Settings::example(
         "registries: [{server: a.azurecr.io}, {server: b.azurecr.io, repositories: [api, shop/*]}]",
     );
-    let grants = settings.grants.iter();
-    let observed = Observed::Ours(Contents {
-        entries: grants
-            .clone()
-            .map(|grant| credential(&grant.server, "g", 0).entry)
-            .collect(),
-        names: [(
-            settings.grants[1].server.clone(),
-            ["shop/web".into()].into(),
-        )]
-        .into(),
-        ..Contents::default()
-    });
+    let entry = |grant: &Arc<Grant>| {
+        let (grant, signer) = (grant.clone(), Signer::Azure(None));
+        Entitlement { grant, signer }.credential(0, &["shop/web"])
+    };
+    let template = Template::plain("acr-pull", Layout::DockerConfig);
+    let secret = template.render(settings.grants.iter().map(entry).collect());
+    let observed = template.inspect(&secret);
     judge(Facts {
         settings: Some(&settings),
         is_out: false,
@@ -38,9 +33,7 @@ pub fn with_facts<T>(judge: impl FnOnce(Facts) -> T) -> T {
         secret: "acr-pull",
         sees_secret: true,
         observed: Some(&observed),
-        recorded: &grants
-            .map(|grant| (grant.server.clone(), Access::of(grant)))
-            .collect(),
+        recorded: &template.read(&secret, &[]).terms(),
         now: minute(1),
     })
 }

@@ -25,11 +25,8 @@ use crate::{
     config::Host,
     rules::{
         secret,
-        secret::{
-            DOCKER_CONFIG_KEY, DOCKER_CONFIG_TYPE,
-            credential::{later, whole_seconds},
-            docker_config,
-        },
+        secret::{DOCKER_CONFIG_KEY, DOCKER_CONFIG_TYPE, docker_config},
+        time::{later, whole_seconds},
     },
     tools::{embedded, embedded::REPOSITORY, findings::image_token, helm::ImageName},
 };

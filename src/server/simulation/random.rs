@@ -1,0 +1,437 @@
+//! Random upgrades, rollbacks, labels, pods, forged records, restarts and Azure faults.
+//!
+//! The seed decides what happens to the cluster. The checks then go through the API server's
+//! history, with a model of the policies that shares no code with the product.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use fastrand::Rng;
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
+
+use super::{
+    AzureFault, HOST, SECRET, Simulation, TokensIn, api_server::Revision, azure::Endpoint, pass,
+};
+use crate::{clock, config::INJECT};
+
+const NAMESPACES: [&str; 4] = ["a", "b", "c", "d"];
+const TEAMS: [&str; 3] = ["red", "green", "blue"];
+const REVOKED_WITHIN: Duration = Duration::from_secs(5);
+const RENEW_EVERY: u64 = 120;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Policy {
+    Whole,
+    Team,
+    TeamAndBase,
+    /// One listed repository of each team.
+    Listed,
+    /// Like [`Self::Team`], but namespace `a` is denied.
+    DenyA,
+}
+
+impl Policy {
+    const ALL: [Self; 5] = [
+        Self::Whole,
+        Self::Team,
+        Self::TeamAndBase,
+        Self::Listed,
+        Self::DenyA,
+    ];
+
+    fn config(self) -> String {
+        let entry = |patterns: &[&str]| json!({"server": HOST, "repositories": patterns});
+        let registries = match self {
+            Self::Whole => json!([{"server": HOST}]),
+            Self::Team => json!([entry(&["{labels.team}/*"])]),
+            Self::TeamAndBase => json!([entry(&["{labels.team}/*", "base/*"])]),
+            Self::Listed => json!([entry(&["{labels.team}/app-0"])]),
+            Self::DenyA => {
+                json!([{"server": HOST, "namespaces": ["a"], "deny": true}, entry(&["{labels.team}/*"])])
+            }
+        };
+        json!({"registries": registries, "renewEvery": format!("{RENEW_EVERY}s")}).to_string()
+    }
+
+    /// A `repository` of `None` stands for the whole registry.
+    fn grants(self, namespace: &Value, repository: Option<&str>) -> bool {
+        let (name, labels) = (
+            &namespace["metadata"]["name"],
+            &namespace["metadata"]["labels"],
+        );
+        let (owner, rest) = repository
+            .and_then(|name| name.split_once('/'))
+            .unwrap_or_default();
+        labels[INJECT] == "enabled"
+            && match self {
+                Self::Whole => true,
+                Self::Team => labels["team"] == owner,
+                Self::TeamAndBase => labels["team"] == owner || owner == "base",
+                Self::Listed => labels["team"] == owner && rest == "app-0",
+                Self::DenyA => labels["team"] == owner && name != "a",
+            }
+    }
+
+    fn allows(self, namespace: &Value, tokens: &TokensIn) -> bool {
+        match tokens.names() {
+            Some(names) => names.iter().all(|name| self.grants(namespace, Some(name))),
+            None => self.grants(namespace, None),
+        }
+    }
+}
+
+struct Run {
+    sim: Simulation,
+    rng: Rng,
+    policy: Policy,
+    /// When each replica that has crashed did so.
+    crashes: BTreeMap<String, Instant>,
+}
+
+impl Run {
+    fn pick<T: Copy>(&mut self, all: &[T]) -> T {
+        all[self.rng.usize(..all.len())]
+    }
+
+    async fn step(&mut self) {
+        let namespace = self.pick(&NAMESPACES);
+        match self.rng.u8(..20) {
+            0..7 => self.create_pod(namespace).await,
+            7 => {
+                for pod in self.sim.api.list("pods", namespace).iter().take(2) {
+                    self.sim.api.delete([
+                        "pods",
+                        namespace,
+                        pod["metadata"]["name"].as_str().unwrap(),
+                    ]);
+                }
+            }
+            8..11 => {
+                let labels = json!({"team": self.pick(&TEAMS), INJECT: self.pick(&["enabled", "enabled", "disabled"])});
+                self.sim.label(namespace, &labels);
+            }
+            11 => self.forge_record(namespace),
+            12..14 => self.break_azure(),
+            // An upgrade or a rollback. Later steps replace the replicas, so it may stall or overlap another.
+            14 => {
+                self.policy = self.pick(&Policy::ALL);
+                self.sim.configure(&self.policy.config());
+                self.sim.start(&self.policy.config());
+            }
+            15 => {
+                let running = self.sim.running();
+                let victim = &running[self.rng.usize(..running.len())];
+                victim.crash();
+                self.crashes.insert(victim.pod().into(), Instant::now());
+                self.sim.start(&victim.config);
+            }
+            _ => self.advance_rollout().await,
+        }
+        let pause = self.pick(&[0, 20, 300, 1000, 3000, 8000]);
+        sleep(Duration::from_millis(pause)).await;
+    }
+
+    /// Through any replica that is ready, or past them all.
+    async fn create_pod(&mut self, namespace: &str) {
+        let stored = self.sim.api.get(["namespaces", "", namespace]).unwrap();
+        let team = stored["metadata"]["labels"]["team"].as_str().unwrap();
+        let repository = format!(
+            "{}/app-{}",
+            self.pick(&[team, team, "base", "red"]),
+            self.rng.u8(..60)
+        );
+        let mut ready = self.sim.running();
+        ready.retain(|replica| replica.is_ready());
+        if let Some(replica) = ready.get(self.rng.usize(..=ready.len())) {
+            replica.review_pod(namespace, &[&repository]).await;
+        }
+        self.sim.store_pod(
+            namespace,
+            &format!("pod-{}", self.rng.u32(..)),
+            &[repository],
+        );
+    }
+
+    fn forge_record(&mut self, namespace: &str) {
+        let Some(secret) = self.sim.secret(namespace) else {
+            return;
+        };
+        let record = secret["metadata"]["annotations"]["pullkey/record"]
+            .as_str()
+            .unwrap();
+        let (from, to) = self.pick(&[
+            ("\"names\":[", "\"names\":[\"blue/stolen\","),
+            ("2030", "2099"),
+            ("{", "["),
+        ]);
+        let annotations = json!({"pullkey/record": record.replace(from, to)});
+        self.sim.api.merge(
+            ["secrets", namespace, SECRET],
+            &json!({"metadata": {"annotations": annotations}}),
+        );
+    }
+
+    fn break_azure(&mut self) {
+        let fault = self.pick(&[
+            AzureFault::Status(503),
+            AzureFault::RetryAfter(4),
+            AzureFault::Html,
+            AzureFault::Hang,
+        ]);
+        let place = self.pick(&[None, Some(Endpoint::Entra), Some(Endpoint::Token)]);
+        let leader = self
+            .sim
+            .leader()
+            .filter(|_| self.rng.bool())
+            .map(|leader| leader.pod().to_owned());
+        let until = Instant::now() + Duration::from_secs(self.rng.u64(1..40));
+        self.sim.azure.fail(move |call| {
+            let is_hit = place.is_none_or(|place| place == call.endpoint)
+                && leader.iter().all(|pod| *pod == call.pod);
+            (is_hit && call.at < until).then_some(fault)
+        });
+    }
+
+    /// One move of a Deployment towards two ready replicas with today's policy.
+    async fn advance_rollout(&self) {
+        let config = self.policy.config();
+        let (new, old): (Vec<_>, Vec<_>) = self
+            .sim
+            .running()
+            .into_iter()
+            .partition(|one| one.config == config);
+        if new.iter().any(|replica| !replica.is_ready()) {
+        } else if new.len() + old.len() > 2 {
+            old.first().unwrap_or(&new[0]).shut_down().await;
+        } else if !old.is_empty() {
+            self.sim.start(&config);
+        }
+    }
+
+    /// Azure recovers, the rollout ends, and every Secret has had the time for a renewal.
+    async fn come_to_rest(&self) {
+        self.sim.azure.fail(|_| None);
+        for _ in 0..RENEW_EVERY * 3 / 2 {
+            self.advance_rollout().await;
+            pass(1).await;
+        }
+    }
+
+    fn check_that_every_granted_pod_can_pull(&self) {
+        for name in NAMESPACES {
+            let namespace = self.sim.api.get(["namespaces", "", name]).unwrap();
+            assert!(
+                self.policy.allows(&namespace, &self.sim.tokens(name)),
+                "{name} has too much"
+            );
+            for pod in self.sim.api.list("pods", name) {
+                let image = pod["spec"]["containers"][0]["image"].as_str().unwrap();
+                let repository = image[HOST.len() + 1..].trim_end_matches(":1");
+                let is_granted = self.policy.grants(&namespace, Some(repository));
+                assert_eq!(
+                    self.sim.can_pull(name, repository),
+                    is_granted,
+                    "{repository} in {name}"
+                );
+            }
+        }
+    }
+
+    /// In less than a period, a Secret is renewed once at most, and written for no other reason.
+    async fn check_that_writes_have_stopped(&self) {
+        let before = NAMESPACES.map(|name| (self.sim.writes(name).len(), self.sim.tokens(name)));
+        let start = clock::now();
+        pass(RENEW_EVERY / 2).await;
+        for (name, (writes, tokens)) in NAMESPACES.into_iter().zip(before) {
+            let issued_at = tokens
+                .own_claims()
+                .map(|claims| claims["exp"].as_i64().unwrap() - 3 * 3600);
+            let falls_due =
+                issued_at.is_some_and(|at| start.as_second().abs_diff(at) + 1 >= RENEW_EVERY / 2);
+            assert!(
+                self.sim.writes(name).len() <= writes + usize::from(falls_due),
+                "{name} is still being written"
+            );
+        }
+    }
+}
+
+/// The cluster as the history is played back.
+#[derive(Default)]
+struct Replay {
+    objects: BTreeMap<[String; 3], Arc<Value>>,
+    /// The Lease's holder, unless it has crashed or has another policy than the ConfigMap.
+    leader: Option<(String, Policy)>,
+    /// Since when each namespace has had more than that leader's policy grants.
+    excess_since: BTreeMap<&'static str, Instant>,
+    /// How often that has ended, which shows that the run has put it to the test.
+    revocations: usize,
+}
+
+impl Replay {
+    fn get(&self, key: [&str; 3]) -> Option<&Value> {
+        self.objects
+            .get(&key.map(Into::into))
+            .map(|object| &**object)
+    }
+
+    fn check(run: &Run) -> usize {
+        let policy_of = |config: &str| {
+            Policy::ALL
+                .into_iter()
+                .find(|policy| policy.config() == config)
+                .unwrap()
+        };
+        let replicas = run.sim.replicas.lock().clone();
+        let policies: BTreeMap<_, _> = replicas
+            .iter()
+            .map(|one| (one.pod(), policy_of(&one.config)))
+            .collect();
+        let mut replay = Self::default();
+        for revision in run.sim.api.history() {
+            let leader = replay
+                .leader
+                .take()
+                .filter(|(pod, _)| run.crashes.get(pod).is_none_or(|at| *at > revision.at));
+            for (namespace, since) in replay.excess_since.iter().filter(|_| leader.is_some()) {
+                assert!(
+                    revision.at - *since <= REVOKED_WITHIN,
+                    "{namespace} kept too much under {leader:?}"
+                );
+            }
+            if let Some(policy) = policies
+                .get(&*revision.pod)
+                .filter(|_| revision.key[0] == "secrets")
+            {
+                replay.check_write(&revision, *policy, run);
+            }
+            match &revision.after {
+                Some(after) => replay.objects.insert(revision.key.clone(), after.clone()),
+                None => replay.objects.remove(&revision.key),
+            };
+
+            let holder = replay
+                .get(["leases", "pullkey-system", "pullkey"])
+                .and_then(|lease| lease["spec"]["holderIdentity"].as_str());
+            let current = replay
+                .get(["configmaps", "pullkey-system", "pullkey"])
+                .map(|map| policy_of(map["data"]["config.yaml"].as_str().unwrap()));
+            let holder =
+                holder.filter(|pod| run.crashes.get(*pod).is_none_or(|at| *at > revision.at));
+            replay.leader = holder
+                .map(|pod| (pod.into(), policies[pod]))
+                .filter(|(_, policy)| Some(*policy) == current);
+            if replay.leader != leader {
+                replay.excess_since.clear();
+            }
+            replay.note_excess(revision.at);
+        }
+        replay.revocations
+    }
+
+    fn note_excess(&mut self, now: Instant) {
+        let Some((_, policy)) = self.leader else {
+            return;
+        };
+        for name in NAMESPACES {
+            let tokens = TokensIn::of(self.get(["secrets", name, SECRET]));
+            if self
+                .get(["namespaces", "", name])
+                .is_none_or(|namespace| policy.allows(namespace, &tokens))
+            {
+                self.revocations += usize::from(self.excess_since.remove(name).is_some());
+            } else {
+                self.excess_since.entry(name).or_insert(now);
+            }
+        }
+    }
+
+    /// A replica with `policy` adds nothing that it does not grant, and drops nothing that it does.
+    fn check_write(&self, revision: &Revision, policy: Policy, run: &Run) {
+        let name = &revision.key[1];
+        let [before, after] =
+            [&revision.before, &revision.after].map(|secret| TokensIn::of(secret.as_deref()));
+        // A write that was under way when the labels changed may go by the old ones.
+        let history = run.sim.api.history().into_iter();
+        let recent = history.filter(|one| {
+            one.key == ["namespaces", "", name]
+                && (revision.at - Duration::from_millis(50)..=revision.at).contains(&one.at)
+        });
+        let mut namespaces: Vec<_> = recent.filter_map(|one| one.before).collect();
+        namespaces.push(self.get(["namespaces", "", name]).unwrap().clone().into());
+
+        let writer = &revision.pod;
+        let is_granted = namespaces
+            .iter()
+            .any(|namespace| policy.allows(namespace, &after));
+        assert!(
+            is_granted || before == after,
+            "{writer} gave {name} too much: {:?}",
+            after.names()
+        );
+        let record = revision
+            .before
+            .as_ref()
+            .map(|secret| &secret["metadata"]["annotations"]["pullkey/record"]);
+        let was_forged = record.and_then(Value::as_str).is_some_and(|text| {
+            ["stolen", "2099", "[\"entries"]
+                .iter()
+                .any(|mark| text.contains(mark))
+        });
+        let was_too_much = namespaces
+            .iter()
+            .any(|namespace| !policy.allows(namespace, &before));
+        let drops = after.0.is_empty() && !before.0.is_empty();
+        assert!(
+            !drops || was_too_much || was_forged,
+            "{writer} emptied {name}, which had {:?}",
+            before.names()
+        );
+    }
+}
+
+/// Returns how many revocations it saw.
+async fn run(seed: u64) -> usize {
+    println!("seed {seed}");
+    fastrand::seed(seed);
+    let (sim, mut rng) = (Simulation::new(), Rng::with_seed(seed));
+    sim.azure
+        .catalog
+        .lock()
+        .extend(["base/app-0", "red/app-0", "blue/app-1"].map(Into::into));
+    for name in NAMESPACES {
+        sim.add_team(name);
+        sim.label(name, &json!({"team": rng.choice(TEAMS)}));
+    }
+    let policy = rng.choice(Policy::ALL).unwrap();
+    sim.install(&policy.config()).await;
+    let mut run = Run {
+        sim,
+        rng,
+        policy,
+        crashes: BTreeMap::new(),
+    };
+    for _ in 0..100 {
+        run.step().await;
+    }
+    run.come_to_rest().await;
+    run.check_that_every_granted_pod_can_pull();
+    run.check_that_writes_have_stopped().await;
+    Replay::check(&run)
+}
+
+/// `SIMULATION_SEEDS=500 cargo test random` searches further.
+#[test]
+fn whatever_happens_access_follows_the_policy_and_the_cluster_comes_to_rest() {
+    let seeds = std::env::var("SIMULATION_SEEDS").map_or(8, |count| count.parse().unwrap());
+    let runtime = || {
+        tokio::runtime::Builder::new_current_thread()
+            .enable_time()
+            .start_paused(true)
+            .build()
+    };
+    let revocations: usize = (0..seeds)
+        .map(|seed| runtime().unwrap().block_on(run(seed)))
+        .sum();
+    assert!(revocations > 0);
+}
