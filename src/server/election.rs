@@ -23,7 +23,9 @@ use crate::{
     k8s::api,
     rules::{
         digest::Digest,
-        election::{Ballot, Candidate, IdentityFailure, MAX_FAILURES, Note, Role, Roster, Stage},
+        election::{
+            Ballot, Candidate, IdentityFailure, Joining, MAX_FAILURES, Note, Role, Roster, Stage,
+        },
         event::EventReason,
         time::until,
     },
@@ -53,8 +55,7 @@ struct Standing {
     holder: Option<String>,
     /// When this replica's turn ends, if it leads.
     leads_until: Option<Timestamp>,
-    is_settled: bool,
-    is_held_back: bool,
+    joining: Joining,
     /// Since when it has been waiting for the handover and nothing else.
     awaits_handover_since: Option<Instant>,
     has_served: bool,
@@ -205,7 +206,10 @@ impl Election {
         {
             info!("another replica now leads");
         }
-        if let Some(failure) = ballot.held_back_by().filter(|_| !standing.is_held_back) {
+        if let Some(failure) = ballot
+            .held_back_by()
+            .filter(|_| standing.joining != Joining::HeldBack)
+        {
             warn!(
                 "this replica stays unready while older ones still sign in: {}",
                 failure.sentence()
@@ -213,19 +217,10 @@ impl Election {
         }
         standing.holder.clone_from(holder);
         standing.leads_until = (role == Role::Leader).then(|| ballot.expires_at());
-        (standing.is_settled, standing.is_held_back) =
-            (ballot.is_settled(), ballot.held_back_by().is_some());
+        standing.joining = ballot.joining();
         self.assume(role);
 
-        // A failing leader hands over only to a replica that fares better, so that has to be current.
-        let leader = holder
-            .as_ref()
-            .and_then(|holder| ballot.roster.note_of(holder));
-        for failure in leader
-            .iter()
-            .filter(|_| role != Role::Leader)
-            .flat_map(|leader| &leader.failures)
-        {
+        for failure in ballot.failures_to_check() {
             let identities = self.context.settings.registry_identities.iter();
             identities
                 .filter(|identity| failure.is_of(identity))
@@ -252,15 +247,16 @@ impl Election {
     }
 
     fn update_readiness(&self, stage: Stage, standing: &mut Standing) {
-        let may_serve = stage == Stage::CanServe && !standing.is_held_back;
+        let may_serve = stage == Stage::CanServe && standing.joining != Joining::HeldBack;
         let since = standing.awaits_handover_since.unwrap_or_else(Instant::now);
         standing.awaits_handover_since = may_serve.then_some(since);
-        standing.has_served |= may_serve && (standing.is_settled || since.elapsed() >= HANDOVER);
+        standing.has_served |=
+            may_serve && (standing.joining == Joining::Joined || since.elapsed() >= HANDOVER);
         let waiting_for = match *self.stage.borrow() {
             Stage::Draining => return,
             _ if standing.has_served => None,
             Stage::Starting => Some("the caches are filling"),
-            _ if standing.is_held_back => {
+            _ if standing.joining == Joining::HeldBack => {
                 Some("an identity that older replicas sign in with does not work here")
             }
             Stage::CanLead => Some("the API server does not trust a certificate of ours yet"),

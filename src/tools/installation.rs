@@ -423,7 +423,8 @@ mod tests {
                 failures: Vec::new(),
                 working: None,
             };
-            let posting = Roster::default().posting(&note);
+            let posting =
+                Roster::default().posting(&note, crate::rules::election::NotePlace::Serving);
             json_patch::merge(&mut lease, &json!({"metadata": {"annotations": posting}}));
         }
         lease

@@ -39,15 +39,7 @@ async fn a_namespace_with_no_pod_gets_a_secret_that_no_gitops_tool_would_prune()
     let ours = ("app.kubernetes.io/managed-by".into(), "pullkey".into());
     assert_eq!(object.labels(), &BTreeMap::from([ours]));
     let annotations: Vec<_> = object.annotations().keys().collect();
-    assert_eq!(
-        annotations,
-        [
-            "pullkey/access",
-            "pullkey/entries",
-            "pullkey/expires-at",
-            "pullkey/installation"
-        ]
-    );
+    assert_eq!(annotations, ["pullkey/expires-at", "pullkey/record"]);
     Ok(())
 }
 
@@ -62,7 +54,7 @@ async fn a_damaged_secret_is_mended_in_place_and_keeps_what_others_added() -> Re
         config(docker_config(host, TOKEN_USER, "wrong").to_string()),
         // It is still ours by its field manager.
         json!({"metadata": {"labels": {"app.kubernetes.io/managed-by": null}}}),
-        json!({"metadata": {"annotations": {"pullkey/entries": "[", "pullkey/expires-at": "never"}}}),
+        json!({"metadata": {"annotations": {"pullkey/record": "[", "pullkey/expires-at": "never"}}}),
     ];
     let theirs = json!({
         "metadata": {"labels": {"team": "shop"}, "annotations": {"note": "keep"}},

@@ -24,7 +24,8 @@ fn version(object: &impl ResourceExt) -> u64 {
 }
 
 #[tokio::test]
-async fn disabled_removes_the_references_and_then_the_secret_at_once_and_only_once() -> Result<()> {
+async fn disabled_empties_the_secret_then_removes_the_references_and_then_the_secret_only_once()
+-> Result<()> {
     let lab = Lab::join().await?;
     let setup = lab.shared().await?;
     let namespace = setup.served_namespace().await?;
@@ -45,6 +46,7 @@ async fn disabled_removes_the_references_and_then_the_secret_at_once_and_only_on
         |secret| secret.object.metadata.deletion_timestamp.is_some(),
     )
     .await?;
+    assert_eq!(deleted.config, json!({"auths": {}}));
     for (name, list) in [("default", &[][..]), ("app", &["z", "a"])] {
         let account = namespace.account(name).await?;
         assert_eq!(pull_secrets(&account), list);
@@ -62,9 +64,11 @@ async fn disabled_removes_the_references_and_then_the_secret_at_once_and_only_on
 
     // The namespace may come back even before the Secret has gone.
     setup.opt_in(&namespace).await?;
-    namespace
-        .secret_stays(&deleted, setup.controller_has_looked())
+    let refilled = setup
+        .pullkey
+        .secret_for(&namespace, &setup.registry.host)
         .await?;
+    assert_eq!(refilled.uid(), deleted.uid());
     let released = finalizers(json!(null));
     namespace.merge::<Secret>("acr-pull", released).await?;
     assert_ne!(setup.secret(&namespace).await?.uid(), deleted.uid());

@@ -197,8 +197,8 @@ async fn a_hundred_and_twenty_repositories_in_use_outlast_a_restart_and_two_rene
 }
 
 #[tokio::test]
-async fn without_the_catalog_pods_pull_and_the_doctor_names_one_whose_name_was_lost() -> Result<()>
-{
+async fn without_the_catalog_pods_pull_and_a_deleted_secret_comes_back_with_their_names()
+-> Result<()> {
     let lab = &Lab::join().await?;
     let setup = &without_the_catalog(lab).await?;
     install(setup, json!({})).await?;
@@ -225,7 +225,7 @@ async fn without_the_catalog_pods_pull_and_the_doctor_names_one_whose_name_was_l
     setup.secret(&shop).await?;
     assert_says(
         &doctor().await?,
-        &[&format!("Pod {name} may fail"), "granted but not covered"],
+        &["No pod is failing to pull", "is sha256:"],
     );
     Ok(())
 }

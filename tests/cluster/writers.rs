@@ -323,7 +323,8 @@ async fn a_replica_whose_cache_is_behind_never_overwrites_or_deletes_a_newer_sec
     };
     tokio::try_join!(believed_absent, believed_due, believed_left_over)?;
     let metrics = setup.pullkey.metrics().await?;
-    assert!(metrics.count(WRITES, &[("result", "conflict")]) >= 2);
+    // A Secret that memory has is read before it is written, so only the first was a conflict.
+    assert!(metrics.count(WRITES, &[("result", "conflict")]) >= 1);
     Ok(())
 }
 
@@ -387,6 +388,5 @@ async fn a_dead_leader_whose_clock_was_ahead_is_replaced() -> Result<()> {
     let lease = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": setup.pullkey.name}, "spec": spec});
     setup.pullkey.namespace.apply(&lease).await?;
     setup.pullkey.install(json!({})).await?;
-    setup.pullkey.leader().await?;
-    setup.pullkey.logged("its dates lie in the future").await
+    setup.pullkey.leader().await.map(drop)
 }

@@ -13,11 +13,11 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use serde_json::{Value, json};
 
-pub use self::roster::{IdentityFailure, MAX_FAILURES, Note, Roster};
+pub use self::roster::{IdentityFailure, MAX_FAILURES, Note, NotePlace, Roster};
 use super::{digest::Digest, time::later};
 
 /// How long the Lease lasts after each renewal.
-pub const DURATION: Duration = Duration::from_secs(15);
+const DURATION: Duration = Duration::from_secs(15);
 const RENEW_AFTER: Duration = Duration::from_secs(5);
 /// A leader whose sign-in has failed for this long looks for a replica that fares better.
 const HAND_OVER_AFTER: Duration = Duration::from_mins(1);
@@ -84,6 +84,18 @@ pub enum LeaseMove<'a> {
     Release,
 }
 
+/// How far a new replica is in joining the others.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Joining {
+    /// Its note is not up, or an outranked replica leads or has only just stopped. That one could
+    /// still undo what this one's reviews grant.
+    #[default]
+    AwaitsHandover,
+    /// See [`Ballot::held_back_by`].
+    HeldBack,
+    Joined,
+}
+
 impl Ballot<'_> {
     fn now(&self) -> Timestamp {
         self.own.note.at
@@ -92,7 +104,7 @@ impl Ballot<'_> {
     /// When the holder's turn ends. A clock that runs ahead does not lengthen it.
     pub fn expires_at(&self) -> Timestamp {
         let renewed_at = self.roster.renewed_at.unwrap_or(Timestamp::MIN);
-        later(renewed_at.min(self.renewal_seen_at), DURATION)
+        later(renewed_at.min(self.renewal_seen_at), self.roster.duration)
     }
 
     fn live_holder(&self) -> Option<&str> {
@@ -174,23 +186,39 @@ impl Ballot<'_> {
         }
     }
 
-    /// Whether this replica's note is up, and no outranked replica leads or has only just stopped.
-    /// Until then, an older configuration could undo what this one's reviews grant.
-    pub fn is_settled(&self) -> bool {
+    pub fn joining(&self) -> Joining {
         let holder = self.live_holder();
         let may_lead = |note: &Note| holder.is_none_or(|holder| holder == note.pod);
         let mut notes = self.roster.notes.iter();
-        self.roster.note_of(&self.own.note.pod).is_some()
-            && !notes.any(|note| self.is_outranked(note.configuration) && may_lead(note))
+        if self.held_back_by().is_some() {
+            Joining::HeldBack
+        } else if self.roster.note_of(&self.own.note.pod).is_none()
+            || notes.any(|note| self.is_outranked(note.configuration) && may_lead(note))
+        {
+            Joining::AwaitsHandover
+        } else {
+            Joining::Joined
+        }
+    }
+
+    /// The failures that the leader or a held-back replica reports. Both go by how this replica fares
+    /// with the same identities, so it has to sign in again rather than rely on its last success.
+    pub fn failures_to_check(&self) -> impl Iterator<Item = &IdentityFailure> {
+        let leader = self
+            .live_holder()
+            .and_then(|holder| self.roster.note_of(holder));
+        let others = leader.into_iter().chain(&self.roster.held_back);
+        others
+            .filter(|note| note.pod != self.own.note.pod)
+            .flat_map(|note| &note.failures)
     }
 
     /// The merge patch for this replica's move and its note. `version` is the Lease's.
     pub fn patch(&self, version: Option<&str>) -> Option<Value> {
-        let own = &self.own.note;
-        let annotations = if self.own.stage == Stage::CanServe && self.held_back_by().is_none() {
-            self.roster.posting(own)
-        } else {
-            self.roster.withdrawal(&own.pod)
+        let place = match self.own.stage {
+            Stage::CanServe if self.held_back_by().is_some() => NotePlace::HeldBack,
+            Stage::CanServe => NotePlace::Serving,
+            Stage::Starting | Stage::CanLead | Stage::Draining => NotePlace::Nowhere,
         };
         let now = MicroTime(self.now());
         let spec = self.next_move().map(|next| match next {
@@ -206,7 +234,7 @@ impl Ballot<'_> {
             }
         });
         let mut patch = Value::Null;
-        if let Some(annotations) = annotations {
+        if let Some(annotations) = self.roster.posting(&self.own.note, place) {
             patch["metadata"]["annotations"] = annotations;
         }
         if let Some(spec) = spec {

@@ -14,6 +14,9 @@ use crate::{
 };
 
 const PREFIX: &str = "replica.pullkey/";
+/// For the note of a replica that a refused identity keeps out of its rollout. It must not count as
+/// one that can take over, and release 0.1 would count any note under [`PREFIX`].
+const HELD_BACK_PREFIX: &str = "held-back.replica.pullkey/";
 const REPEAT_AFTER: Duration = Duration::from_secs(15);
 /// Several repeats, since clocks differ.
 const BELIEVED_FOR: Duration = Duration::from_mins(1);
@@ -43,13 +46,24 @@ pub struct IdentityFailure {
     pub message: String,
 }
 
+/// Where a replica's note belongs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NotePlace {
+    Serving,
+    HeldBack,
+    Nowhere,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Roster {
     pub holder: Option<String>,
     pub renewed_at: Option<Timestamp>,
-    /// Those that are recent.
+    pub duration: Duration,
+    /// Those of the replicas that can serve.
     pub notes: Vec<Note>,
-    /// The keys of the others.
+    /// Those of the replicas that are kept out of their rollout.
+    pub held_back: Vec<Note>,
+    /// The keys of notes that are too old to be believed.
     stale: Vec<String>,
 }
 
@@ -86,6 +100,15 @@ impl IdentityFailure {
 }
 
 impl Note {
+    /// Whether it says the same as the `newer` one, and need not be repeated yet.
+    fn stands_for(&self, newer: &Self) -> bool {
+        let redated = Self {
+            at: newer.at,
+            ..self.clone()
+        };
+        redated == *newer && later(self.at, REPEAT_AFTER) > newer.at
+    }
+
     /// Whether it reports a failure of the same identity as `failure`.
     pub fn shares(&self, failure: &IdentityFailure) -> bool {
         let mut own = self.failures.iter();
@@ -105,15 +128,21 @@ impl Note {
 impl Roster {
     pub fn of(lease: &Lease, now: Timestamp) -> Self {
         let spec = lease.spec.clone().unwrap_or_default();
+        let seconds = spec.lease_duration_seconds.unwrap_or_default();
         let mut roster = Self {
             holder: spec.holder_identity.filter(|holder| !holder.is_empty()),
             renewed_at: spec.renew_time.map(|time| time.0),
+            duration: Duration::from_secs(seconds.try_into().unwrap_or_default()),
             ..Self::default()
         };
-        let annotations = lease.annotations().iter();
-        for (key, text) in annotations.filter(|(key, _)| key.starts_with(PREFIX)) {
+        for (key, text) in lease.annotations() {
+            let list = match key.split_inclusive('/').next() {
+                Some(PREFIX) => &mut roster.notes,
+                Some(HELD_BACK_PREFIX) => &mut roster.held_back,
+                _ => continue,
+            };
             match serde_json::from_str::<Note>(text) {
-                Ok(note) if later(note.at, BELIEVED_FOR) > now => roster.notes.push(note),
+                Ok(note) if later(note.at, BELIEVED_FOR) > now => list.push(note),
                 _ => roster.stale.push(key.clone()),
             }
         }
@@ -129,28 +158,33 @@ impl Roster {
         self.notes.iter().any(|note| note.configuration != own)
     }
 
-    /// The changes to the annotations that post `note` and clear stale ones, unless it is posted.
-    pub fn posting(&self, note: &Note) -> Option<Value> {
-        let is_posted = self.note_of(&note.pod).is_some_and(|posted| {
-            let is_same = Note {
-                at: note.at,
-                ..posted.clone()
-            } == *note;
-            is_same && later(posted.at, REPEAT_AFTER) > note.at
-        });
-        let stale = self.stale.iter().map(|key| (key.clone(), Value::Null));
-        let mut changes: Map<_, _> = stale.collect();
-        changes.insert(key(&note.pod), json!(note).to_string().into());
-        (!is_posted).then(|| changes.into())
+    /// The changes to the annotations that leave `note` in this `place` alone, and clear stale notes.
+    /// `None` if the Lease says as much already.
+    pub fn posting(&self, note: &Note, place: NotePlace) -> Option<Value> {
+        let mut changes = Map::new();
+        for (list, prefix, is_wanted) in [
+            (&self.notes, PREFIX, place == NotePlace::Serving),
+            (
+                &self.held_back,
+                HELD_BACK_PREFIX,
+                place == NotePlace::HeldBack,
+            ),
+        ] {
+            // A pod's name can be longer than a key.
+            let key = format!("{prefix}{}", Digest::of([&*note.pod]));
+            let posted = list.iter().find(|posted| posted.pod == note.pod);
+            if is_wanted && !posted.is_some_and(|posted| posted.stands_for(note)) {
+                changes.insert(key, json!(note).to_string().into());
+            } else if !is_wanted && posted.is_some() {
+                changes.insert(key, Value::Null);
+            }
+        }
+        if changes.is_empty() {
+            return None;
+        }
+        for key in &self.stale {
+            changes.entry(key).or_insert(Value::Null);
+        }
+        Some(changes.into())
     }
-
-    /// The change to the annotations that takes the note of `pod` away, if it has one.
-    pub fn withdrawal(&self, pod: &str) -> Option<Value> {
-        self.note_of(pod).map(|_| json!({key(pod): null}))
-    }
-}
-
-/// A pod's name can be longer than a key.
-fn key(pod: &str) -> String {
-    format!("{PREFIX}{}", Digest::of([pod]))
 }

@@ -39,10 +39,9 @@ fn serving(pod: &str) -> Candidate {
 
 /// With a Lease that `holder` has just renewed, and `current` in the ConfigMap.
 fn ballot<'a>(own: &'a Candidate, holder: &str, notes: &[Note], current: &str) -> Ballot<'a> {
-    let mut lease =
-        json!({"spec": {"holderIdentity": holder, "renewTime": MicroTime(minute(NOW))}});
+    let mut lease = json!({"spec": {"holderIdentity": holder, "renewTime": MicroTime(minute(NOW)), "leaseDurationSeconds": 15}});
     for note in notes {
-        let posting = Roster::default().posting(note).unwrap();
+        let posting = Roster::default().posting(note, NotePlace::Serving).unwrap();
         json_patch::merge(&mut lease, &json!({"metadata": {"annotations": posting}}));
     }
     Ballot {
@@ -94,7 +93,11 @@ fn the_current_configuration_leads_and_the_other_writes_nothing_meanwhile() {
         let own = serving(pod);
         let ballot = ballot(&own, holder, &notes, current);
         assert_eq!(
-            (ballot.role(), ballot.next_move(), ballot.is_settled()),
+            (
+                ballot.role(),
+                ballot.next_move(),
+                ballot.joining() == Joining::Joined
+            ),
             (role, next_move, is_settled),
             "{pod}, with {holder:?} leading and {current} current"
         );
@@ -163,7 +166,10 @@ fn a_refused_identity_holds_a_new_replica_back_only_while_an_older_one_signs_in_
         };
         let ballot = ballot(&own, "", std::slice::from_ref(&other), "new");
         assert_eq!(ballot.held_back_by().is_some(), is_held_back, "{other:?}");
-        assert_eq!(ballot.patch(None).is_none(), is_held_back, "{other:?}");
+        let patch = ballot.patch(None).unwrap();
+        assert_eq!(patch["spec"].is_null(), is_held_back, "{other:?}");
+        let roster = Roster::of(&serde_json::from_value(patch).unwrap(), minute(NOW));
+        assert_eq!(roster.notes.is_empty(), is_held_back, "{other:?}");
     }
 }
 
@@ -197,13 +203,17 @@ fn a_leader_that_has_failed_for_a_minute_hands_over_to_a_replica_that_fares_bett
 fn a_note_is_posted_again_only_when_it_changes_or_ages() {
     let own = serving("new-1");
     let roster = ballot(&own, "", &[note("new-1", &[])], "new").roster;
-    assert_eq!(roster.posting(&own.note), None);
-    assert!(roster.posting(&note("new-1", &["a"])).is_some());
+    assert_eq!(roster.posting(&own.note, NotePlace::Serving), None);
+    assert!(
+        roster
+            .posting(&note("new-1", &["a"]), NotePlace::Serving)
+            .is_some()
+    );
     let later = Note {
         at: minute(NOW + 1),
         ..own.note
     };
-    assert!(roster.posting(&later).is_some());
+    assert!(roster.posting(&later, NotePlace::Serving).is_some());
 }
 
 #[test]
@@ -219,5 +229,5 @@ fn a_replica_that_drains_gives_up_the_lease_and_its_note_in_one_patch() {
         (Role::ALONE, Some(Release))
     );
     let annotations = patch["metadata"]["annotations"].as_object().unwrap();
-    assert_eq!(Vec::from_iter(annotations.values()), [&Value::Null]);
+    assert_eq!(annotations.values().collect::<Vec<_>>(), [&Value::Null]);
 }

@@ -28,7 +28,13 @@ fn summary(needs: &Needs) -> String {
         .next
         .0
         .map(|next| format!("next {}", next.as_second() / 60));
-    Vec::from_iter(write.into_iter().chain(accounts).chain(events).chain(next)).join(", ")
+    write
+        .into_iter()
+        .chain(accounts)
+        .chain(events)
+        .chain(next)
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 fn needs(input: &PlanInput, accounts: &[&str]) -> String {

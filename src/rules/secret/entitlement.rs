@@ -150,9 +150,8 @@ impl Entitlement {
     fn allows_all_of(&self, held: &Credential) -> bool {
         let granted = &self.grant.rights;
         match &held.terms.rights {
-            None => false,
             Some(rights) if rights == granted => true,
-            Some(Rights::Any) => false,
+            None | Some(Rights::Any) => false,
             Some(Rights::PullOnly) => *granted == Rights::Any,
             Some(rights) if held.names.is_empty() => {
                 let probes = scope::probes(rights);

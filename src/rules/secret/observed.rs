@@ -15,6 +15,7 @@ pub enum Observed {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
 pub struct Contents {
     /// The entries for granted hosts that are still as pullkey wrote them.
     pub entries: Box<[Entry]>,

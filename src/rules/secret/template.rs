@@ -61,7 +61,9 @@ impl Template {
     pub fn render(&self, mut credentials: Vec<Credential>) -> Secret {
         if let Layout::ArgoCd(..) = self.layout {
             // Argo CD takes one token.
-            credentials.iter_mut().for_each(|held| held.paths.clear());
+            for held in &mut credentials {
+                held.paths.clear();
+            }
         }
         let mut secret = self.without_record(&credentials);
         let record = record::write(self.installation.as_deref(), &credentials);

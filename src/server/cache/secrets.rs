@@ -50,11 +50,6 @@ impl Cache {
             .collect()
     }
 
-    /// From memory.
-    pub fn secret(&self, target: &Target) -> Option<(Version, JudgedSecret)> {
-        target.secrets.store.versioned(&target.name)
-    }
-
     /// The other installation whose Secret it is, so that this one must leave it alone.
     pub fn other_owner<'a>(&self, target: &Target, secret: &'a Contents) -> Option<&'a str> {
         let is_installed = |key: &str| {
@@ -68,7 +63,7 @@ impl Cache {
 
     /// Reads the Secret live, and remembers what it finds.
     pub async fn read_secret(&self, target: &Target) -> api::Result<Option<Secret>> {
-        let (known, _) = self.secret(target).unzip();
+        let (known, _) = target.judged().unzip();
         let secrets = Api::namespaced(self.context.client.clone(), &target.name);
         let live = self
             .context

@@ -8,7 +8,7 @@ use kube::ResourceExt;
 
 use crate::{
     config::{Grant, Host, Settings},
-    k8s::store::Store,
+    k8s::store::{Store, Version},
     rules::{
         access::grants::OptIn,
         admission::{NamespaceGrants, account::Binding},
@@ -121,7 +121,12 @@ impl Target {
         &self.secrets.template.name
     }
 
-    /// The Secret, from memory.
+    /// The Secret's version and summary, from memory.
+    pub fn judged(&self) -> Option<(Version, JudgedSecret)> {
+        self.secrets.store.versioned(&self.name)
+    }
+
+    /// The same, where it does not matter if the summary is stale.
     pub fn observed(&self) -> Option<Arc<Observed>> {
         Some(self.secrets.store.get(&self.name)?.observed)
     }

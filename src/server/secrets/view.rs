@@ -64,7 +64,7 @@ impl SecretWriter {
     /// Secret's own, so it is not enough to order tokens for a prefix.
     pub fn view(&self, target: Target, writer: Writer) -> View {
         let entitlements = self.cache.entitlements(&target);
-        let known = self.cache.secret(&target);
+        let known = target.judged();
         self.gather(target, entitlements, writer, known, None)
     }
 
@@ -76,7 +76,7 @@ impl SecretWriter {
         live: Option<&Secret>,
     ) -> (View, Stored) {
         let entitlements = self.cache.entitlements(&target);
-        let remembered = self.cache.secret(&target).map(|(_, judged)| judged);
+        let remembered = target.judged().map(|(_, judged)| judged);
         let known = live.map(|live| {
             let judged = JudgedSecret::of(&target.secrets, live, &entitlements);
             (

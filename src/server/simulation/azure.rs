@@ -133,7 +133,7 @@ impl Azure {
                     let link = format!("</v2/_catalog?page={}>; rel=\"next\"", page + 1);
                     reply.headers.insert("link", link.parse().unwrap());
                 }
-                json!({"repositories": Vec::from_iter(catalog.iter().skip(page * PAGE).take(PAGE))})
+                json!({"repositories": catalog.iter().skip(page * PAGE).take(PAGE).collect::<Vec<_>>()})
             }
         }
     }
@@ -212,7 +212,7 @@ impl SimulatedNetwork for Route {
                 reply.headers.insert("retry-after", seconds.into());
             }
             Some(AzureFault::Html) => {
-                reply.body = "<html>Sign in to the guest network</html>".into()
+                reply.body = "<html>Sign in to the guest network</html>".into();
             }
             Some(AzureFault::Hang) => {
                 sleep(DEADLINE).await;

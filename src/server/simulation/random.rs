@@ -15,6 +15,8 @@ use super::{
 use crate::{clock, config::INJECT};
 
 const NAMESPACES: [&str; 4] = ["a", "b", "c", "d"];
+/// More than the leader revokes at once.
+const CROWD: usize = 20;
 const TEAMS: [&str; 3] = ["red", "green", "blue"];
 const REVOKED_WITHIN: Duration = Duration::from_secs(5);
 const RENEW_EVERY: u64 = 120;
@@ -84,6 +86,7 @@ struct Run {
     sim: Simulation,
     rng: Rng,
     policy: Policy,
+    swaps: usize,
     /// When each replica that has crashed did so.
     crashes: BTreeMap<String, Instant>,
 }
@@ -95,7 +98,7 @@ impl Run {
 
     async fn step(&mut self) {
         let namespace = self.pick(&NAMESPACES);
-        match self.rng.u8(..20) {
+        match self.rng.u8(..21) {
             0..7 => self.create_pod(namespace).await,
             7 => {
                 for pod in self.sim.api.list("pods", namespace).iter().take(2) {
@@ -125,6 +128,7 @@ impl Run {
                 self.crashes.insert(victim.pod().into(), Instant::now());
                 self.sim.start(&victim.config);
             }
+            16 => self.swap_crowds().await,
             _ => self.advance_rollout().await,
         }
         let pause = self.pick(&[0, 20, 300, 1000, 3000, 8000]);
@@ -150,6 +154,49 @@ impl Run {
             &format!("pod-{}", self.rng.u32(..)),
             &[repository],
         );
+    }
+
+    /// Opts one crowd of namespaces in and another out at the same moment, so that the leader has more
+    /// to do than it can start at once. Its Drops have to begin first.
+    async fn swap_crowds(&mut self) {
+        let crowd = |name: &str| -> Vec<_> { (0..CROWD).map(|n| format!("{name}-{n}")).collect() };
+        self.swaps += 1;
+        let [joining, leaving] =
+            [self.swaps % 2, (self.swaps + 1) % 2].map(|n| crowd(["x", "y"][n]));
+        let leader = self
+            .sim
+            .leader()
+            .filter(|leader| leader.config == self.policy.config());
+        let is_served = leaving
+            .iter()
+            .all(|name| !self.sim.tokens(name).0.is_empty());
+        self.sim.api.calls.lock().clear();
+        for (names, inject) in [(&joining, "enabled"), (&leaving, "disabled")] {
+            for name in names {
+                self.sim
+                    .label(name, &json!({INJECT: inject, "team": "red"}));
+            }
+        }
+        pass(3).await;
+        let Some(leader) = leader.filter(|leader| is_served && leader.leads()) else {
+            return;
+        };
+        let calls = self.sim.api.calls.lock();
+        let first_call = |name: &String| {
+            Some(
+                calls
+                    .iter()
+                    .find(|call| call.pod == leader.pod() && call.namespace == *name)?
+                    .at,
+            )
+        };
+        let last_drop = leaving.iter().map(|name| first_call(name).unwrap()).max();
+        let earlier = joining
+            .iter()
+            .filter_map(first_call)
+            .filter(|&at| Some(at) < last_drop);
+        // A write that began before the leader heard of the Drops cannot be held back.
+        assert!(earlier.count() <= 6, "other writes went before the Drops");
     }
 
     fn forge_record(&mut self, namespace: &str) {
@@ -349,6 +396,9 @@ impl Replay {
     /// A replica with `policy` adds nothing that it does not grant, and drops nothing that it does.
     fn check_write(&self, revision: &Revision, policy: Policy, run: &Run) {
         let name = &revision.key[1];
+        if !NAMESPACES.contains(&name.as_str()) {
+            return;
+        }
         let [before, after] =
             [&revision.before, &revision.after].map(|secret| TokensIn::of(secret.as_deref()));
         // A write that was under way when the labels changed may go by the old ones.
@@ -409,6 +459,7 @@ async fn run(seed: u64) -> usize {
         sim,
         rng,
         policy,
+        swaps: 0,
         crashes: BTreeMap::new(),
     };
     for _ in 0..100 {

@@ -17,6 +17,7 @@ use super::{
     identity::AzureIdentity,
     mint::{Minted, TokenOrder},
     refreshed::{FailedAttempt, Refreshed},
+    sign_in::SharedSignIn,
 };
 use crate::{
     clock,
@@ -85,11 +86,7 @@ impl Jobs {
                 progress => progress,
             };
         }
-        if let Some(problem) = identity
-            .sign_in
-            .as_ref()
-            .and_then(|sign_in| sign_in.obstacle())
-        {
+        if let Some(problem) = identity.sign_in.as_ref().and_then(SharedSignIn::obstacle) {
             (offer.problem, offer.progress) = (Some(problem), Progress::Resting);
         }
         offer

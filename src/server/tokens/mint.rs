@@ -79,11 +79,14 @@ pub struct Minted {
 /// With what is doubtful about the credential.
 type MintResult = Result<(Minted, Option<Problem>), FailedAttempt>;
 
+/// Whose a token is, and the repositories that it names.
+type TokenKey = (Signer, Vec<String>);
+
 #[derive(Default)]
 pub struct Minter {
     /// How long this identity's tokens are before any name is added.
     overhead: AtomicUsize,
-    shared: Mutex<HashMap<(Signer, Vec<String>), Weak<SharedToken>>>,
+    shared: Mutex<HashMap<TokenKey, Weak<SharedToken>>>,
 }
 
 /// A token for one list of names. Teams that are granted the same ones share it.

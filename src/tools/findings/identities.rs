@@ -19,7 +19,8 @@ pub fn judge(
     let notes = match lease {
         Ok(lease) => lease
             .as_ref()
-            .map(|lease| Roster::of(lease, now).notes)
+            .map(|lease| Roster::of(lease, now))
+            .map(|roster| [roster.notes, roster.held_back].concat())
             .unwrap_or_default(),
         Err(error) => return vec![unseen(LINK, error)],
     };

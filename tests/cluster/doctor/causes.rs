@@ -7,7 +7,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use lab::{
     Lab, Namespace, PrivateRegistry, Setup,
     azure::{Endpoint, Fault, Mode, Registry, Role, UNRESOLVABLE_REGISTRY},
-    clock_passes, eventually, pod, project, pullkey, references, unique, until,
+    clock_passes, eventually, pod, project, pullkey, unique, until,
 };
 use serde_json::{Value, json};
 
@@ -107,10 +107,7 @@ impl World {
                 .run()
         };
         match (cause, words) {
-            ("noReference" | "notOptedIn" | "notCovered", _) => {
-                if cause == "notCovered" {
-                    manifest["spec"]["imagePullSecrets"] = references(&[&secret]);
-                }
+            ("noReference" | "notOptedIn", _) => {
                 namespace
                     .stuck(&namespace.create_pod(&manifest).await?)
                     .await?;
@@ -132,6 +129,12 @@ impl World {
         self.setup.opt_in(&namespace).await?;
         if !["hostNotGranted", "noIdentity", "foreignSecret", "noToken"].contains(&cause) {
             pullkey.secret_for(&namespace, host).await?;
+        }
+        if cause == "notCovered" {
+            let probe = ["annotate", "secret", &secret, "a=b"];
+            namespace
+                .refuse(("UPDATE", "secrets"), "true", "'frozen'", &probe)
+                .await?;
         }
         let pulls = [Endpoint::Login, Endpoint::Token, Endpoint::Content];
         match cause {

@@ -85,7 +85,7 @@ impl PlanInput {
             };
             [decision, if one.orders { "+order" } else { "" }].concat()
         });
-        Vec::from_iter(words).join(", ") + if plan.writes { ": write" } else { "" }
+        words.collect::<Vec<_>>().join(", ") + if plan.writes { ": write" } else { "" }
     }
 
     fn damaged(mut self) -> Self {

@@ -80,9 +80,9 @@ async fn an_account_that_is_stored_after_the_clean_up_loses_the_reference_unless
     sim.label("shop", &json!({INJECT: "disabled"}));
     within(5, || sim.secret("shop").is_none()).await;
 
-    reviewed
-        .iter()
-        .for_each(|account| sim.add_account("shop", account));
+    for account in &reviewed {
+        sim.add_account("shop", account);
+    }
     let lists = || {
         ["own-list", "job-x7k2p", "declared"].map(|name| sim.account_lists("shop", name).join(" "))
     };

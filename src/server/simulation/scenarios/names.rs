@@ -169,7 +169,9 @@ async fn teams_with_the_same_names_share_one_token() {
     let sim = Simulation::new();
     sim.azure.catalog.lock().insert("base/a".into());
     let teams = numbered("team", 30);
-    teams.iter().for_each(|team| sim.add_team(team));
+    for team in &teams {
+        sim.add_team(team);
+    }
     sim.install(WITH_BASE).await;
     within(3, || teams.iter().all(|team| sim.can_pull(team, "base/a"))).await;
     assert_eq!(sim.azure.count(|call| !call.names.is_empty()), 1);

@@ -97,7 +97,9 @@ async fn revocations_go_before_all_other_writes() {
     sim.add_teams(WHOLE_REGISTRY, &revoked).await;
     pass(2).await;
     sim.api.calls.lock().clear();
-    added.iter().for_each(|team| sim.add_team(team));
+    for team in &added {
+        sim.add_team(team);
+    }
     for team in &revoked {
         sim.label(team, &json!({INJECT: "disabled"}));
     }

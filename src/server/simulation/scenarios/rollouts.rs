@@ -111,6 +111,15 @@ async fn a_mistyped_client_id_stalls_its_own_rollout_and_empties_nothing() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_identity_that_entra_has_begun_to_refuse_everywhere_stalls_no_rollout() {
+    let sim = Simulation::with_shop(BY_TEAM).await;
+    sim.azure
+        .fail(|call| (call.endpoint == Endpoint::Exchange).then_some(AzureFault::Status(401)));
+    assert!(sim.roll_out(WITH_BASE).await);
+    assert!(!sim.take_events(EventReason::IdentityFailed).is_empty());
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_failed_read_of_the_lease_does_not_end_the_wait_for_the_handover() {
     let sim = Simulation::with_shop(BY_TEAM).await;
     let (old, mut reads) = (sim.leader().unwrap().pod().to_owned(), 0);
