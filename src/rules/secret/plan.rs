@@ -295,7 +295,7 @@ impl PlanInput {
         }
         let (old, new) = (entry.lifetime, offered.lifetime);
         // Tokens can get shorter, and the life of one with no `exp` is a guess.
-        let is_renewal = leads && new.issued_at > old.issued_at && new.last_quarter() > self.now;
+        let is_renewal = new.issued_at > old.issued_at && new.last_quarter() > self.now;
         let meets_need = gains_name || is_renewal || (leads && entry.fit == Fit::Outdated);
         (new.expires_at > old.expires_at || (is_needed && meets_need)).then_some(offered)
     }

@@ -87,7 +87,7 @@ impl SecretWriter {
             .iter()
             .any(|grant| grant.rights.has_prefix());
         if !(view.is_stale || plan.writes || has_prefix) {
-            self.order(&view, &plan, &Stored::default());
+            self.order(&view, &plan, &Stored::default(), state);
             return Ok(true);
         }
         let live = if view.input.observed.is_some() || is_retry {
@@ -104,7 +104,7 @@ impl SecretWriter {
         };
         let (view, stored) = self.view_of_live(target, writer, live.as_ref());
         let plan = view.plan();
-        self.order(&view, &plan, &stored);
+        self.order(&view, &plan, &stored, state);
         if plan.writes {
             self.write(&view, &plan, live.as_ref(), stored).await?;
         }
@@ -133,10 +133,17 @@ impl SecretWriter {
         }
     }
 
-    fn order(&self, view: &View, plan: &WritePlan, stored: &Stored) {
+    fn order(&self, view: &View, plan: &WritePlan, stored: &Stored, state: &SecretState) {
+        let mut memory = state.memory.lock();
+        let is_repeat = memory.ordered_for == Some(view.version);
         for (registry, plan) in view.input.registries.iter().zip(&plan.registries) {
             if let Some(urgency) = plan.need.filter(|_| plan.orders) {
                 let (entitlement, names) = (&registry.entitlement, &registry.names.all);
+                // The last order brought a credential that was of no use, and so may this one.
+                if is_repeat && registry.offer.credential.is_some() {
+                    memory.brake.strike(view.input.now);
+                }
+                memory.ordered_for = Some(view.version);
                 let held = stored.credential(&entitlement.grant.server);
                 let reusable = held.filter(|_| view.input.needs_only_names(registry));
                 self.broker

@@ -42,6 +42,8 @@ pub struct SecretMemory {
     pub brake: Brake,
     /// The last version that this replica wrote, or counted against the brake.
     pub accounted_version: Version,
+    /// The version for which tokens were last ordered.
+    pub ordered_for: Option<Version>,
     /// When the leader first saw that the Secret gives too much.
     pub revoked_since: Option<Timestamp>,
     entitlements: Option<u64>,

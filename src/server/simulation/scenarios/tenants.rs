@@ -1,6 +1,7 @@
 //! What one tenant can cost the others.
 
 use super::*;
+use crate::rules::secret::{Layout, Template};
 
 #[tokio::test(start_paused = true)]
 async fn a_tenant_who_keeps_forging_its_record_delays_no_revocation_and_drives_no_calls() {
@@ -27,6 +28,36 @@ async fn a_tenant_who_keeps_forging_its_record_delays_no_revocation_and_drives_n
     assert!(
         calls < 60 && writes < 40,
         "{calls} calls and {writes} writes"
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_flawless_record_with_absurd_dates_causes_one_repair() {
+    let sim = Simulation::with_shop(BY_TEAM).await;
+    let (template, secret) = (
+        Template::plain(SECRET, Layout::DockerConfig),
+        sim.secret("shop").unwrap(),
+    );
+    let mut held = template
+        .read(&serde_json::from_value(json!(secret)).unwrap(), &[])
+        .credentials;
+    // It is in its last tenth, and yet outlasts any new token.
+    held[0].lifetime.issued_at = jiff::Timestamp::UNIX_EPOCH;
+    held[0].lifetime.expires_at += Duration::from_hours(24);
+    sim.leader().unwrap().crash();
+    sim.api.calls.lock().clear();
+    sim.api
+        .merge(["secrets", "shop", SECRET], &json!(template.render(held)));
+    pass(5).await;
+    assert_eq!(sim.writes("shop").len(), 2);
+    assert!(
+        sim.api
+            .calls
+            .lock()
+            .iter()
+            .filter(|call| call.resource == "secrets")
+            .count()
+            <= 3
     );
 }
 
