@@ -7,7 +7,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use lab::{
     Lab, Namespace, PrivateRegistry, Setup,
     azure::{Endpoint, Fault, Mode, Registry, Role, UNRESOLVABLE_REGISTRY},
-    clock_passes, eventually, pod, project, pullkey, unique, until,
+    clock_passes, eventually, pod, project, pullkey, references, unique, until,
 };
 use serde_json::{Value, json};
 
