@@ -70,9 +70,9 @@ impl Problem {
 pub struct LastComplaint(Option<String>);
 
 impl LastComplaint {
-    /// Whether `problem`, or the lack of one, differs from the last.
-    pub fn is_news(&mut self, problem: Option<&Problem>) -> bool {
-        std::mem::replace(&mut self.0, problem.map(Problem::gist)) != self.0
+    /// Whether `complaint`, or the lack of one, differs from the last.
+    pub fn is_news(&mut self, complaint: Option<String>) -> bool {
+        std::mem::replace(&mut self.0, complaint) != self.0
     }
 }
 

@@ -14,7 +14,7 @@ use super::{
         entitlement::Fit,
         offer::Urgency,
         ownership,
-        plan::{Decision, PlanInput, RegistryInput, RegistryPlan, Writer},
+        plan::{EntryDecision, PlanInput, RegistryInput, RegistryPlan, Writer},
         terms::IdentityKind,
     },
     time::{NextLook, later},
@@ -114,7 +114,13 @@ impl Needs {
             _ if entitlement.signer.kind() == IdentityKind::Namespace => {
                 (EventReason::FederationFailed, BINDING_ACCOUNT)
             }
-            _ if matches!(plan.decision, Decision::Keep | Decision::Replace(_)) => return,
+            _ if matches!(
+                plan.decision,
+                EntryDecision::Keep | EntryDecision::Replace(_)
+            ) =>
+            {
+                return;
+            }
             // An outage that the Secret is riding out is the operator's concern, not the team's.
             Some(entry)
                 if problem.kind.is_outage()

@@ -1,4 +1,4 @@
-//! Whether to write a Secret, and with what: one [`Decision`] for each granted registry.
+//! Whether to write a Secret, and with what: one [`EntryDecision`] for each granted registry.
 //!
 //! Replicas hold different tokens. So an entry is judged by its own terms, names and dates, and never
 //! by whether it is the token that this replica holds.
@@ -104,7 +104,7 @@ pub struct WritePlan {
 
 #[derive(Debug)]
 pub struct RegistryPlan {
-    pub decision: Decision,
+    pub decision: EntryDecision,
     /// Why the Secret needs a better entry than it has, if it does.
     pub need: Option<Urgency>,
     /// Whether a credential has to be ordered for that.
@@ -112,7 +112,7 @@ pub struct RegistryPlan {
 }
 
 #[derive(Clone, Debug)]
-pub enum Decision {
+pub enum EntryDecision {
     /// The Secret needs nothing for this registry.
     Keep,
     Replace(Arc<Credential>),
@@ -168,7 +168,7 @@ impl PlanInput {
         for registry in &self.registries {
             let need = self.need(registry, &mut next);
             let decision = self.decide(registry, need, &mut next);
-            let orders = matches!(decision, Decision::Drop | Decision::Wait)
+            let orders = matches!(decision, EntryDecision::Drop | EntryDecision::Wait)
                 && !is_early
                 && need.is_some_and(|need| registry.offer.progress.is_helped_by(need));
             registries.push(RegistryPlan {
@@ -177,8 +177,12 @@ impl PlanInput {
                 orders,
             });
         }
-        let changes =
-            |one: &RegistryPlan| matches!(one.decision, Decision::Replace(_) | Decision::Drop);
+        let changes = |one: &RegistryPlan| {
+            matches!(
+                one.decision,
+                EntryDecision::Replace(_) | EntryDecision::Drop
+            )
+        };
         let writes = registries.iter().any(changes) || self.must_tidy(&registries);
         if writes {
             // An entry that is not due is renewed along with the others, which saves a write.
@@ -186,12 +190,12 @@ impl PlanInput {
                 let is_current = self
                     .entry_for(registry)
                     .is_some_and(|entry| entry.fit == Fit::Current);
-                if let (Decision::Keep, true, Some(newer)) = (
+                if let (EntryDecision::Keep, true, Some(newer)) = (
                     &plan.decision,
                     is_current,
                     self.improvement(registry, false),
                 ) {
-                    plan.decision = Decision::Replace(newer);
+                    plan.decision = EntryDecision::Replace(newer);
                 }
             }
         }
@@ -248,11 +252,11 @@ impl PlanInput {
         registry: &RegistryInput,
         need: Option<Urgency>,
         next: &mut NextLook,
-    ) -> Decision {
+    ) -> EntryDecision {
         if need.is_none() {
-            return Decision::Keep;
+            return EntryDecision::Keep;
         } else if let Some(better) = self.improvement(registry, true) {
-            return Decision::Replace(better);
+            return EntryDecision::Replace(better);
         }
         let is_static = registry.entitlement.signer.kind() == IdentityKind::Static;
         let entry = self
@@ -265,9 +269,9 @@ impl PlanInput {
             Fit::Current => is_static.then_some(entry.lifetime.expires_at),
         });
         if drop_at.is_some_and(|at| next.has_come(at, self.now)) {
-            Decision::Drop
+            EntryDecision::Drop
         } else {
-            Decision::Wait
+            EntryDecision::Wait
         }
     }
 
@@ -305,7 +309,8 @@ impl PlanInput {
         let contents = self.observed.as_deref().and_then(Observed::ours);
         // A damaged entry may still work, so a replacement that is moments away is waited for.
         let awaits_token = plans.iter().zip(&self.registries).any(|(plan, registry)| {
-            matches!(plan.decision, Decision::Wait) && registry.offer.progress != Progress::Resting
+            matches!(plan.decision, EntryDecision::Wait)
+                && registry.offer.progress != Progress::Resting
         });
         self.writer == Writer::Leader
             && contents.is_some_and(|ours| ours.has_surplus || (!ours.intact && !awaits_token))

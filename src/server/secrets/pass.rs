@@ -15,7 +15,7 @@ use crate::{
         secret::{
             Observed, Unpatchable,
             credential::Credential,
-            plan::{Decision, WritePlan, Writer},
+            plan::{EntryDecision, WritePlan, Writer},
             record::Stored,
             terms,
         },
@@ -243,9 +243,9 @@ fn credentials_to_write(view: &View, plan: &WritePlan, stored: Stored) -> Vec<Cr
     for (registry, plan) in view.input.registries.iter().zip(&plan.registries) {
         let entry = held.remove(&registry.entitlement.grant.server);
         credentials.extend(match &plan.decision {
-            Decision::Keep | Decision::Wait => entry,
-            Decision::Replace(offered) => Some(Arc::unwrap_or_clone(offered.clone())),
-            Decision::Drop => None,
+            EntryDecision::Keep | EntryDecision::Wait => entry,
+            EntryDecision::Replace(offered) => Some(Arc::unwrap_or_clone(offered.clone())),
+            EntryDecision::Drop => None,
         });
     }
     // Only the leader takes away the entries of hosts that are not granted.

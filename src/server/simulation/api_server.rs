@@ -54,7 +54,7 @@ pub struct Revision {
     version: usize,
 }
 
-type Faults = Box<dyn FnMut(&ApiCall) -> Option<ApiFault> + Send>;
+type ApiFaults = Box<dyn FnMut(&ApiCall) -> Option<ApiFault> + Send>;
 /// Sends an account through the webhook, given the field manager of the request.
 type Admission = Arc<dyn Fn(Value, String) -> BoxFuture<'static, Value> + Send + Sync>;
 
@@ -62,7 +62,7 @@ type Admission = Arc<dyn Fn(Value, String) -> BoxFuture<'static, Value> + Send +
 pub struct ApiServer {
     state: Mutex<ClusterState>,
     pub calls: Mutex<Vec<ApiCall>>,
-    faults: Mutex<Option<Faults>>,
+    faults: Mutex<Option<ApiFaults>>,
     pub admission: Mutex<Option<Admission>>,
 }
 

@@ -52,13 +52,13 @@ pub enum AzureFault {
     Hang,
 }
 
-type Faults = Box<dyn FnMut(&AzureCall) -> Option<AzureFault> + Send>;
+type AzureFaults = Box<dyn FnMut(&AzureCall) -> Option<AzureFault> + Send>;
 
 pub struct Azure {
     pub catalog: Mutex<BTreeSet<String>>,
     pub token_life: Mutex<Duration>,
     pub calls: Mutex<Vec<AzureCall>>,
-    faults: Mutex<Faults>,
+    faults: Mutex<AzureFaults>,
 }
 
 impl Default for Azure {
@@ -89,7 +89,7 @@ impl Azure {
         // Loading the trusted CAs takes longer than most tests.
         static UNUSED: LazyLock<Http> = LazyLock::new(|| Http::new(&[], Duration::ZERO).unwrap());
         let mut http = UNUSED.clone();
-        http.network = Some(Arc::new(Route(self.clone(), pod.into())));
+        http.network = Some(Arc::new(WayToAzure(self.clone(), pod.into())));
         http
     }
 
@@ -149,16 +149,16 @@ pub fn claims(token: &str) -> Value {
 }
 
 /// One pod's way to Azure.
-struct Route(Arc<Azure>, String);
+struct WayToAzure(Arc<Azure>, String);
 
-impl std::fmt::Debug for Route {
+impl std::fmt::Debug for WayToAzure {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(&self.1)
     }
 }
 
 #[async_trait]
-impl SimulatedNetwork for Route {
+impl SimulatedNetwork for WayToAzure {
     async fn answer(&self, request: Request) -> Result<Reply, Problem> {
         let (Self(azure, pod), url) = (self, request.url());
         let body = request

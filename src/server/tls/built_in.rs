@@ -25,7 +25,7 @@ use crate::{
         store::version_of,
         watch::follow,
     },
-    rules::{MANAGER, secret::is_ours, time::until},
+    rules::{MANAGER, problem::LastComplaint, secret::is_ours, time::until},
     server::context::Context,
 };
 
@@ -55,7 +55,7 @@ async fn renew(
     let own = &context.replica;
     let host = service_host(&own.name, &own.namespace);
     latest.changed().await.ok();
-    let mut reported = None;
+    let mut complaint = LastComplaint::default();
     loop {
         let (secret, now) = (latest.borrow_and_update().clone(), Timestamp::now());
         let pair = secret.as_ref().and_then(|secret| open(secret, &host, now));
@@ -68,13 +68,14 @@ async fn renew(
             rest = RETRY;
             let failure = replace(context, name, secret, &host, validity).await;
             let failure = failure.err().map(|error| error.to_string());
-            if let Some(why) = failure.as_ref().filter(|_| failure != reported) {
+            if complaint.is_news(failure.clone())
+                && let Some(why) = failure
+            {
                 warn!(
                     "cannot write a certificate to Secret {}/{name}: {why}",
                     own.namespace
                 );
             }
-            reported = failure;
         }
         timeout(rest, latest.changed()).await.ok();
     }

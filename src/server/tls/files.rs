@@ -9,7 +9,7 @@ use std::{
 use tokio::{sync::watch, time::sleep};
 use tracing::warn;
 
-use crate::{config::text, k8s::certificate::Pair};
+use crate::{config::text, k8s::certificate::Pair, rules::problem::LastComplaint};
 
 /// The kubelet swaps a mounted Secret through a symbolic link, which polling cannot miss.
 const POLL: Duration = Duration::from_secs(2);
@@ -38,21 +38,17 @@ impl Files {
     }
 
     pub(super) async fn follow(self, offer: watch::Sender<Option<Arc<Pair>>>) {
-        let mut reported = None;
+        let mut complaint = LastComplaint::default();
         loop {
             sleep(POLL).await;
-            match self.read() {
-                Ok(pair) => {
-                    reported = None;
-                    if offer.borrow().as_deref() != Some(&pair) {
-                        offer.send_replace(Some(pair.into()));
-                    }
+            let read = self.read();
+            let is_news = complaint.is_news(read.as_ref().err().cloned());
+            match read {
+                Ok(pair) if offer.borrow().as_deref() != Some(&pair) => {
+                    offer.send_replace(Some(pair.into()));
                 }
-                Err(why) if reported.as_ref() == Some(&why) => {}
-                Err(why) => {
-                    warn!("keeping the last good certificate: {why}");
-                    reported = Some(why);
-                }
+                Err(why) if is_news => warn!("keeping the last good certificate: {why}"),
+                Ok(_) | Err(_) => {}
             }
         }
     }

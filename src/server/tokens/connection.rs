@@ -116,8 +116,12 @@ impl Connection {
     /// `namespace` is given where the identity is that namespace's own.
     pub fn log_attempt(&self, namespace: Option<&str>, problem: Option<&Problem>, is_news: bool) {
         let (registry, identity) = (&*self.identity.server, &*self.identity.identity_name);
-        let is_news =
-            is_news && (namespace.is_some() || self.last_complaint.lock().is_news(problem));
+        let is_news = is_news
+            && (namespace.is_some()
+                || self
+                    .last_complaint
+                    .lock()
+                    .is_news(problem.map(Problem::gist)));
         match (problem, is_news) {
             (None, false) => debug!(registry, identity, namespace, "renewed the credential"),
             (None, true) => info!(registry, identity, namespace, "the credential works again"),

@@ -41,9 +41,9 @@ const SIGN_IN_PERIODS: u32 = 3;
 type JobKey = (SecretId, Host);
 
 #[derive(Default)]
-pub struct Jobs(Mutex<HashMap<JobKey, Job>>);
+pub struct Jobs(Mutex<HashMap<JobKey, TokenJob>>);
 
-struct Job {
+struct TokenJob {
     entitlement: Entitlement,
     cell: Refreshed<Minted>,
     /// The last one of the namespace's own identity.
@@ -112,7 +112,7 @@ impl Jobs {
         let (cell, sign_in) = last
             .map(|last| (last.cell, last.sign_in))
             .unwrap_or_default();
-        let job = Job {
+        let job = TokenJob {
             entitlement: entitlement.clone(),
             cell,
             sign_in,
@@ -257,7 +257,7 @@ impl JobTask {
     }
 
     /// `None` if the job has been replaced.
-    fn update<T>(&self, change: impl FnOnce(&mut Job) -> T) -> Option<T> {
+    fn update<T>(&self, change: impl FnOnce(&mut TokenJob) -> T) -> Option<T> {
         let mut jobs = self.jobs.0.lock();
         let job = jobs
             .get_mut(&self.key)

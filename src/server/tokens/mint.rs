@@ -97,7 +97,7 @@ struct SharedToken {
 }
 
 /// What ACR made of one list of names.
-enum Answer {
+enum TokenAnswer {
     /// With what is doubtful about it.
     Token(Token, Option<Problem>),
     /// The identity may pull none of the names, which must not cost it the other lists.
@@ -129,7 +129,7 @@ impl Minter {
                 asking.push(async move {
                     // A token that was read from a Secret is never shared with another namespace.
                     if let Some(token) = order.reusable_token(&group) {
-                        return Ok((group.path, Answer::Token(token, None), None));
+                        return Ok((group.path, TokenAnswer::Token(token, None), None));
                     }
                     let names: Vec<_> = group.names.into_iter().map(String::from).collect();
                     let shared = self.shared_token(&signed_in.signer, &names);
@@ -163,7 +163,7 @@ impl Minter {
         shared: &SharedToken,
         names: &[String],
         urgency: Option<Urgency>,
-    ) -> Result<Answer, Problem> {
+    ) -> Result<TokenAnswer, Problem> {
         let renew_every = connection.context.settings.renew_every;
         let is_fresh = |latest: &Option<(Token, _)>| {
             let mut tokens = latest.iter();
@@ -179,7 +179,7 @@ impl Minter {
         };
         let _turn = tokio::select! {
             biased;
-            Some((token, doubt)) = brought => return Ok(Answer::Token(token, doubt)),
+            Some((token, doubt)) = brought => return Ok(TokenAnswer::Token(token, doubt)),
             turn = turn => turn,
         };
 
@@ -191,16 +191,16 @@ impl Minter {
         if length > packing::MAX_PASSWORD && names.len() > 1 {
             let overhead = length.saturating_sub(packing::length_of(names));
             self.overhead.fetch_max(overhead, Ordering::Relaxed);
-            return Ok(Answer::TooLong);
+            return Ok(TokenAnswer::TooLong);
         }
         Ok(match assessment {
             Ok(assessment) => {
                 shared
                     .latest
                     .send_replace(Some((token.clone(), assessment.doubt.clone())));
-                Answer::Token(token, assessment.doubt)
+                TokenAnswer::Token(token, assessment.doubt)
             }
-            Err(problem) => Answer::CanPullNothing(problem),
+            Err(problem) => TokenAnswer::CanPullNothing(problem),
         })
     }
 }
@@ -233,14 +233,14 @@ async fn whole_registry(
 fn assemble(
     signed_in: &SignedIn,
     order: &TokenOrder,
-    answers: Vec<(&str, Answer, Option<Arc<SharedToken>>)>,
+    answers: Vec<(&str, TokenAnswer, Option<Arc<SharedToken>>)>,
 ) -> Option<MintResult> {
     let (mut made, mut problem, mut all_shared) = (None, None, Vec::new());
     for (path, answer, shared) in answers {
         match answer {
-            Answer::TooLong => return None,
-            Answer::CanPullNothing(refusal) => _ = problem.get_or_insert(refusal),
-            Answer::Token(token, doubt) => {
+            TokenAnswer::TooLong => return None,
+            TokenAnswer::CanPullNothing(refusal) => _ = problem.get_or_insert(refusal),
+            TokenAnswer::Token(token, doubt) => {
                 let made = made.get_or_insert_with(|| credential(signed_in, order, &token));
                 made.lifetime = made.lifetime.together_with(token.lifetime);
                 made.paths

@@ -31,11 +31,11 @@ pub struct RegistryLimits {
 }
 
 /// The right to make a call. It counts against the queue's concurrency for as long as it is kept.
-pub type Turn<'a> = Option<SemaphorePermit<'a>>;
+pub type CallPermit<'a> = Option<SemaphorePermit<'a>>;
 
 impl RegistryLimits {
     /// Without an `urgency`, the call is one of the few that the configuration alone causes.
-    pub async fn turn(&self, urgency: Option<Urgency>) -> Turn<'_> {
+    pub async fn turn(&self, urgency: Option<Urgency>) -> CallPermit<'_> {
         let turn = match urgency {
             Some(Urgency::Review) => self.reviews.pass().await,
             Some(Urgency::Missing) => self.missing.pass().await,
@@ -46,7 +46,7 @@ impl RegistryLimits {
         turn
     }
 
-    pub async fn catalog_turn(&self) -> Turn<'_> {
+    pub async fn catalog_turn(&self) -> CallPermit<'_> {
         let turn = self.catalog.pass().await;
         self.end_of_pause().await;
         turn
@@ -90,7 +90,7 @@ impl Default for RateLimit {
 
 impl RateLimit {
     /// Waits for a turn, in order of arrival.
-    async fn pass(&self) -> Turn<'_> {
+    async fn pass(&self) -> CallPermit<'_> {
         let permit = self.running.acquire().await.ok();
         let mut next_start = self.next_start.lock().await;
         sleep_until(*next_start).await;

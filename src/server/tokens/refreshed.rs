@@ -83,7 +83,8 @@ impl<T> Refreshed<T> {
     fn note(&mut self, problem: Option<Problem>) -> bool {
         self.has_been_tried = true;
         self.problem = problem.map(Arc::new);
-        self.complaint.is_news(self.problem.as_deref())
+        self.complaint
+            .is_news(self.problem.as_deref().map(Problem::gist))
     }
 }
 

@@ -78,10 +78,10 @@ impl PlanInput {
         let plan = self.plan().unwrap();
         let words = plan.registries.iter().map(|one| {
             let decision = match one.decision {
-                Decision::Keep => "keep",
-                Decision::Replace(_) => "replace",
-                Decision::Drop => "drop",
-                Decision::Wait => "wait",
+                EntryDecision::Keep => "keep",
+                EntryDecision::Replace(_) => "replace",
+                EntryDecision::Drop => "drop",
+                EntryDecision::Wait => "wait",
             };
             [decision, if one.orders { "+order" } else { "" }].concat()
         });

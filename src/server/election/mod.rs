@@ -1,5 +1,7 @@
 //! The one loop that owns the Lease. It gives this replica its role, and says when it is ready.
 
+mod candidate;
+
 use std::{sync::Arc, time::Duration};
 
 use futures::future::pending;
@@ -23,10 +25,8 @@ use crate::{
     k8s::api,
     rules::{
         digest::Digest,
-        election::{
-            Ballot, Candidate, IdentityFailure, Joining, MAX_FAILURES, Note, Role, Roster, Stage,
-        },
-        event::EventReason,
+        election::{Ballot, Candidate, Joining, Role, Roster, Stage},
+        problem::LastComplaint,
         time::until,
     },
 };
@@ -59,7 +59,7 @@ struct Standing {
     /// Since when it has been waiting for the handover and nothing else.
     awaits_handover_since: Option<Instant>,
     has_served: bool,
-    has_reported_lease: bool,
+    complaint: LastComplaint,
 }
 
 impl Election {
@@ -267,71 +267,14 @@ impl Election {
 
     fn report_lease(&self, error: Option<api::Error>, standing: &mut Standing) {
         let own = &self.context.replica;
-        let has_reported = std::mem::replace(&mut standing.has_reported_lease, error.is_some());
-        if let Some(error) = error.filter(|_| !has_reported) {
+        let is_news = standing
+            .complaint
+            .is_news(error.as_ref().map(|error| format!("{:?}", error.code())));
+        if let Some(error) = error.filter(|_| is_news) {
             warn!(
                 "cannot use Lease {}/{}, and will keep trying: {error}",
                 own.namespace, own.name
             );
-        }
-    }
-
-    /// How this replica's identities are faring. That also goes to the metrics and the events.
-    fn candidate(&self, stage: Stage, has_served: bool) -> Candidate {
-        let Context {
-            settings,
-            replica,
-            metrics,
-            events,
-            ..
-        } = &*self.context;
-        let (mut failures, mut working, mut refused, mut since) = (vec![], vec![], vec![], vec![]);
-        let identities = settings.registry_identities.iter();
-        for identity in identities.filter(|identity| !identity.is_per_namespace()) {
-            let health = self.broker.health(identity);
-            working.extend(
-                health
-                    .works
-                    .then(|| IdentityFailure::key(&identity.server, &identity.identity_name)),
-            );
-            since.extend(health.failing_since);
-            metrics.identity_failing(
-                identity,
-                health
-                    .problem
-                    .iter()
-                    .any(|problem| !problem.kind.is_outage()),
-            );
-            let Some(problem) = health.problem else {
-                continue;
-            };
-            let failure = IdentityFailure::of(identity, &problem);
-            if !failure.is_outage {
-                let (cause, note) = ((identity.id, problem.gist()), failure.sentence());
-                events.warn(EventReason::IdentityFailed.on(
-                    &replica.namespace,
-                    &replica.name,
-                    cause,
-                    note,
-                ));
-                refused.extend(identity.acr().map(|_| failure.clone()));
-            }
-            failures.push(failure);
-        }
-        failures.sort_by_key(|failure| failure.is_outage);
-        failures.truncate(MAX_FAILURES);
-        Candidate {
-            stage,
-            has_served,
-            note: Note {
-                pod: replica.pod.clone(),
-                configuration: self.configuration,
-                at: clock::now(),
-                failures,
-                working: Some(working),
-            },
-            refused,
-            failing_since: since.into_iter().min(),
         }
     }
 

@@ -3,89 +3,29 @@
 //! The seed decides what happens to the cluster. The checks then go through the API server's
 //! history, with a model of the policies that shares no code with the product.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+mod policy;
+mod replay;
+
+use std::{collections::BTreeMap, time::Duration};
 
 use fastrand::Rng;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use super::{
-    AzureFault, HOST, SECRET, Simulation, TokensIn, api_server::Revision, azure::Endpoint, pass,
-};
+use self::{policy::SamplePolicy, replay::Replay};
+use super::{AzureFault, HOST, SECRET, Simulation, azure::Endpoint, pass};
 use crate::{clock, config::INJECT};
 
 const NAMESPACES: [&str; 4] = ["a", "b", "c", "d"];
 /// More than the leader revokes at once.
 const CROWD: usize = 20;
 const TEAMS: [&str; 3] = ["red", "green", "blue"];
-const REVOKED_WITHIN: Duration = Duration::from_secs(5);
 const RENEW_EVERY: u64 = 120;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Policy {
-    Whole,
-    Team,
-    TeamAndBase,
-    /// One listed repository of each team.
-    Listed,
-    /// Like [`Self::Team`], but namespace `a` is denied.
-    DenyA,
-}
-
-impl Policy {
-    const ALL: [Self; 5] = [
-        Self::Whole,
-        Self::Team,
-        Self::TeamAndBase,
-        Self::Listed,
-        Self::DenyA,
-    ];
-
-    fn config(self) -> String {
-        let entry = |patterns: &[&str]| json!({"server": HOST, "repositories": patterns});
-        let registries = match self {
-            Self::Whole => json!([{"server": HOST}]),
-            Self::Team => json!([entry(&["{labels.team}/*"])]),
-            Self::TeamAndBase => json!([entry(&["{labels.team}/*", "base/*"])]),
-            Self::Listed => json!([entry(&["{labels.team}/app-0"])]),
-            Self::DenyA => {
-                json!([{"server": HOST, "namespaces": ["a"], "deny": true}, entry(&["{labels.team}/*"])])
-            }
-        };
-        json!({"registries": registries, "renewEvery": format!("{RENEW_EVERY}s")}).to_string()
-    }
-
-    /// A `repository` of `None` stands for the whole registry.
-    fn grants(self, namespace: &Value, repository: Option<&str>) -> bool {
-        let (name, labels) = (
-            &namespace["metadata"]["name"],
-            &namespace["metadata"]["labels"],
-        );
-        let (owner, rest) = repository
-            .and_then(|name| name.split_once('/'))
-            .unwrap_or_default();
-        labels[INJECT] == "enabled"
-            && match self {
-                Self::Whole => true,
-                Self::Team => labels["team"] == owner,
-                Self::TeamAndBase => labels["team"] == owner || owner == "base",
-                Self::Listed => labels["team"] == owner && rest == "app-0",
-                Self::DenyA => labels["team"] == owner && name != "a",
-            }
-    }
-
-    fn allows(self, namespace: &Value, tokens: &TokensIn) -> bool {
-        match tokens.names() {
-            Some(names) => names.iter().all(|name| self.grants(namespace, Some(name))),
-            None => self.grants(namespace, None),
-        }
-    }
-}
 
 struct Run {
     sim: Simulation,
     rng: Rng,
-    policy: Policy,
+    policy: SamplePolicy,
     swaps: usize,
     /// When each replica that has crashed did so.
     crashes: BTreeMap<String, Instant>,
@@ -117,7 +57,7 @@ impl Run {
             12..14 => self.break_azure(),
             // An upgrade or a rollback. Later steps replace the replicas, so it may stall or overlap another.
             14 => {
-                self.policy = self.pick(&Policy::ALL);
+                self.policy = self.pick(&SamplePolicy::ALL);
                 self.sim.configure(&self.policy.config());
                 self.sim.start(&self.policy.config());
             }
@@ -303,143 +243,6 @@ impl Run {
     }
 }
 
-/// The cluster as the history is played back.
-#[derive(Default)]
-struct Replay {
-    objects: BTreeMap<[String; 3], Arc<Value>>,
-    /// The Lease's holder, unless it has crashed or has another policy than the ConfigMap.
-    leader: Option<(String, Policy)>,
-    /// Since when each namespace has had more than that leader's policy grants.
-    excess_since: BTreeMap<&'static str, Instant>,
-    /// How often that has ended, which shows that the run has put it to the test.
-    revocations: usize,
-}
-
-impl Replay {
-    fn get(&self, key: [&str; 3]) -> Option<&Value> {
-        self.objects
-            .get(&key.map(Into::into))
-            .map(|object| &**object)
-    }
-
-    fn check(run: &Run) -> usize {
-        let policy_of = |config: &str| {
-            Policy::ALL
-                .into_iter()
-                .find(|policy| policy.config() == config)
-                .unwrap()
-        };
-        let replicas = run.sim.replicas.lock().clone();
-        let policies: BTreeMap<_, _> = replicas
-            .iter()
-            .map(|one| (one.pod(), policy_of(&one.config)))
-            .collect();
-        let mut replay = Self::default();
-        for revision in run.sim.api.history() {
-            let leader = replay
-                .leader
-                .take()
-                .filter(|(pod, _)| run.crashes.get(pod).is_none_or(|at| *at > revision.at));
-            for (namespace, since) in replay.excess_since.iter().filter(|_| leader.is_some()) {
-                assert!(
-                    revision.at - *since <= REVOKED_WITHIN,
-                    "{namespace} kept too much under {leader:?}"
-                );
-            }
-            if let Some(policy) = policies
-                .get(&*revision.pod)
-                .filter(|_| revision.key[0] == "secrets")
-            {
-                replay.check_write(&revision, *policy, run);
-            }
-            match &revision.after {
-                Some(after) => replay.objects.insert(revision.key.clone(), after.clone()),
-                None => replay.objects.remove(&revision.key),
-            };
-
-            let holder = replay
-                .get(["leases", "pullkey-system", "pullkey"])
-                .and_then(|lease| lease["spec"]["holderIdentity"].as_str());
-            let current = replay
-                .get(["configmaps", "pullkey-system", "pullkey"])
-                .map(|map| policy_of(map["data"]["config.yaml"].as_str().unwrap()));
-            let holder =
-                holder.filter(|pod| run.crashes.get(*pod).is_none_or(|at| *at > revision.at));
-            replay.leader = holder
-                .map(|pod| (pod.into(), policies[pod]))
-                .filter(|(_, policy)| Some(*policy) == current);
-            if replay.leader != leader {
-                replay.excess_since.clear();
-            }
-            replay.note_excess(revision.at);
-        }
-        replay.revocations
-    }
-
-    fn note_excess(&mut self, now: Instant) {
-        let Some((_, policy)) = self.leader else {
-            return;
-        };
-        for name in NAMESPACES {
-            let tokens = TokensIn::of(self.get(["secrets", name, SECRET]));
-            if self
-                .get(["namespaces", "", name])
-                .is_none_or(|namespace| policy.allows(namespace, &tokens))
-            {
-                self.revocations += usize::from(self.excess_since.remove(name).is_some());
-            } else {
-                self.excess_since.entry(name).or_insert(now);
-            }
-        }
-    }
-
-    /// A replica with `policy` adds nothing that it does not grant, and drops nothing that it does.
-    fn check_write(&self, revision: &Revision, policy: Policy, run: &Run) {
-        let name = &revision.key[1];
-        if !NAMESPACES.contains(&name.as_str()) {
-            return;
-        }
-        let [before, after] =
-            [&revision.before, &revision.after].map(|secret| TokensIn::of(secret.as_deref()));
-        // A write that was under way when the labels changed may go by the old ones.
-        let history = run.sim.api.history().into_iter();
-        let recent = history.filter(|one| {
-            one.key == ["namespaces", "", name]
-                && (revision.at - Duration::from_millis(50)..=revision.at).contains(&one.at)
-        });
-        let mut namespaces: Vec<_> = recent.filter_map(|one| one.before).collect();
-        namespaces.push(self.get(["namespaces", "", name]).unwrap().clone().into());
-
-        let writer = &revision.pod;
-        let is_granted = namespaces
-            .iter()
-            .any(|namespace| policy.allows(namespace, &after));
-        assert!(
-            is_granted || before == after,
-            "{writer} gave {name} too much: {:?}",
-            after.names()
-        );
-        let record = revision
-            .before
-            .as_ref()
-            .map(|secret| &secret["metadata"]["annotations"]["pullkey/record"]);
-        let was_forged = record.and_then(Value::as_str).is_some_and(|text| {
-            ["stolen", "2099", "[\"entries"]
-                .iter()
-                .any(|mark| text.contains(mark))
-        });
-        let was_too_much = namespaces
-            .iter()
-            .any(|namespace| !policy.allows(namespace, &before));
-        let drops = after.0.is_empty() && !before.0.is_empty();
-        assert!(
-            !drops || was_too_much || was_forged,
-            "{writer} emptied {name}, which had {:?}",
-            before.names()
-        );
-    }
-}
-
 /// Returns how many revocations it saw.
 async fn run(seed: u64) -> usize {
     println!("seed {seed}");
@@ -453,7 +256,7 @@ async fn run(seed: u64) -> usize {
         sim.add_team(name);
         sim.label(name, &json!({"team": rng.choice(TEAMS)}));
     }
-    let policy = rng.choice(Policy::ALL).unwrap();
+    let policy = rng.choice(SamplePolicy::ALL).unwrap();
     sim.install(&policy.config()).await;
     let mut run = Run {
         sim,
@@ -471,7 +274,7 @@ async fn run(seed: u64) -> usize {
     Replay::check(&run)
 }
 
-/// `SIMULATION_SEEDS=500 cargo test random` searches further.
+/// `SIMULATION_SEEDS=500 cargo test whatever_happens` searches further.
 #[test]
 fn whatever_happens_access_follows_the_policy_and_the_cluster_comes_to_rest() {
     let seeds = std::env::var("SIMULATION_SEEDS").map_or(8, |count| count.parse().unwrap());

@@ -1,0 +1,72 @@
+//! What a replica says of itself in the election.
+
+use super::Election;
+use crate::{
+    clock,
+    rules::{
+        election::{Candidate, IdentityFailure, MAX_FAILURES, Note, Stage},
+        event::EventReason,
+    },
+    server::context::Context,
+};
+
+impl Election {
+    /// How this replica's identities are faring. That also goes to the metrics and the events.
+    pub(super) fn candidate(&self, stage: Stage, has_served: bool) -> Candidate {
+        let Context {
+            settings,
+            replica,
+            metrics,
+            events,
+            ..
+        } = &*self.context;
+        let (mut failures, mut working, mut refused, mut since) = (vec![], vec![], vec![], vec![]);
+        let identities = settings.registry_identities.iter();
+        for identity in identities.filter(|identity| !identity.is_per_namespace()) {
+            let health = self.broker.health(identity);
+            working.extend(
+                health
+                    .works
+                    .then(|| IdentityFailure::key(&identity.server, &identity.identity_name)),
+            );
+            since.extend(health.failing_since);
+            metrics.identity_failing(
+                identity,
+                health
+                    .problem
+                    .iter()
+                    .any(|problem| !problem.kind.is_outage()),
+            );
+            let Some(problem) = health.problem else {
+                continue;
+            };
+            let failure = IdentityFailure::of(identity, &problem);
+            if !failure.is_outage {
+                let (cause, note) = ((identity.id, problem.gist()), failure.sentence());
+                events.warn(EventReason::IdentityFailed.on(
+                    &replica.namespace,
+                    &replica.name,
+                    cause,
+                    note,
+                ));
+                refused.extend(identity.acr().map(|_| failure.clone()));
+            }
+            failures.push(failure);
+        }
+        failures.sort_by_key(|failure| failure.is_outage);
+        failures.truncate(MAX_FAILURES);
+        Candidate {
+            stage,
+            has_served,
+            note: Note {
+                pod: replica.pod.clone(),
+                configuration: self.configuration,
+                at: clock::now(),
+                failures,
+                working: Some(working),
+            },
+            refused,
+            failing_since: since.into_iter().min(),
+        }
+    }
+}
