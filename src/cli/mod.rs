@@ -29,7 +29,6 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    Serve(Box<serve::Args>),
     Check(check::Args),
     Setup(Box<setup::Args>),
     Install(install::Args),
@@ -39,6 +38,7 @@ enum Command {
     Access(access::Args),
     Cleanup(cleanup::Args),
     Completions(completions::Args),
+    Serve(Box<serve::Args>),
 }
 
 /// Runs `pullkey` with the arguments of the process.
