@@ -72,7 +72,7 @@ pub struct Args {
     #[arg(long, conflicts_with = "emit")]
     install: bool,
     /// Undo what the same flags would make, and what --install made
-    #[arg(long, conflicts_with_all = ["emit", "install"])]
+    #[arg(long, conflicts_with_all = ["emit", "install", "repositories"])]
     remove: bool,
     /// Do not ask
     #[arg(short, long)]

@@ -1,4 +1,3 @@
-
 use super::{
     account::Account,
     patch::{IN_ACCOUNT, IN_POD},

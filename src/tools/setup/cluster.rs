@@ -61,6 +61,18 @@ impl Home<'_> {
             .is_some())
     }
 
+    /// Whether Helm has a record of that release, which it keeps in Secrets.
+    pub async fn has_release(&self, name: &str) -> Result<bool> {
+        let of_release = ListParams::default()
+            .labels(&format!("owner=helm,name={name}"))
+            .limit(1);
+        let found = api::call(self.secrets().list_metadata(&of_release)).await;
+        Ok(!found
+            .context("cannot tell whether the release exists")?
+            .items
+            .is_empty())
+    }
+
     /// One of setup's. Somebody else's counts as none.
     pub async fn secret(&self, name: &str) -> Result<Option<Secret>> {
         Ok(self.read(name).await?.filter(is_setups))

@@ -57,34 +57,28 @@ impl Plan {
             }),
             cloud: custom_cloud(&cloud),
         };
-        match (values.denial_of(&edit), &edit.namespace) {
-            (Some(index), None) => return Err(Kind::Misconfigured.because(format!(
-                "registries[{index}] of the values denies {} to every namespace. Remove that entry first, or pass --team.", edit.server))),
-            (Some(index), Some(team)) => warnings.push(format!(
-                "The team's entry goes above registries[{index}], so that `deny` will not apply to {team}.")),
-            (None, _) => {}
-        }
-        if let Some(old) = values.displaced_by(&edit) {
-            warnings.push(format!(
-                "The values' entry for {} will no longer use the identity {old:?}.",
-                edit.server
-            ));
-        }
+        let entry = values.entry_after(&edit);
+        check_edit(&edit, entry.as_ref(), values, &mut warnings)?;
         let action = match (file.exists(), values.with(&edit) == *values) {
             (false, _) => Action::Create,
             (true, false) => Action::Change,
             (true, true) => Action::Keep,
         };
         if action == Action::Create && !request.installs {
+            let (path, save) = (
+                file.path.display(),
+                commands::save_values(&request.release, &file.path),
+            );
             warnings.push(format!(
-                "{} is a new file. If pullkey is installed already, the `helm` command would withdraw \
-                 all its other grants. In that case save its values first, and run setup again: {}",
-file.path.display(), commands::save_values(&request.release, &file.path)));
+                "{path} is a new file. If pullkey is installed already, the `helm` command would withdraw \
+                 all its other grants. In that case save its values first, and run setup again: {save}"
+            ));
         }
         let values = ValuesStep {
             action,
             file: file.path.clone(),
             edit,
+            entry,
         };
         Ok(Self {
             tenant_id: tenant,
@@ -97,6 +91,48 @@ file.path.display(), commands::save_values(&request.release, &file.path)));
             warnings,
         })
     }
+}
+
+/// Refuses an edit that the values leave no place for, and warns of what it overrules or leaves undone.
+fn check_edit(
+    edit: &Edit,
+    entry: Option<&Value>,
+    values: &Values,
+    warnings: &mut Vec<String>,
+) -> Result<(), Problem> {
+    let server = &edit.server;
+    match (values.denial_of(edit), &edit.namespace) {
+        (Some(index), None) => {
+            let why = format!(
+                "registries[{index}] of the values denies {server} to every namespace. Remove that \
+                 entry first, or pass --team."
+            );
+            return Err(Kind::Misconfigured.because(why));
+        }
+        (Some(index), Some(team)) => warnings.push(format!(
+            "The team's entry goes above registries[{index}], so that `deny` will not apply to {team}."
+        )),
+        (None, _) => {}
+    }
+    if entry.is_none() && !edit.repositories.is_empty() {
+        let why = format!(
+            "The values have entries for {server}, and no single one of them is this identity's, so \
+             --repository has no entry to change. Run setup without it, and write `repositories` in \
+             the values."
+        );
+        return Err(Kind::Misconfigured.because(why));
+    } else if entry.is_none() && !values.grants_with(edit) {
+        warnings.push(format!(
+            "The values have entries for {server} already, so setup adds none for every namespace. \
+             Nobody gains access until an entry's `identity` names this one."
+        ));
+    }
+    if let Some(old) = values.displaced_by(edit) {
+        warnings.push(format!(
+            "The values' entry for {server} will no longer use the identity {old:?}."
+        ));
+    }
+    Ok(())
 }
 
 /// For the values, unless it is one that pullkey knows.

@@ -165,6 +165,9 @@ pub struct ValuesStep {
     pub file: PathBuf,
     #[serde(flatten)]
     pub edit: Edit,
+    /// The entry that the edit sets, as it is afterwards.
+    #[serde(skip)]
+    pub entry: Option<Value>,
 }
 
 impl Identity {

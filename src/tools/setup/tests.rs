@@ -425,3 +425,53 @@ fn a_deny_is_never_overruled_in_silence() {
         );
     }
 }
+
+#[test]
+fn a_plan_says_who_gets_what_and_widens_no_entry_that_was_narrowed() {
+    let plan = |team, repositories, entries: &str| {
+        let identity = Case::default().plan().unwrap().values.edit.identity;
+        let values = format!("{{registries: [{entries}], identities: {{default: {identity}}}}}");
+        let case = Case {
+            team,
+            repositories,
+            values: Some(values),
+            ..Case::default()
+        };
+        case.plan()
+            .map(|plan| render::summary(&plan, &console::Style::new()) + &plan.warnings.concat())
+    };
+    let prefix = "{server: contoso.azurecr.io, repositories: ['{namespace}/*']}";
+    let narrowed = "{server: contoso.azurecr.io, namespaces: ['shop-*']}";
+    let anothers = "{server: contoso.azurecr.io, namespaces: [bank], identity: other}";
+    for (team, entries, words) in [
+        (
+            None,
+            "",
+            ["for every opted-in namespace", "the whole registry"],
+        ),
+        (
+            None,
+            prefix,
+            ["for every opted-in namespace", "only {namespace}/*"],
+        ),
+        (
+            Some("shop"),
+            prefix,
+            [
+                "for namespace shop, in place of any other entry",
+                "the whole registry",
+            ],
+        ),
+        (
+            None,
+            narrowed,
+            ["keep    Helm values", "the namespaces that its entry names"],
+        ),
+        (None, anothers, ["stay as they are", "Nobody gains access"]),
+    ] {
+        let said = plan(team, &[], entries).unwrap();
+        assert!(words.iter().all(|words| said.contains(words)), "{said}");
+    }
+    let refusal = plan(None, &["shop/*"], anothers).unwrap_err();
+    assert!(refusal.message.contains("no entry to change"), "{refusal}");
+}

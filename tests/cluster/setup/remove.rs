@@ -40,7 +40,12 @@ async fn a_reused_identity_and_somebody_elses_role_stay() -> Result<()> {
     ] {
         user.setup(args).await?;
         assert_ne!(user.tenant.inventory(), before);
-        let removal = [args, &["--remove"]].concat();
+        let mut removal = [args, &["--remove"]].concat();
+        if removal.iter().any(|flag| flag.starts_with("--repository")) {
+            user.is_refused(&removal, 2, &["cannot be used with"])
+                .await?;
+            removal.retain(|flag| !flag.starts_with("--repository"));
+        }
         user.is_refused(&[&removal[..], &["--dry-run"]].concat(), 0, &[])
             .await?;
         assert_says(&user.setup(&removal).await?.stderr, &[kept]);
@@ -129,6 +134,7 @@ async fn a_release_that_setup_did_not_install_stays() -> Result<()> {
     user.follow(&user.setup(&[]).await?, &namespace.name)
         .await?;
     user.setup(&["--install"]).await?;
+    nothing_is_removed_while_helm_fails(&user).await?;
     let said = user.setup(&["--remove"]).await?.stderr;
     assert_says(
         &said,
@@ -139,5 +145,18 @@ async fn a_release_that_setup_did_not_install_stays() -> Result<()> {
     let advice = advice.lines().next().context("no command")?;
     let output = Command::new("bash", &["-c", advice]).run().await?;
     assert_says(&output, &["uninstalled"]);
+    Ok(())
+}
+
+async fn nothing_is_removed_while_helm_fails(user: &User) -> Result<()> {
+    let before = (user.tenant.inventory(), user.values_text()?);
+    let removal = user.command_for(&user.registry.name, &["--remove", "--yes"])?;
+    let output = removal
+        .env("HELM_KUBEAPISERVER", "https://127.0.0.1:1")
+        .output()
+        .await?;
+    assert_eq!(output.code, Some(2), "{output:?}");
+    assert_says(&output.stderr, &["nothing was removed", "cannot ask Helm"]);
+    assert_eq!((user.tenant.inventory(), user.values_text()?), before);
     Ok(())
 }

@@ -77,8 +77,19 @@ impl Remover<'_> {
         }: &Observed,
     ) -> Result<InCluster> {
         let release = &self.request.release;
-        // Helm may be missing, or a GitOps tool may have rendered the chart.
-        let text = release.values().await.unwrap_or_default();
+        let text = match release.values().await {
+            Ok(text) => text,
+            // Without Helm's word, only a cluster with no sign of the release is safe to go on with.
+            Err(error) => {
+                let installation = self.file.values.installation(&release.name);
+                if home.has_installation(&installation).await?
+                    || home.has_release(&release.name).await?
+                {
+                    return Err(error.context("pullkey is installed, so nothing was removed"));
+                }
+                None
+            }
+        };
         let values = text
             .map(|text| ValuesFile::parse(&self.file.path, Some(text)))
             .transpose()?

@@ -2,11 +2,16 @@
 
 use console::{Style, StyledObject};
 
-use crate::tools::{
-    embedded::REPOSITORY,
-    setup::{
-        arm::Mode,
-        plan::{Action, Identity, Plan},
+use serde_json::Value;
+
+use crate::{
+    config::Recipients,
+    tools::{
+        embedded::REPOSITORY,
+        setup::{
+            arm::Mode,
+            plan::{Action, Identity, Plan, ValuesStep},
+        },
     },
 };
 
@@ -37,7 +42,7 @@ pub fn summary(plan: &Plan, base: &Style) -> String {
     let limit =
         (!edit.repositories.is_empty()).then(|| format!("only {}", edit.repositories.join(", ")));
     let mut details = vec![format!("{} on {}", role.role.name, registry.id.name)];
-    details.extend(limit.clone().filter(|_| edit.namespace.is_some()));
+    details.extend(limit.filter(|_| edit.namespace.is_some()));
     step(role.action, "role assignment", &details);
     if let Some(lister) = &plan.catalog_role {
         step(
@@ -68,17 +73,8 @@ pub fn summary(plan: &Plan, base: &Style) -> String {
             &[format!("for a year, in Secret {}", own.secret)],
         );
     }
-    let recipients = edit
-        .namespace
-        .as_ref()
-        .map_or("every opted-in namespace".into(), |team| {
-            format!("namespace {team}")
-        });
-    let mut details = vec![
-        values.file.display().to_string(),
-        format!("{} for {recipients}, with this identity", edit.server),
-    ];
-    details.extend(limit);
+    let mut details = vec![values.file.display().to_string()];
+    details.extend(who_gets_what(values));
     details.extend(
         edit.image
             .iter()
@@ -86,6 +82,29 @@ pub fn summary(plan: &Plan, base: &Style) -> String {
     );
     step(values.action, "Helm values", &details);
     lines.join("\n")
+}
+
+/// What the entry that setup sets gives, and to whom.
+fn who_gets_what(values: &ValuesStep) -> Vec<String> {
+    let (server, team) = (&values.edit.server, &values.edit.namespace);
+    let Some(entry) = &values.entry else {
+        return vec![format!("the entries for {server} stay as they are")];
+    };
+    let recipients = match (team, Recipients::in_values(entry)) {
+        (Some(team), _) => format!("namespace {team}, in place of any other entry"),
+        (None, Some(Recipients::All)) => "every opted-in namespace".into(),
+        (None, _) => "the namespaces that its entry names".into(),
+    };
+    let patterns = entry["repositories"].as_array().into_iter().flatten();
+    let what = match &patterns.filter_map(Value::as_str).collect::<Vec<_>>()[..] {
+        [] if entry["allowPush"] == true => "the whole registry, push included".into(),
+        [] => "the whole registry".into(),
+        patterns => format!("only {}", patterns.join(", ").escape_debug()),
+    };
+    vec![
+        format!("{server} for {recipients}, with this identity"),
+        what,
+    ]
 }
 
 fn of_identity(identity: &Identity, step: &mut impl FnMut(Action, &str, &[String])) {

@@ -29,7 +29,8 @@ pub struct Values(Value);
 pub struct Edit {
     pub server: Host,
     pub identity: Value,
-    /// The one namespace that the entry is for. With none, it is for all.
+    /// The one namespace that the entry is for. With none, it is for all, unless the registry has
+    /// entries already: those say who gets what, and one for all would widen that.
     pub namespace: Option<String>,
     /// With none, an existing entry keeps its own.
     pub repositories: Vec<String>,
@@ -55,10 +56,14 @@ impl Edit {
             .is_ok_and(|server: Host| server == self.server)
     }
 
-    fn is_for(&self, entry: &Value) -> bool {
+    fn is_granted_by(&self, entry: &Value) -> bool {
         self.shares_server_with(entry)
             && entry["deny"] != true
             && entry["addRepositories"].is_null()
+    }
+
+    fn is_for(&self, entry: &Value) -> bool {
+        self.is_granted_by(entry)
             && match &self.namespace {
                 Some(team) => entry["namespaces"] == json!([team]),
                 None => matches!(Recipients::in_values(entry), Some(Recipients::All)),
@@ -131,6 +136,23 @@ impl Values {
         })
     }
 
+    /// The entry that `edit` sets, as it is afterwards. `None` if it leaves every entry as it is.
+    pub fn entry_after(&self, edit: &Edit) -> Option<Value> {
+        let after = self.with(edit);
+        let mut entries = after.0["registries"].as_array()?.clone();
+        let place = place_entry(&mut entries, edit, after.name_of(&edit.identity)?)?;
+        Some(entries.swap_remove(place))
+    }
+
+    /// Whether some entry grants the edit's registry with its identity.
+    pub fn grants_with(&self, edit: &Edit) -> bool {
+        let mut entries = self.0["registries"].as_array().into_iter().flatten();
+        let name = self.name_of(&edit.identity);
+        name.is_some_and(|name| {
+            entries.any(|entry| edit.is_granted_by(entry) && identity_of(entry) == name)
+        })
+    }
+
     pub fn with(&self, edit: &Edit) -> Self {
         let mut tree = self.0.clone();
         let name = self.name_of(&edit.identity).cloned().unwrap_or_else(|| {
@@ -140,13 +162,15 @@ impl Values {
         });
 
         let mut entries = tree["registries"].as_array().cloned().unwrap_or_default();
-        let entry = entry_for(&mut entries, edit);
-        if identity_of(entry) != name {
-            entry["identity"] = name.into();
-        }
-        if !edit.repositories.is_empty() {
-            entry["repositories"] = json!(edit.repositories);
-            remove(entry, "allowPush");
+        if let Some(place) = place_entry(&mut entries, edit, &name) {
+            let entry = &mut entries[place];
+            if identity_of(entry) != name {
+                entry["identity"] = name.into();
+            }
+            if !edit.repositories.is_empty() {
+                entry["repositories"] = json!(edit.repositories);
+                remove(entry, "allowPush");
+            }
         }
         tree["registries"] = entries.into();
 
@@ -217,10 +241,21 @@ impl Values {
     }
 }
 
-/// Finds or adds the entry. The first that matches a namespace decides, so a team's goes above
-/// any other that could match, and the one for everybody goes last.
-fn entry_for<'a>(entries: &'a mut Vec<Value>, edit: &Edit) -> &'a mut Value {
+/// Finds or adds the edit's entry, and returns its index. The first that matches a namespace decides,
+/// so a team's goes above any other that could match.
+fn place_entry(entries: &mut Vec<Value>, edit: &Edit, identity: &str) -> Option<usize> {
     let is_wanted = |entry: &Value| edit.is_for(entry);
+    if edit.namespace.is_none()
+        && !entries.iter().any(is_wanted)
+        && entries.iter().any(|entry| edit.shares_server_with(entry))
+    {
+        // The entry for all has been narrowed by hand. It is known by its identity, unless it was split.
+        let own = |&index: &usize| {
+            edit.is_granted_by(&entries[index]) && identity_of(&entries[index]) == identity
+        };
+        let mut own = (0..entries.len()).filter(own);
+        return own.next().filter(|_| own.next().is_none());
+    }
     let comes_first = |entry: &Value| match (&edit.namespace, Recipients::in_values(entry)) {
         (None, _) => is_wanted(entry),
         (Some(team), Some(Recipients::Named(globs)))
@@ -240,7 +275,7 @@ fn entry_for<'a>(entries: &'a mut Vec<Value>, edit: &Edit) -> &'a mut Value {
         (None, None) => json!({ "server": edit.server }),
     };
     entries.insert(place, entry);
-    &mut entries[place]
+    Some(place)
 }
 
 fn identity_of(entry: &Value) -> &str {

@@ -84,6 +84,35 @@ identities: {default: {type: servicePrincipal}, contoso: {type: namespace}}";
 }
 
 #[test]
+fn no_entry_for_every_namespace_is_added_to_a_registry_that_has_one() {
+    let limited = Edit {
+        repositories: vec!["shop/*".into()],
+        ..edit(None)
+    };
+    for (entries, has_own_entry) in [
+        ("{S, namespaces: ['shop-*']}", true),
+        (
+            "{S, namespaceSelector: {matchLabels: {a: b}}}, {S, namespaces: [x], identity: teams}",
+            true,
+        ),
+        ("{S, namespaces: [shop]}, {S, namespaces: [bank]}", false),
+        ("{S, namespaces: [shop], identity: teams}", false),
+        ("{S, namespaces: [sandbox], deny: true}", false),
+    ] {
+        let entries = entries.replace("{S", &format!("{{server: {SERVER}"));
+        let text = format!(
+            "{{registries: [{entries}], identities: {{default: {{type: managedIdentity}}}}}}"
+        );
+        let mut expected = config::values::tree(&text).unwrap();
+        assert_eq!(merged(&text, &edit(None)), expected);
+        if has_own_entry {
+            expected["registries"][0]["repositories"] = json!(["shop/*"]);
+        }
+        assert_eq!(merged(&text, &limited), expected);
+    }
+}
+
+#[test]
 fn an_identity_that_says_more_is_used_as_it_is() {
     let tree = merged(
         "identities: {node: {type: managedIdentity, endpoint: x}}",
