@@ -116,6 +116,7 @@ async fn it_shows_the_change_asks_installs_and_says_how_to_go_back() -> Result<(
         &run(&["--dry-run"]).await?.stdout,
         &["is up to date", "Nobody's access changes"],
     );
+    a_mistyped_client_id_stalls_the_upgrade_and_is_named(&setup, &files).await?;
     setup
         .tenant
         .set(|switches| switches.forced_error = Some(700_213));
@@ -126,5 +127,27 @@ async fn it_shows_the_change_asks_installs_and_says_how_to_go_back() -> Result<(
         &refused.stdout,
         &["AADSTS700213", "first broken link: identity"],
     );
+    Ok(())
+}
+
+async fn a_mistyped_client_id_stalls_the_upgrade_and_is_named(
+    setup: &Setup,
+    files: &Scratch,
+) -> Result<()> {
+    let client_id = |id: &str| json!({"identities": {"default": {"clientId": id}}});
+    setup.pullkey.set(&client_id(&uuid::Uuid::new_v4().to_string()));
+    let stalled = install(setup, files, &["--yes", "--timeout=20s"])?
+        .output()
+        .await?;
+    assert_eq!(stalled.code, Some(1));
+    assert_says(
+        &stalled.stderr,
+        &[
+            "Identity default does not work",
+            "AADSTS700016",
+            "helm rollback",
+        ],
+    );
+    setup.pullkey.set(&client_id(&setup.identity.client_id));
     Ok(())
 }

@@ -1,9 +1,11 @@
 //! Reads what the doctor judges. A refusal is kept as a fact, and never ends the walk.
 
+use jiff::Timestamp;
 use k8s_openapi::{
     NamespaceResourceScope,
     api::{
         apps::v1::Deployment,
+        coordination::v1::Lease,
         core::v1::{Pod, Secret, ServiceAccount},
         discovery::v1::EndpointSlice,
     },
@@ -17,7 +19,7 @@ use super::{flux, server::Server};
 use crate::{
     config::{DEFAULT_SECRET_NAME, syntax},
     k8s::{api, secrets},
-    rules::secret::is_ours,
+    rules::{election::Roster, secret::is_ours},
     tools::{
         findings::{Seen, printable},
         installation::Location,
@@ -88,6 +90,15 @@ pub async fn why_not_ready(
         .ok()?
         .into_iter()
         .max_by_key(Pod::creation_timestamp)?;
+    let lease = api::call(Api::<Lease>::namespaced(client.clone(), namespace).get(name)).await;
+    let roster = lease
+        .map(|lease| Roster::of(&lease, Timestamp::now()))
+        .unwrap_or_default();
+    let held_back = roster
+        .held_back
+        .iter()
+        .find(|note| note.pod == pod.name_any());
+    let refusal = held_back.and_then(|note| Some(note.failures.first()?.sentence()));
     let status = pod.status.as_ref()?;
     let container = status.container_statuses.iter().flatten().next();
     let crash = container.and_then(|one| {
@@ -107,7 +118,7 @@ pub async fn why_not_ready(
     Some(format!(
         "Pod {}: {:.600}\n",
         pod.name_any(),
-        printable(crash.or(wait).or(condition)?)
+        printable(refusal.as_ref().or(crash).or(wait).or(condition)?)
     ))
 }
 
