@@ -135,7 +135,9 @@ async fn a_mistyped_client_id_stalls_the_upgrade_and_is_named(
     files: &Scratch,
 ) -> Result<()> {
     let client_id = |id: &str| json!({"identities": {"default": {"clientId": id}}});
-    setup.pullkey.set(&client_id(&uuid::Uuid::new_v4().to_string()));
+    setup
+        .pullkey
+        .set(&client_id(&uuid::Uuid::new_v4().to_string()));
     let stalled = install(setup, files, &["--yes", "--timeout=20s"])?
         .output()
         .await?;

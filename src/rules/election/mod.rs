@@ -21,6 +21,9 @@ const DURATION: Duration = Duration::from_secs(15);
 const RENEW_AFTER: Duration = Duration::from_secs(5);
 /// A leader whose sign-in has failed for this long looks for a replica that fares better.
 const HAND_OVER_AFTER: Duration = Duration::from_mins(1);
+/// How long a held-back replica waits for older ones that have gone. Their ReplicaSet brings them
+/// back, unless this replica becomes ready first and so finishes the rollout.
+const OLDER_ONES_RETURN_WITHIN: Duration = Duration::from_mins(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -60,6 +63,8 @@ pub struct Candidate {
     pub note: Note,
     /// Those of its Azure identities that are refused, or whose files are unusable.
     pub refused: Vec<IdentityFailure>,
+    /// When it last saw an older replica work with one of those.
+    pub older_one_worked_at: Option<Timestamp>,
     /// Since when one of its sign-ins has failed without a break, other than by a 429.
     pub failing_since: Option<Timestamp>,
 }
@@ -119,13 +124,36 @@ impl Ballot<'_> {
             && notes.any(|note| Some(note.configuration) == self.current)
     }
 
-    /// The identity that keeps a new replica out of its rollout: Entra refuses it, though a replica
-    /// with another configuration signs in under the same name.
+    fn notes_of_other_configurations(&self) -> impl Iterator<Item = &Note> {
+        let notes = self.roster.notes.iter();
+        notes.filter(|note| note.configuration != self.own.note.configuration)
+    }
+
+    /// Whether a replica with another configuration signs in under a name that is refused here.
+    pub fn older_one_works(&self) -> bool {
+        let mut others = self.notes_of_other_configurations();
+        others.any(|note| {
+            self.own
+                .refused
+                .iter()
+                .any(|failure| note.works_with(failure))
+        })
+    }
+
+    /// The identity that keeps a new replica out of its rollout: it is refused here, though a replica
+    /// with another configuration signs in under the same name, or did until it went away just now.
     pub fn held_back_by(&self) -> Option<&IdentityFailure> {
-        let others = self.roster.notes.iter();
-        let others = others.filter(|note| note.configuration != self.own.note.configuration);
+        let others = || self.notes_of_other_configurations();
+        let worked_at = self.own.older_one_worked_at;
+        let awaits_return = others().next().is_none()
+            && worked_at.is_some_and(|at| later(at, OLDER_ONES_RETURN_WITHIN) > self.now());
         let mut refused = self.own.refused.iter().filter(|_| !self.own.has_served);
-        refused.find(|failure| others.clone().any(|note| note.works_with(failure)))
+        // One that is back has a note before it has signed in, if Azure is slow.
+        let is_undecided = |note: &Note, failure| worked_at.is_some() && !note.shares(failure);
+        refused.find(|&failure| {
+            awaits_return
+                || others().any(|note| note.works_with(failure) || is_undecided(note, failure))
+        })
     }
 
     fn may_lead(&self) -> bool {

@@ -33,6 +33,7 @@ fn serving(pod: &str) -> Candidate {
         has_served: true,
         note: note(pod, &[]),
         refused: Vec::new(),
+        older_one_worked_at: None,
         failing_since: None,
     }
 }

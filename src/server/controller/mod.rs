@@ -160,6 +160,12 @@ impl Controller {
         let is_write = !is_revocation && !self.revocations.is_running(id);
         self.revocations.file(id, is_revocation.then_some(()));
         self.writes.file(id, needs.write.filter(|_| is_write));
+        if let SecretId::Namespace(name) = id {
+            let account = |account: &str| self.worker.cache.known_account(name, account);
+            self.pacing.release_clean_up(id, |name| {
+                account(name).is_some_and(|found| found.lists_secret)
+            });
+        }
         let task = (!self.accounts.is_running(id))
             .then(|| {
                 self.pacing

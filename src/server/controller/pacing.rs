@@ -42,6 +42,8 @@ struct Attempt {
     task: AccountTask,
     history: History,
     succeeded: bool,
+    /// Whether the pause is for accounts that would not change.
+    awaits_accounts: bool,
     not_before: Timestamp,
 }
 
@@ -71,6 +73,19 @@ impl Pacing {
         task
     }
 
+    /// Ends the pause of a clean-up once none of the accounts that held it up `lists_secret` any more.
+    pub fn release_clean_up(&mut self, id: &SecretId, lists_secret: impl Fn(&str) -> bool) {
+        for attempt in self.0.get_mut(id).into_iter().flatten() {
+            let mut stuck = attempt.history.stuck.iter().flatten();
+            if attempt.task == AccountTask::CleanUp
+                && attempt.awaits_accounts
+                && !stuck.any(|name| lists_secret(name))
+            {
+                (attempt.not_before, attempt.awaits_accounts) = (Timestamp::MIN, false);
+            }
+        }
+    }
+
     pub fn history(&self, id: &SecretId, task: &AccountTask) -> History {
         let mut attempts = self.0.get(id).into_iter().flatten();
         let attempt = attempts.find(|attempt| attempt.task == *task);
@@ -92,6 +107,7 @@ impl Pacing {
             .min(LONGEST_PAUSE);
         history.runs = history.runs.saturating_add(1);
         let succeeded = matches!(outcome, TaskOutcome::Done);
+        let awaits_accounts = matches!(outcome, TaskOutcome::Stuck { .. });
         match outcome {
             TaskOutcome::Done if task == AccountTask::CleanUp => {
                 (history, pause) = (History::default(), FIRST_PAUSE);
@@ -108,6 +124,7 @@ impl Pacing {
             task,
             history,
             succeeded,
+            awaits_accounts,
             not_before: later(now, pause),
         });
     }

@@ -1,6 +1,6 @@
 //! What a replica says of itself in the election.
 
-use super::Election;
+use super::{Election, Standing};
 use crate::{
     clock,
     rules::{
@@ -12,7 +12,7 @@ use crate::{
 
 impl Election {
     /// How this replica's identities are faring. That also goes to the metrics and the events.
-    pub(super) fn candidate(&self, stage: Stage, has_served: bool) -> Candidate {
+    pub(super) fn candidate(&self, stage: Stage, standing: &Standing) -> Candidate {
         let Context {
             settings,
             replica,
@@ -57,7 +57,8 @@ impl Election {
         failures.truncate(MAX_FAILURES);
         Candidate {
             stage,
-            has_served,
+            has_served: standing.has_served,
+            older_one_worked_at: standing.older_one_worked_at,
             note: Note {
                 pod: replica.pod.clone(),
                 configuration: self.configuration,

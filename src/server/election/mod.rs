@@ -56,6 +56,7 @@ struct Standing {
     /// When this replica's turn ends, if it leads.
     leads_until: Option<Timestamp>,
     joining: Joining,
+    older_one_worked_at: Option<Timestamp>,
     /// Since when it has been waiting for the handover and nothing else.
     awaits_handover_since: Option<Instant>,
     has_served: bool,
@@ -115,10 +116,7 @@ impl Election {
         let (mut stages, mut standing) = (self.stage.subscribe(), Standing::default());
         loop {
             let stage = *stages.borrow_and_update();
-            let (own, leads_until) = (
-                self.candidate(stage, standing.has_served),
-                standing.leads_until,
-            );
+            let (own, leads_until) = (self.candidate(stage, &standing), standing.leads_until);
             let turn_ends = async {
                 match leads_until {
                     Some(end) => sleep(until(end, clock::now())).await,
@@ -218,6 +216,9 @@ impl Election {
         standing.holder.clone_from(holder);
         standing.leads_until = (role == Role::Leader).then(|| ballot.expires_at());
         standing.joining = ballot.joining();
+        if ballot.older_one_works() {
+            standing.older_one_worked_at = Some(own.note.at);
+        }
         self.assume(role);
 
         for failure in ballot.failures_to_check() {

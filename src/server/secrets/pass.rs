@@ -118,17 +118,19 @@ impl SecretWriter {
             return;
         }
         memory.brake.strike(now);
-        if let Some(rival) = view
-            .contents()
-            .and_then(|contents| contents.overwritten_by.as_ref())
+        if let Some(damaged) = view.contents().filter(|contents| !contents.intact)
             && memory.brake.shows_a_fight(now)
         {
             let (namespace, name) = (&view.target.name, view.target.secret_name());
+            let rival = damaged.overwritten_by.as_ref();
+            let rival = rival.map_or("something".into(), |rival| {
+                format!("the field manager {rival:?}")
+            });
             let note = format!(
-                "Secret {name} is repaired more and more slowly, since the field manager {rival:?} \
-                 keeps overwriting it. Stop that writer, or choose another secretName."
+                "Secret {name} is repaired more and more slowly, since {rival} keeps overwriting it. \
+                 Stop that writer, or choose another secretName."
             );
-            let event = EventReason::SecretWriteFailed.on(namespace, name, "overwritten", note);
+            let event = EventReason::SecretWriteFailed.on(namespace, name, &rival, note);
             self.context.events.warn(event);
         }
     }

@@ -53,6 +53,9 @@ async fn in_pod_only_mode_no_account_is_changed_even_by_a_clean_up() {
             .note
             .contains("account owners")
     );
+
+    sim.add_account("shop", &lab::account("owners", &["mine"]));
+    within(1, || sim.secret("shop").is_none()).await;
 }
 
 #[tokio::test(start_paused = true)]

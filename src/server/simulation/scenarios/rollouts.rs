@@ -101,11 +101,19 @@ async fn a_mistyped_client_id_stalls_its_own_rollout_and_empties_nothing() {
             .contains("AADSTS700016")
     );
 
-    // Even once the old replicas are gone, their token stays until it expires.
+    // The stall outlasts a moment with no old replica, as when their node is drained.
+    let stalled = sim.running().pop().unwrap();
     for old in &sim.running()[..2] {
         old.shut_down().await;
     }
-    within(3, || sim.leader().is_some_and(|leader| leader.is_ready())).await;
+    pass(60).await;
+    let returned = sim.start(&config);
+    within(3, || returned.leads()).await;
+    assert!(!stalled.is_ready());
+
+    // If they never return, pods are at least patched, and the old token stays until it expires.
+    returned.shut_down().await;
+    within(310, || stalled.leads() && stalled.is_ready()).await;
     pass(30).await;
     assert!(sim.writes("shop").iter().all(|tokens| !tokens.0.is_empty()));
 }

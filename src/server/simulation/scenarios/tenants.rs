@@ -24,6 +24,11 @@ async fn a_tenant_who_keeps_forging_its_record_delays_no_revocation_and_drives_n
         }
     };
     tokio::join!(forging, relabelling);
+    assert!(
+        sim.take_events(EventReason::SecretWriteFailed)[0]
+            .note
+            .contains("keeps overwriting")
+    );
     let (calls, writes) = (sim.azure.count(|_| true), sim.writes("shop").len());
     assert!(
         calls < 60 && writes < 40,
