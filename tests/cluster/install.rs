@@ -134,7 +134,11 @@ async fn a_mistyped_client_id_stalls_the_upgrade_and_is_named(
     setup: &Setup,
     files: &Scratch,
 ) -> Result<()> {
-    let client_id = |id: &str| json!({"identities": {"default": {"clientId": id}}});
+    let client_id = |id: &str| {
+        let mut identity = setup.pullkey.workload_identity(&setup.identity);
+        identity["clientId"] = id.into();
+        json!({"identities": {"default": identity}})
+    };
     setup
         .pullkey
         .set(&client_id(&uuid::Uuid::new_v4().to_string()));

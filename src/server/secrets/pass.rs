@@ -119,6 +119,7 @@ impl SecretWriter {
         }
         memory.brake.strike(now);
         if let Some(damaged) = view.contents().filter(|contents| !contents.intact)
+            && damaged.unpatchable.is_none()
             && memory.brake.shows_a_fight(now)
         {
             let (namespace, name) = (&view.target.name, view.target.secret_name());
