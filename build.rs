@@ -1,4 +1,4 @@
-//! Lists the files that the binary carries, for `src/tools/embedded.rs`.
+//! Lists the files that the binary carries, for `src/tools/install/embedded.rs`.
 
 use std::{collections::BTreeSet, env, error::Error, fmt::Write, fs, path::Path};
 

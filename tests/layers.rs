@@ -11,7 +11,9 @@ use std::{
 
 use syn::{
     Item, UseTree, Visibility,
-    visit::{self, Visit},
+    visit::{
+        Visit, {self},
+    },
 };
 
 /// From the top. Those in one row do not import each other.

@@ -13,7 +13,9 @@ use crate::{
     Command, StandIn,
     azure::{FEDERATION_AUDIENCE, Principal},
     eventually, eventually_within, kubectl,
-    stand_in::{self, runtime, setting},
+    stand_in::{
+        runtime, setting, {self},
+    },
     wait::PATIENCE,
 };
 

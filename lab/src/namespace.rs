@@ -3,7 +3,9 @@
 use anyhow::{Context, Result, bail, ensure};
 use k8s_openapi::{
     NamespaceResourceScope,
-    api::core::v1::{self as core, ContainerStateWaiting, Event, Pod, Secret, ServiceAccount},
+    api::core::v1::{
+        ContainerStateWaiting, Event, Pod, Secret, ServiceAccount, {self as core},
+    },
 };
 use kube::{
     Api, Resource, ResourceExt,

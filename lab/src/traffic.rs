@@ -2,7 +2,9 @@
 
 use std::{
     cell::{Cell, RefCell},
-    io::{self, Write},
+    io::{
+        Write, {self},
+    },
     pin::pin,
     time::{Duration, Instant},
 };

@@ -8,9 +8,13 @@ use super::{
     Http,
     claims::Claims,
     entra,
-    explain::{self, Call},
+    explain::{
+        Call, {self},
+    },
     http::Reply,
-    privilege::{self, Assessment, PROBE_ACTIONS, PULL_ACTIONS},
+    privilege::{
+        Assessment, PROBE_ACTIONS, PULL_ACTIONS, {self},
+    },
 };
 use crate::{
     clock,

@@ -8,7 +8,9 @@ use url::Url;
 
 use super::{
     Http,
-    acr::{self, Token},
+    acr::{
+        Token, {self},
+    },
     explain,
     http::Reply,
 };

@@ -36,6 +36,8 @@ use crate::{
 
 /// `az` is a large Python program, and slow to start.
 pub const CLI_DEADLINE: Duration = Duration::from_mins(1);
+/// On Windows it is a batch file, which is not found by its bare name.
+pub const AZ: &str = if cfg!(windows) { "az.cmd" } else { "az" };
 const METADATA_PATH: &str = "/metadata/identity/oauth2/token";
 
 /// An Entra access token for `scope`. The identity's own authority wins over `authority`.

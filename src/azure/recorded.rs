@@ -6,7 +6,9 @@ use lab::Playback;
 
 use super::{
     Http,
-    acr::{self, Token},
+    acr::{
+        Token, {self},
+    },
     catalog::Listing,
     claims::Claims,
     entra,

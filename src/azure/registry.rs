@@ -5,8 +5,12 @@ use secrecy::{ExposeSecret, SecretString};
 
 use super::{
     Http,
-    acr::{self, scope},
-    explain::{self, Call, GRANT_A_ROLE},
+    acr::{
+        scope, {self},
+    },
+    explain::{
+        Call, GRANT_A_ROLE, {self},
+    },
     http::Reply,
     privilege::PULL_ACTIONS,
 };

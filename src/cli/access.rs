@@ -7,14 +7,15 @@ use tokio::sync::OnceCell;
 
 use super::{
     flags::{KubeFlags, dns_label},
-    report::{self, OutputFlag},
+    report::{
+        OutputFlag, {self},
+    },
 };
 use crate::{
     config::{Grant, Rights},
-    rules::access::image::Image,
+    rules::{access::image::Image, problem::printable},
     tools::{
         access::{Before, Difference, Holder, Question, Report, sources, sources::Policy},
-        findings::printable,
         installation::Location,
         namespaces,
     },

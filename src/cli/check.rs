@@ -9,7 +9,9 @@ use serde::Serialize;
 
 use super::{
     flags::{ConfigFlags, ExtraCaFlag},
-    report::{self, OutputFlag},
+    report::{
+        OutputFlag, {self},
+    },
 };
 use crate::{
     azure::http::{DEADLINE, Http},

@@ -6,12 +6,16 @@ use serde::Serialize;
 
 use super::{
     flags::{KubeFlags, dns_label, object_name},
-    report::{self, OutputFlag},
+    report::{
+        OutputFlag, {self},
+    },
 };
 use crate::{
     config::{DEFAULT_SECRET_NAME, Host},
     tools::{
-        cleanup::{self, Item, Kind, Outcome, Plan, Request},
+        cleanup::{
+            Item, Kind, Outcome, Plan, Request, {self},
+        },
         leftovers,
     },
 };

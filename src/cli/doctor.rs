@@ -6,7 +6,9 @@ use console::style;
 
 use super::{
     flags::{KubeFlags, StrictFlag, dns_label, object_name},
-    report::{self, OutputFlag},
+    report::{
+        OutputFlag, {self},
+    },
 };
 use crate::{
     azure::http::{DEADLINE, Http},

@@ -5,7 +5,9 @@ use std::path::PathBuf;
 use anyhow::{Context, anyhow};
 
 use crate::{
-    config::{self, Environment, Settings, syntax, text},
+    config::{
+        Environment, Settings, syntax, text, {self},
+    },
     k8s::{
         api,
         certificate::{Certificate, read_certificates},

@@ -7,14 +7,18 @@ use anyhow::Context;
 use super::{
     access, doctor,
     flags::{KubeFlags, dns_label, release_name},
-    report::{self, Progress},
+    report::{
+        Progress, {self},
+    },
 };
 use crate::{
     config::text,
     tools::{
         findings::{Finding, any_failed},
-        helm::{ImageName, Release},
-        install::{Action, Checked, Plan},
+        install::{
+            Action, Checked, Plan,
+            helm::{ImageName, Release},
+        },
     },
 };
 

@@ -6,11 +6,15 @@ use serde::Serialize;
 
 use super::{
     flags::{KubeFlags, dns_label},
-    report::{self, OutputFlag},
+    report::{
+        OutputFlag, {self},
+    },
 };
 use crate::tools::{
     installation::Location,
-    repair::{self, Item, Outcome, Request},
+    repair::{
+        Item, Outcome, Request, {self},
+    },
 };
 
 /// Replace pods that can never pull

@@ -3,7 +3,9 @@
 //! Colour appears only on a terminal, and never with `NO_COLOR`.
 
 use std::{
-    io::{self, IsTerminal, Write},
+    io::{
+        IsTerminal, Write, {self},
+    },
     process::ExitCode,
     time::Duration,
 };

@@ -4,7 +4,9 @@ use std::process::ExitCode;
 
 use super::{
     flags::{KubeFlags, StrictFlag, dns_label},
-    report::{self, OutputFlag},
+    report::{
+        OutputFlag, {self},
+    },
 };
 use crate::tools::{
     findings::{Status, time_left},

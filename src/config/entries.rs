@@ -9,7 +9,9 @@ use std::{
 use super::{
     Acr, ArgoCd, Cloud, DEFAULT_IDENTITY, Effect, Environment, Error, Grant, Host, IdentitySource,
     Recipients, Registry, RegistryIdentity, Rights, cloud, file,
-    identity::{self, Defined},
+    identity::{
+        Defined, {self},
+    },
     pattern, syntax,
 };
 

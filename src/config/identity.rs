@@ -7,7 +7,9 @@ use url::Url;
 
 use super::{
     Error, cloud,
-    file::{self, IdentityType},
+    file::{
+        IdentityType, {self},
+    },
     syntax,
 };
 

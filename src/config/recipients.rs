@@ -9,7 +9,9 @@ use wildmatch::WildMatch;
 
 use super::{
     INJECT,
-    file::{self, Operator},
+    file::{
+        Operator, {self},
+    },
     syntax,
 };
 

@@ -6,7 +6,9 @@ use super::{
     ARGOCD_SECRET_TYPE, Cloud, DEFAULT_SECRET_NAME, Environment, Error, MANAGED_BY, SecretMetadata,
     Settings, cloud,
     entries::{Place, Resolver},
-    file::{self, File},
+    file::{
+        File, {self},
+    },
     identity, recipients, syntax,
 };
 

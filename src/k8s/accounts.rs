@@ -12,7 +12,9 @@ use kube::{
 use secrecy::SecretString;
 use serde_json::json;
 
-use super::api::{self, Reply};
+use super::api::{
+    Reply, {self},
+};
 use crate::rules::{
     admission::account::{Account, BINDING_ACCOUNT, Intent},
     problem::{Kind, Problem},

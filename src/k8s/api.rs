@@ -13,7 +13,9 @@ use kube::{
 use serde::de::DeserializeOwned;
 
 use super::{
-    pages::{self, PageBudget},
+    pages::{
+        PageBudget, {self},
+    },
     store::Version,
 };
 use crate::rules::problem::root_cause;

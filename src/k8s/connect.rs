@@ -21,11 +21,11 @@ use hyper_timeout::TimeoutConnector;
 use hyper_util::{
     client::{
         legacy::{
-            self,
             connect::{
                 Connection, HttpConnector,
                 proxy::{SocksV5, Tunnel},
             },
+            {self},
         },
         proxy::matcher::Matcher,
     },

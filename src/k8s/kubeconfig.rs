@@ -23,7 +23,9 @@ use kube::{
 use secrecy::ExposeSecret;
 
 use super::certificate::certificates;
-use crate::config::proxy::{self, Proxy};
+use crate::config::proxy::{
+    Proxy, {self},
+};
 
 /// The file at `path`, or else what kubectl would read.
 pub fn find(path: Option<&Path>) -> Result<Kubeconfig> {

@@ -5,7 +5,9 @@ use std::{fmt::Debug, pin::pin, time::Duration};
 use futures::{Stream, StreamExt};
 use kube::{
     Api, Resource,
-    runtime::watcher::{self, Config, Event, watcher},
+    runtime::watcher::{
+        Config, Event, watcher, {self},
+    },
 };
 use serde::de::DeserializeOwned;
 use tokio::{
@@ -16,7 +18,9 @@ use tracing::{info, warn};
 
 use super::{
     api,
-    pages::{self, PageBudget},
+    pages::{
+        PageBudget, {self},
+    },
     store::{Store, version_of},
 };
 

@@ -90,6 +90,11 @@ impl fmt::Display for Problem {
 
 impl Error for Problem {}
 
+/// Other people's text may reach a terminal, which would obey its control characters.
+pub fn printable(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}
+
 /// The last of an error's sources, which is the one that says what happened.
 pub fn root_cause(error: &(dyn Error + 'static)) -> String {
     anyhow::Chain::new(error)

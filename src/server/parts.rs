@@ -9,11 +9,16 @@ use tokio::sync::SetOnce;
 use super::{
     cache::Cache,
     context::Context,
-    controller::{self, Worker},
+    controller::{
+        Worker, {self},
+    },
     election::Election,
     secrets::SecretWriter,
     tokens::Broker,
-    webhook::{self, recheck_new_accounts::AccountRecheck},
+    webhook::{
+        recheck_new_accounts::AccountRecheck,
+        {self},
+    },
 };
 use crate::{azure::Http, rules::digest::Digest};
 

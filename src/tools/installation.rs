@@ -20,13 +20,14 @@ use k8s_openapi::api::{
 use kube::{Api, Client, ResourceExt, api::ListParams};
 use serde_with::SerializeDisplay;
 
-use super::findings::{Finding, Seen, Status, printable, unseen};
+use super::findings::{Finding, Seen, Status, unseen};
 use crate::{
     config::{CONFIG_KEY, Environment, Settings, syntax},
     k8s::api,
     rules::{
         digest::Digest,
         election::{Note, Roster},
+        problem::printable,
     },
 };
 

@@ -8,7 +8,9 @@ use kube::{Client, ResourceExt, api::ListParams};
 use super::{
     findings::{Finding, Seen, Status, and_more},
     installation::Installation,
-    shell::{self, Target},
+    shell::{
+        Target, {self},
+    },
 };
 use crate::{
     config::{ARGOCD_SECRET_TYPE, Grant, Host},

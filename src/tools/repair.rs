@@ -9,16 +9,23 @@ use kube::{Api, Client};
 use serde::Serialize;
 
 use super::{
-    findings::{Finding, pods::Stuck, printable},
-    installation::{self, Installation, Location},
+    findings::{Finding, pods::Stuck},
+    installation::{
+        Installation, Location, {self},
+    },
     namespaces,
-    probe::{self, Probe},
+    probe::{
+        Probe, {self},
+    },
     shell::Target,
     stuck::{Found, Search},
 };
 use crate::{
     k8s::{api, pods},
-    rules::stuck::{cause::Cause, pod::Workload},
+    rules::{
+        problem::printable,
+        stuck::{cause::Cause, pod::Workload},
+    },
 };
 
 const CONCURRENCY: usize = 4;

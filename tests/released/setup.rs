@@ -10,17 +10,13 @@ use serde_json::Value;
 
 use super::{parse, read};
 use crate::{
+    azure::arm::{Mode, ResourceId, Role, Slot},
     rules::{admission::account::BINDING_ACCOUNT, secret::is_ours},
     tools::{
-        embedded,
         findings::image_token,
-        setup::{
-            Values, ValuesFile,
-            arm::{Mode, ResourceId, Role, Slot},
-            cluster, names,
-            own_image::Stored,
-            plan::principal_in_values,
-        },
+        install::embedded,
+        setup::{cluster, names, own_image::Stored, plan::principal_in_values},
+        values_file::{Values, ValuesFile},
     },
 };
 

@@ -14,7 +14,9 @@ use lab::{
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
-use crate::results::{self, Results, Series, count};
+use crate::results::{
+    Results, Series, count, {self},
+};
 
 const LATE: Duration = Duration::from_secs(2);
 /// Added to each call to Entra and ACR, the kubelet's sign-in included.

@@ -11,7 +11,9 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use crate::{
-    fleet::{self, Writes},
+    fleet::{
+        Writes, {self},
+    },
     process,
     results::{Results, count},
 };

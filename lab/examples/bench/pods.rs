@@ -9,7 +9,9 @@ use serde_json::{Value, json};
 
 use crate::{
     process,
-    results::{self, Results, Series, count},
+    results::{
+        Results, Series, count, {self},
+    },
 };
 
 const PODS_PER_ROUND: usize = 300;

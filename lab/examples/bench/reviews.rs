@@ -11,7 +11,9 @@ use serde_json::{Value, json};
 use crate::{
     constant,
     process::Process,
-    results::{self, Results, count},
+    results::{
+        Results, count, {self},
+    },
 };
 
 const SMALL: usize = 7000;

@@ -8,9 +8,13 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use crate::{
-    fleet::{self, PATIENCE, Writes},
+    fleet::{
+        PATIENCE, Writes, {self},
+    },
     pods,
-    process::{self, Process},
+    process::{
+        Process, {self},
+    },
     results::count,
     sweep::Bench,
 };

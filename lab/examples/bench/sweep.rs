@@ -17,9 +17,13 @@ use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    fleet::{self, PATIENCE, Writes},
+    fleet::{
+        PATIENCE, Writes, {self},
+    },
     pods, process,
-    results::{self, Results, Series},
+    results::{
+        Results, Series, {self},
+    },
 };
 
 const ACCOUNTS: [&str; 3] = ["api", "default", "worker"];

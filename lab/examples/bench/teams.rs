@@ -12,7 +12,9 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use crate::{
-    fleet::{self, PATIENCE, Writes},
+    fleet::{
+        PATIENCE, Writes, {self},
+    },
     process,
     results::{Results, count},
 };

@@ -15,12 +15,15 @@ use crate::{
         findings::{Finding, Status, any_failed},
         install::{Action, Checked},
         setup::{
-            self, Applied, Observed, Plan, ValuesFile,
+            Applied, Observed, Plan,
             cluster::Home,
             own_image::Builder,
-            render::{self, commands},
-            role,
+            render::{
+                commands, {self},
+            },
+            role, {self},
         },
+        values_file::ValuesFile,
     },
 };
 

@@ -13,16 +13,20 @@ use super::{
     report::{OutputFlag, Progress},
 };
 use crate::{
-    azure::Http,
+    azure::{
+        Http,
+        arm::{
+            ActiveCloud, Arm, {self},
+        },
+    },
     config::{pattern, syntax},
     rules::problem::{Kind, Problem},
     tools::{
-        helm::{ImageName, Release},
+        install::helm::{ImageName, Release},
         setup::{
-            Discovery, Federation, Kubernetes, RegistryName, Request, Route, ValuesFile,
-            arm::{self, ActiveCloud, Arm},
-            render::commands,
+            Discovery, Federation, Kubernetes, RegistryName, Request, Route, render::commands,
         },
+        values_file::ValuesFile,
     },
 };
 

@@ -9,11 +9,14 @@ use serde::Serialize;
 use super::{Run, warn};
 use crate::{
     cli::report,
-    tools::setup::{
-        Observed, ValuesFile,
-        cluster::Home,
-        remove::{Removal, Remover},
-        render,
+    tools::{
+        setup::{
+            Observed,
+            cluster::Home,
+            remove::{Removal, Remover},
+            render,
+        },
+        values_file::ValuesFile,
     },
 };
 

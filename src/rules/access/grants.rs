@@ -10,7 +10,9 @@ use kube::core::{Expression, Selector, SelectorExt};
 use super::{image, scope};
 use crate::config::{
     Effect, Grant, Host, INJECT, Rights, Settings, cloud,
-    pattern::{self, Variable},
+    pattern::{
+        Variable, {self},
+    },
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -9,7 +9,9 @@ use wildmatch::WildMatch;
 
 use crate::config::{
     Rights,
-    pattern::{self, Variable},
+    pattern::{
+        Variable, {self},
+    },
     syntax,
 };
 

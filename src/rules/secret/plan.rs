@@ -9,7 +9,9 @@ use jiff::Timestamp;
 
 use super::{
     Entry, Observed,
-    adoption::{self, Refusal},
+    adoption::{
+        Refusal, {self},
+    },
     credential::Credential,
     entitlement::{Entitlement, Fit},
     offer::{CredentialOffer, Progress, Urgency},

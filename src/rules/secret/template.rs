@@ -11,10 +11,14 @@ use secrecy::ExposeSecret;
 use super::{
     Contents, Entry, Observed, Unpatchable, adoption, argocd,
     credential::{Credential, USERNAME},
-    docker_config::{self, Auths},
+    docker_config::{
+        Auths, {self},
+    },
     entitlement::{Entitlement, Fit},
     migrate,
-    record::{self, EXPIRES_AT, RECORD, Stored},
+    record::{
+        EXPIRES_AT, RECORD, Stored, {self},
+    },
 };
 use crate::{
     config::{ARGOCD_SECRET_TYPE, Host, MANAGED_BY, SecretMetadata},

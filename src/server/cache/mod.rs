@@ -10,7 +10,9 @@ mod target;
 use std::sync::{Arc, Weak};
 
 use futures::future::join_all;
-use k8s_openapi::api::core::v1::{self as core, ServiceAccount};
+use k8s_openapi::api::core::v1::{
+    ServiceAccount, {self as core},
+};
 use kube::{Api, ResourceExt};
 use parking_lot::Mutex;
 

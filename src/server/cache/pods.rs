@@ -19,7 +19,9 @@ use crate::{
     },
     rules::{
         access::{image::Image, names::MAX_NAMES},
-        stuck::pod::{self, Workload},
+        stuck::pod::{
+            Workload, {self},
+        },
     },
     server::context::{Change, Context, SecretId},
 };

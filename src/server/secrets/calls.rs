@@ -7,7 +7,9 @@ use super::SecretWriter;
 use crate::{
     k8s::{
         accounts, api,
-        secrets::{self, ABSENT},
+        secrets::{
+            ABSENT, {self},
+        },
         store::{Version, version_of},
     },
     rules::secret::{Observed, credential::Credential},

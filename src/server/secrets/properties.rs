@@ -12,7 +12,9 @@ use crate::{
         access::grants::OptIn,
         secret::{Layout, Template},
     },
-    server::simulation::{self, HOST, SECRET, Simulation, pass},
+    server::simulation::{
+        HOST, SECRET, Simulation, pass, {self},
+    },
     tools::access::{Question, sources::Policy},
 };
 

@@ -17,7 +17,9 @@ use crate::{
             entitlement::Fit,
             offer::Progress,
             plan::Writer,
-            readiness::{self, Readiness, WriteProgress},
+            readiness::{
+                Readiness, WriteProgress, {self},
+            },
         },
     },
     server::{

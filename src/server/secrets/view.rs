@@ -18,11 +18,15 @@ use crate::{
             Contents, Observed,
             entitlement::Entitlement,
             ownership,
-            plan::{self, PlanInput, RegistryInput, WritePlan, Writer},
+            plan::{
+                PlanInput, RegistryInput, WritePlan, Writer, {self},
+            },
             record::Stored,
         },
     },
-    server::cache::{self, JudgedSecret, Target},
+    server::cache::{
+        JudgedSecret, Target, {self},
+    },
 };
 
 /// One Secret at one moment.

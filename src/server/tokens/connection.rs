@@ -9,7 +9,9 @@ use super::{rate_limit::RegistryLimits, refreshed::FailedAttempt};
 use crate::{
     azure::{
         Http,
-        acr::{self, Token},
+        acr::{
+            Token, {self},
+        },
         entra,
     },
     clock,

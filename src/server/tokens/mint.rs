@@ -19,14 +19,18 @@ use super::{
 };
 use crate::{
     azure::{
-        acr::{self, Token},
+        acr::{
+            Token, {self},
+        },
         claims::Claims,
     },
     clock,
     config::Grant,
     rules::{
         access::{
-            packing::{self, Group},
+            packing::{
+                Group, {self},
+            },
             scope,
         },
         problem::{Kind, Problem},

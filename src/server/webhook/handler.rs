@@ -4,7 +4,9 @@ use std::{sync::Arc, time::Duration};
 
 use axum::{
     Router,
-    extract::{self, State},
+    extract::{
+        State, {self},
+    },
     http::{HeaderValue, header::CONTENT_TYPE},
     response::{IntoResponse, Response},
     routing::post,

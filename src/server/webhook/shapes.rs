@@ -4,7 +4,11 @@ use std::{fmt, marker::PhantomData};
 
 use serde::{
     Deserialize, Deserializer,
-    de::{self, MapAccess, SeqAccess, Visitor, value::MapAccessDeserializer},
+    de::{
+        MapAccess, SeqAccess, Visitor,
+        value::MapAccessDeserializer,
+        {self},
+    },
 };
 
 /// No real object comes near this. It keeps a forged review from costing many times its size.

@@ -16,7 +16,9 @@ use crate::{
     k8s::api,
     tools::{
         findings::{Finding, Status},
-        installation::{self, Installation, Location},
+        installation::{
+            Installation, Location, {self},
+        },
         namespaces::Namespaces,
     },
 };

@@ -13,7 +13,9 @@ use crate::{
     k8s::api,
     rules::secret::{DOCKER_CONFIG_TYPE, Layout, Template, adoption, argocd::Form, is_ours},
     tools::{
-        installation::{self, Installation},
+        installation::{
+            Installation, {self},
+        },
         leftovers,
     },
 };

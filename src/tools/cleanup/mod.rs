@@ -11,14 +11,17 @@ use k8s_openapi::api::{coordination::v1::Lease, core::v1::Secret};
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::Serialize;
 
-use super::{findings::printable, leftovers::Leftover};
+use super::leftovers::Leftover;
 use crate::{
     config::Host,
     k8s::{
         api, secrets,
         store::{Version, version_of},
     },
-    rules::secret::{Layout, Template},
+    rules::{
+        problem::printable,
+        secret::{Layout, Template},
+    },
 };
 
 const CONCURRENCY: usize = 8;

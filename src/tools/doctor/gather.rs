@@ -19,11 +19,8 @@ use super::{flux, server::Server};
 use crate::{
     config::{DEFAULT_SECRET_NAME, syntax},
     k8s::{api, secrets},
-    rules::{election::Roster, secret::is_ours},
-    tools::{
-        findings::{Seen, printable},
-        installation::Location,
-    },
+    rules::{election::Roster, problem::printable, secret::is_ours},
+    tools::{findings::Seen, installation::Location},
 };
 
 /// Reads within one namespace.

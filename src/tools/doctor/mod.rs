@@ -25,12 +25,17 @@ use self::{gather::Reader, namespace::Choice, subject::Focus};
 pub use self::{gather::why_not_ready, subject::Subject};
 use super::{
     findings::{
-        self, Finding, Seen, Status, identities, image_token, pods::Stuck, printable, rights,
-        secret,
+        Finding, Seen, Status, identities, image_token,
+        pods::Stuck,
+        rights, secret, {self},
     },
-    installation::{self, Installation, Location},
+    installation::{
+        Installation, Location, {self},
+    },
     registration,
-    shell::{self, Target},
+    shell::{
+        Target, {self},
+    },
     stuck::Search,
 };
 use crate::{
@@ -41,6 +46,7 @@ use crate::{
         access::{grants, grants::OptIn},
         admission::{account::Account, exemption::Exemption},
         election::IdentityFailure,
+        problem::printable,
         stuck::cause::Facts,
     },
 };

@@ -5,8 +5,11 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 
-use super::{Finding, Seen, Status, printable, unseen};
-use crate::rules::election::{IdentityFailure, Roster};
+use super::{Finding, Seen, Status, unseen};
+use crate::rules::{
+    election::{IdentityFailure, Roster},
+    problem::printable,
+};
 
 pub const LINK: &str = "identity";
 

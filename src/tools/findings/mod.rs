@@ -99,11 +99,6 @@ pub fn unseen(link: &'static str, error: &api::Error) -> Finding {
     )
 }
 
-/// Other people's text may reach a terminal, which would obey its control characters.
-pub fn printable(text: &str) -> String {
-    text.replace(char::is_control, " ")
-}
-
 /// Such as `2h 59m`, or `45s` in the last minute.
 pub fn time_left(time: Timestamp) -> String {
     time_between(Timestamp::now(), time)

@@ -2,7 +2,6 @@
 
 use serde::{Serialize, Serializer};
 
-use super::printable;
 use crate::{
     config::INJECT,
     rules::{
@@ -11,6 +10,7 @@ use crate::{
             account::{Account, ENFORCE_MOUNTABLE, how_to_bind},
             exemption::Exemption,
         },
+        problem::printable,
         stuck::{
             cause::{Cause, Facts},
             pod::Workload,

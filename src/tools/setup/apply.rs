@@ -5,11 +5,12 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 
 use super::{
-    Plan, ValuesFile,
-    arm::Arm,
-    names,
+    Plan, names,
     plan::{Action, Identity},
-    values::Values,
+};
+use crate::{
+    azure::arm::Arm,
+    tools::values_file::{Values, ValuesFile},
 };
 
 pub struct Applied {

@@ -16,9 +16,8 @@ use serde_json::json;
 use super::{
     Plan,
     plan::{CERTIFICATE_KEY, CREDENTIALS_KEY, Identity},
-    values::ARCHITECTURE,
 };
-use crate::{config::MANAGED_BY, k8s::api};
+use crate::{config::MANAGED_BY, k8s::api, tools::values_file::ARCHITECTURE};
 
 /// Not pullkey's own, or the server and `cleanup` would take these Secrets for theirs.
 const MANAGER: &str = "pullkey-setup";

@@ -5,24 +5,27 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::{
-    RegistryName, Request, Route, ValuesFile,
-    arm::{Credential, MAX_CONDITION, Mode, Registry, ResourceId, Role, repository_condition},
-    names,
+    RegistryName, Request, Route, names,
     plan::{
         Action, Federated, Found, Identity, Observed, Plan, RoleStep, ValuesStep,
         federated_in_values,
     },
     render::commands,
-    values::{Bootstrap, Edit, Values},
 };
 use crate::{
+    azure::arm::{
+        Credential, MAX_CONDITION, Mode, Registry, ResourceId, Role, repository_condition,
+    },
     config::{Cloud, FEDERATION_AUDIENCE, Host, cloud, pattern},
     rules::{
         access::scope,
         admission::account::BINDING_ACCOUNT,
         problem::{Kind, Problem},
     },
-    tools::helm::ImageName,
+    tools::{
+        install::helm::ImageName,
+        values_file::{Bootstrap, Edit, Values, ValuesFile},
+    },
 };
 
 const MAX_CREDENTIALS: usize = 20;

@@ -7,16 +7,19 @@ use futures::{StreamExt, stream};
 use serde_json::Value;
 
 use super::{
-    Federation, RegistryName, Request, Route,
-    arm::{
-        ActiveCloud, Arm, Cluster, IDENTITIES, Ids, REGISTRIES, Registry, ResourceId, Subscription,
-    },
-    issuer, names,
+    Federation, RegistryName, Request, Route, issuer, names,
     plan::{Found, Observed},
     render::commands,
 };
 use crate::{
-    azure::{Http, acr, claims::Claims},
+    azure::{
+        Http, acr,
+        arm::{
+            ActiveCloud, Arm, Cluster, IDENTITIES, Ids, REGISTRIES, Registry, ResourceId,
+            Subscription,
+        },
+        claims::Claims,
+    },
     config::{Cloud, Host, Identity, Proof, Rights, credentials::CredentialsFile, syntax},
     k8s::{api, connect},
     rules::problem::{Kind, Problem},

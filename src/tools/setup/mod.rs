@@ -4,7 +4,6 @@
 //! rendered as a script or a Terraform module.
 
 mod apply;
-pub mod arm;
 pub mod cluster;
 mod decide;
 mod discover;
@@ -17,19 +16,19 @@ pub mod render;
 pub mod role;
 #[cfg(test)]
 mod tests;
-mod values;
 
 use std::{path::PathBuf, str::FromStr};
 
-use self::arm::{REGISTRIES, ResourceId};
 pub use self::{
     apply::{Applied, apply},
     discover::{Discovery, Kubernetes, login_server},
     plan::{Observed, Plan},
-    values::{Values, ValuesFile},
 };
-use super::helm::Release;
-use crate::config::Host;
+use crate::{
+    azure::arm::{REGISTRIES, ResourceId},
+    config::Host,
+    tools::install::helm::Release,
+};
 
 /// What the user asked for. Every name in it has been checked.
 #[derive(Debug)]

@@ -2,7 +2,7 @@
 
 use uuid::Uuid;
 
-use super::arm::{ResourceId, Role};
+use crate::azure::arm::{ResourceId, Role};
 
 pub const IMAGE_TOKEN_PREFIX: &str = "pullkey-image-";
 

@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{
-    arm::{Assignment, Credential, Ids, Registry, ResourceId, Role},
-    names,
-    values::{Edit, Values},
+use super::names;
+use crate::{
+    azure::arm::{Assignment, Credential, Ids, Registry, ResourceId, Role},
+    config::Cloud,
+    tools::values_file::{Edit, Values},
 };
-use crate::config::Cloud;
 
 /// The keys of the Secret that holds a service principal's files.
 pub const CREDENTIALS_KEY: &str = "credentials.json";

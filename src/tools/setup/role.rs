@@ -8,11 +8,14 @@ use tokio::time::{Instant, sleep};
 
 use crate::{
     config::Host,
+    rules::problem::printable,
     tools::{
-        findings::{Finding, Status, printable},
+        findings::{Finding, Status},
         installation::Location,
-        program::{Program, last_lines},
-        shell::Target,
+        shell::{
+            Target,
+            program::{Program, last_lines},
+        },
     },
 };
 

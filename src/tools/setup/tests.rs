@@ -1,11 +1,15 @@
 use std::path::Path;
 
 use super::{
-    arm::{Assignment, Credential, IDENTITIES, Ids, Mode, Registry, Role},
     plan::{Action, Found, Identity, Observed, OwnImage},
     *,
 };
-use crate::{config::cloud, rules::problem::Problem, tools::helm::installation_name};
+use crate::{
+    azure::arm::{Assignment, Credential, IDENTITIES, Ids, Mode, Registry, Role},
+    config::cloud,
+    rules::problem::Problem,
+    tools::{install::helm::installation_name, values_file::ValuesFile},
+};
 
 const GUID: &str = "11111111-2222-3333-4444-555555555555";
 const ISSUER: &str = "https://oidc.example/";

@@ -13,12 +13,20 @@ use self::rows::Survey;
 use super::{
     findings::{
         Finding, Status, grant, identities, image_token,
-        pods::{self, Stuck},
+        pods::{
+            Stuck, {self},
+        },
         rights, unseen,
     },
-    installation::{self, Installation, Location},
-    leftovers::{self, Leftover},
-    namespaces::{self, Namespaces},
+    installation::{
+        Installation, Location, {self},
+    },
+    leftovers::{
+        Leftover, {self},
+    },
+    namespaces::{
+        Namespaces, {self},
+    },
     registration,
     shell::Target,
     stuck::Search,

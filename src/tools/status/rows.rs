@@ -17,12 +17,12 @@ use crate::{
     rules::{
         access::grants::{Decision, OptIn},
         admission::account::{Account, BINDING_ACCOUNT},
+        problem::printable,
         secret::{Contents, Layout, Observed, Template, argocd::Form},
     },
     tools::{
         findings::{
-            Finding, Seen, Status, events::Warnings, grant, printable, secret, secret::Expected,
-            unseen,
+            Finding, Seen, Status, events::Warnings, grant, secret, secret::Expected, unseen,
         },
         installation::Location,
         namespaces::Namespaces,

@@ -5,15 +5,20 @@ use std::path::Path;
 use tempfile::TempDir;
 
 use crate::{
+    azure::{
+        arm::{Mode, Registry},
+        entra::AZ,
+    },
     rules::problem::{Kind, Problem},
     tools::{
-        embedded::{self, REPOSITORY},
-        program::{AZ, Program, last_lines},
-        setup::{
-            arm::{Mode, Registry},
-            plan::OwnImage,
+        install::embedded::{
+            REPOSITORY, {self},
         },
-        shell::flag,
+        setup::plan::OwnImage,
+        shell::{
+            flag,
+            program::{Program, last_lines},
+        },
     },
 };
 

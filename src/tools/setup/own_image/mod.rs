@@ -14,21 +14,28 @@ use secrecy::{ExposeSecret, SecretString};
 use tokio::time::{Instant, sleep};
 
 use super::{
-    Request, Values,
-    arm::{Arm, Registry, Slot},
+    Request,
     cluster::Home,
     names,
     plan::{Action, OwnImage},
 };
 use crate::{
-    azure::{Http, registry::Repository},
+    azure::{
+        Http,
+        arm::{Arm, Registry, Slot},
+        registry::Repository,
+    },
     config::Host,
     rules::{
         secret,
         secret::{DOCKER_CONFIG_KEY, DOCKER_CONFIG_TYPE, docker_config},
         time::{later, whole_seconds},
     },
-    tools::{embedded, embedded::REPOSITORY, findings::image_token, helm::ImageName},
+    tools::{
+        findings::image_token,
+        install::{embedded, embedded::REPOSITORY, helm::ImageName},
+        values_file::Values,
+    },
 };
 
 const LIFE: Duration = Duration::from_hours(365 * 24);

@@ -5,19 +5,17 @@ use super::{
     traces::{InCluster, Traces},
 };
 use crate::{
+    azure::arm::{Assignment, Mode, ResourceId, Role},
     config::DEFAULT_SECRET_NAME,
     tools::{
-        embedded::REPOSITORY,
         findings::image_token,
-        helm::ImageName,
+        install::{embedded::REPOSITORY, helm::ImageName},
         setup::{
-            Request, ValuesFile,
-            arm::{Assignment, Mode, ResourceId, Role},
-            decide, names,
+            Request, decide, names,
             plan::{Found, Observed},
-            values::{Bootstrap, Edit, Values},
         },
         shell,
+        values_file::{Bootstrap, Edit, Values, ValuesFile},
     },
 };
 

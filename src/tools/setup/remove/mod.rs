@@ -13,12 +13,18 @@ use backon::{BackoffBuilder, ConstantBuilder};
 use kube::Client;
 use serde::Serialize;
 
-use super::{
-    Request, Values, ValuesFile,
-    arm::{Arm, Registry, ResourceId},
-    cluster::Home,
+use super::{Request, cluster::Home};
+use crate::{
+    azure::{
+        Http,
+        arm::{Arm, Registry, ResourceId},
+    },
+    rules::problem::Problem,
+    tools::{
+        cleanup,
+        values_file::{Values, ValuesFile},
+    },
 };
-use crate::{azure::Http, rules::problem::Problem, tools::cleanup};
 
 /// The field names here and in [`Step`] are part of the JSON output.
 #[derive(Serialize)]

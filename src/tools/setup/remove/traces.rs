@@ -6,20 +6,22 @@ use anyhow::Result;
 
 use super::Remover;
 use crate::{
-    azure::{Http, registry::Repository},
+    azure::{
+        Http,
+        arm::{Arm, Assignment, Registry},
+        registry::Repository,
+    },
     rules::{problem::Problem, secret::credential::USERNAME},
     tools::{
-        embedded,
-        embedded::REPOSITORY,
         findings::image_token,
+        install::{embedded, embedded::REPOSITORY},
         setup::{
-            Values, ValuesFile,
-            arm::{Arm, Assignment, Registry},
             cluster,
             cluster::Home,
             names,
             plan::{Found, Observed},
         },
+        values_file::{Values, ValuesFile},
     },
 };
 

@@ -5,16 +5,16 @@ use std::path::Path;
 use serde::Serialize;
 
 use crate::{
+    azure::arm::{Registry, Role},
     rules::admission::account::{BINDING_ACCOUNT, CLIENT_ID, TENANT_ID},
     tools::{
-        helm::Release,
+        install::helm::Release,
         setup::{
             Plan, Request,
-            arm::{Registry, Role},
             plan::{CERTIFICATE_KEY, CREDENTIALS_KEY, Identity},
-            values::Values,
         },
         shell::{Shell, flag, join, quote},
+        values_file::Values,
     },
 };
 

@@ -1,11 +1,11 @@
 //! The Azure part of a plan, as a script for the Azure CLI.
 
-use crate::tools::{
-    setup::{
-        arm::Assignment,
-        plan::{Action, Federated, Identity, Plan, RoleStep},
+use crate::{
+    azure::arm::Assignment,
+    tools::{
+        setup::plan::{Action, Federated, Identity, Plan, RoleStep},
+        shell::Shell,
     },
-    shell::Shell,
 };
 
 const HEADER: &str = "\

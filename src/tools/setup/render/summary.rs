@@ -5,13 +5,11 @@ use console::{Style, StyledObject};
 use serde_json::Value;
 
 use crate::{
+    azure::arm::Mode,
     config::Recipients,
     tools::{
-        embedded::REPOSITORY,
-        setup::{
-            arm::Mode,
-            plan::{Action, Identity, Plan, ValuesStep},
-        },
+        install::embedded::REPOSITORY,
+        setup::plan::{Action, Identity, Plan, ValuesStep},
     },
 };
 

@@ -16,7 +16,7 @@ use crate::{
     config,
     config::{DEFAULT_IDENTITY, Host, Recipients},
     rules::access::grants::missing_labels,
-    tools::helm::{ImageName, installation_name},
+    tools::install::helm::{ImageName, installation_name},
 };
 
 pub const ARCHITECTURE: &str = "kubernetes.io/arch";

@@ -8,10 +8,8 @@ use tokio::{
     process::Command,
 };
 
-use super::findings::printable;
+use crate::rules::problem::printable;
 
-/// On Windows it is a batch file, which is not found by its bare name.
-pub const AZ: &str = if cfg!(windows) { "az.cmd" } else { "az" };
 const LAST_LINES: usize = 15;
 
 pub struct Program<'a> {

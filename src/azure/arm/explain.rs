@@ -12,8 +12,7 @@ use crate::{
         explain::{guid, with_status},
         http::Reply,
     },
-    rules::problem::{Kind, Problem},
-    tools::{findings::printable, shell::flag},
+    rules::problem::{Kind, Problem, printable},
 };
 
 pub const TOKEN_EXPIRED: &str = "ExpiredAuthenticationToken";
@@ -81,10 +80,8 @@ pub fn lack_of_mfa(
     let tenant = guid(Claims::of(token).text("tid"))?;
     Some(format!(
         "Cannot {}: Azure lets you change things only after multi-factor authentication. Run:\n\n  \
-         az logout\n  az login --tenant={tenant} {} {}\n\nThat needs version 2.76 of the Azure CLI, or a later one.",
-        call.purpose,
-        flag("scope", scope),
-        flag("claims-challenge", claims)
+         az logout\n  az login --tenant={tenant} --scope={scope} --claims-challenge={claims}\n\nThat needs version 2.76 of the Azure CLI, or a later one.",
+        call.purpose
     ))
 }
 

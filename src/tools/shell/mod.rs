@@ -1,5 +1,7 @@
 //! Commands that are printed for the user to run. Whatever a name holds, it stays text.
 
+pub mod program;
+
 use std::{env, path::PathBuf};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

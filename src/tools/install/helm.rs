@@ -6,8 +6,11 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
-use super::{embedded, program::Program, shell::Target};
-use crate::config::{Host, syntax};
+use super::embedded;
+use crate::{
+    config::{Host, syntax},
+    tools::shell::{Target, program::Program},
+};
 
 /// The Helm release, and how to reach its cluster. Its names have been checked.
 #[derive(Debug, Default)]

@@ -2,7 +2,9 @@
 
 use std::{
     fs,
-    io::{self, Write},
+    io::{
+        Write, {self},
+    },
     path::{Path, PathBuf},
 };
 

@@ -7,10 +7,9 @@ use tokio::process::Command;
 use url::Url;
 
 use crate::{
-    azure::entra::CLI_DEADLINE,
+    azure::entra::{AZ, CLI_DEADLINE},
     config::{Cloud, cloud},
     rules::problem::{Kind, Problem},
-    tools::program::AZ,
 };
 
 #[derive(Debug)]

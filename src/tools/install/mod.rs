@@ -1,5 +1,8 @@
 //! From values to a running pullkey: check them, compare, run Helm, and see that it works.
 
+pub mod embedded;
+pub mod helm;
+
 use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -8,14 +11,22 @@ use serde_json::{Map, Value};
 use tokio::time::{Instant, sleep};
 
 use super::{
-    access::{self, Before, Question, sources::Policy},
+    access::{
+        Before, Question,
+        sources::Policy,
+        {self},
+    },
     doctor,
     findings::{Finding, Status},
-    helm::{Release, Revision, installation_name},
-    installation::{self, Installation, Location},
+    installation::{
+        Installation, Location, {self},
+    },
     namespaces,
 };
-use crate::config::values;
+use crate::{
+    config::values,
+    tools::install::helm::{Release, Revision, installation_name},
+};
 
 const POLL: Duration = Duration::from_secs(1);
 
