@@ -1,23 +1,22 @@
 //! `pullkey access`
 
-use std::{path::PathBuf, process::ExitCode, sync::Arc};
+use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::{Context, ensure};
 use tokio::sync::OnceCell;
 
 use super::{
+    changes,
     flags::{KubeFlags, dns_label},
     report::{
         OutputFlag, {self},
     },
 };
 use crate::{
-    config::{Grant, Rights},
     rules::{access::image::Image, problem::printable},
     tools::{
-        access::{Before, Difference, Holder, Question, Report, sources, sources::Policy},
-        installation::Location,
-        namespaces,
+        access::{AccessQuery, AccessReport, Before, Holder, sources, sources::Policy},
+        cluster::{installation::Location, namespaces},
     },
 };
 
@@ -105,14 +104,14 @@ impl Args {
             );
         }
 
-        let question = Question {
+        let query = AccessQuery {
             policy: &policy,
             against: against.as_ref(),
             namespaces: &namespaces,
             only,
             image: image.as_ref(),
         };
-        let answer = question.answer();
+        let answer = query.answer();
         self.output
             .conclude(!self.strict || answer.is_safe(), answer, |answer| {
                 self.text(answer)
@@ -120,28 +119,18 @@ impl Args {
     }
 
     /// A review shows what changes, which would be lost among a thousand rows that do not.
-    fn text(&self, answer: &Report) -> String {
-        let body = match (&self.against, &answer.changes[..], &answer.namespaces[..]) {
-            (Some(_), all, _) => changes(all),
-            (None, _, []) if self.image.is_some() => "No namespace may pull it.".into(),
-            (None, _, []) => "Nothing here is opted in.".into(),
-            (None, _, holders) => report::table(
+    fn text(&self, answer: &AccessReport) -> String {
+        let body = match &answer.namespaces[..] {
+            _ if self.against.is_some() => return changes::review(answer),
+            [] if self.image.is_some() => "No namespace may pull it.".into(),
+            [] => "Nothing here is opted in.".into(),
+            holders => report::table(
                 ["NAMESPACE", "REGISTRY", "ENTRY", "IDENTITY", "REPOSITORIES"],
                 holders.iter().flat_map(holder_rows),
             ),
         };
         format!("{body}\n\n{}", report::lines(&answer.findings))
     }
-}
-
-pub fn changes(changes: &[Difference]) -> String {
-    if changes.is_empty() {
-        return "Nobody's access changes.".into();
-    }
-    report::table(
-        ["NAMESPACE", "REGISTRY", "CHANGE", "FROM", "TO"],
-        changes.iter().map(change_row),
-    )
 }
 
 fn parse_image(text: &str) -> anyhow::Result<Image<'_>> {
@@ -159,7 +148,7 @@ fn holder_rows(holder: &Holder) -> Vec<[String; 5]> {
             &one.server,
             &one.entry.to_string(),
             &one.identity,
-            &reach(&one.grant),
+            &changes::reach(&one.grant, &one.grant.rights),
         ])
     });
     let refused = holder.refusals.iter().map(|made| {
@@ -178,48 +167,23 @@ fn holder_rows(holder: &Holder) -> Vec<[String; 5]> {
     }
 }
 
-fn change_row(one: &Difference) -> [String; 5] {
-    let side = |grant: &Option<Arc<Grant>>| {
-        grant.as_ref().map_or("-".into(), |grant| {
-            format!("{} as {}", reach(grant), grant.identity_name)
-        })
-    };
-    [
-        &one.namespace,
-        &*one.server,
-        one.change.into(),
-        &side(&one.old),
-        &side(&one.new),
-    ]
-    .map(printable)
-}
-
-fn reach(grant: &Grant) -> String {
-    match &grant.rights {
-        Rights::Repositories(patterns) => patterns.join(", "),
-        Rights::PullOnly => "(all)".into(),
-        Rights::Any if grant.acr().is_none() => "(whatever the password allows)".into(),
-        Rights::Any => "(all, and may push)".into(),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{released::assert_json_keys, tools::findings::Finding};
+    use crate::{released::assert_json_keys, tools::finding::Finding};
 
     #[test]
     fn the_json_keeps_its_released_keys() {
         let values = "{registries: [{server: a.azurecr.io}], identities: {default: {type: managedIdentity}}}";
         let labels = [("pullkey/inject".into(), "enabled".into())].into();
-        let question = Question {
+        let query = AccessQuery {
             policy: &Policy::of_values(values).unwrap(),
             against: Some(&Before(None)),
             namespaces: &[("shop".into(), labels)].into(),
             only: None,
             image: None,
         };
-        let mut report = question.answer();
+        let mut report = query.answer();
         report.findings.push(Finding::example());
         assert_json_keys("access", &[report::Concluded { ok: true, report }]);
     }

@@ -17,7 +17,7 @@ use crate::{
     azure::http::{DEADLINE, Http},
     config::{Environment, Grant, Identity, Settings, values},
     rules::access::{image, image::Image, scope},
-    tools::{check::Report, findings::any_failed, setup, setup::RegistryName},
+    tools::{check::RegistryReport, finding::any_failed, setup, setup::RegistryName},
 };
 
 const CONCURRENCY: usize = 4;
@@ -52,8 +52,8 @@ pub struct Args {
 }
 
 #[derive(Serialize)]
-struct Outcome {
-    registries: Vec<Report>,
+struct CheckOutput {
+    registries: Vec<RegistryReport>,
 }
 
 impl Args {
@@ -76,12 +76,12 @@ impl Args {
 
         let report = |grant| {
             let image = image.iter().find(|image| tries(grant, image, &settings));
-            Report::of(&http, grant, image, stand_in.as_ref())
+            RegistryReport::of(&http, grant, image, stand_in.as_ref())
         };
         let reports = stream::iter(settings.grants.iter().map(|grant| report(grant)));
         let registries: Vec<_> = reports.buffered(CONCURRENCY).collect().await;
         let ok = !registries.iter().any(|report| any_failed(&report.findings));
-        self.output.conclude(ok, Outcome { registries }, text)
+        self.output.conclude(ok, CheckOutput { registries }, text)
     }
 
     /// For the chart's values, also returns the identity that stands in for theirs.
@@ -157,8 +157,8 @@ fn tries(grant: &Grant, image: &Image, settings: &Settings) -> bool {
                 .any(|other| on_host(other) && covers(other)))
 }
 
-fn text(outcome: &Outcome) -> String {
-    let section = |report: &Report| {
+fn text(outcome: &CheckOutput) -> String {
+    let section = |report: &RegistryReport| {
         let (server, lines) = (
             style(&report.server).bold(),
             report::lines(&report.findings),
@@ -175,11 +175,11 @@ fn text(outcome: &Outcome) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{released::assert_json_keys, tools::findings::Finding};
+    use crate::{released::assert_json_keys, tools::finding::Finding};
 
     #[test]
     fn the_json_keeps_its_released_keys() {
-        let registries = vec![Report {
+        let registries = vec![RegistryReport {
             server: "a.azurecr.io".parse().unwrap(),
             identity: String::new(),
             identity_type: "",
@@ -193,7 +193,7 @@ mod tests {
             "check",
             &[report::Concluded {
                 ok: true,
-                report: Outcome { registries },
+                report: CheckOutput { registries },
             }],
         );
     }

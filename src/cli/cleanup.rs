@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use serde::Serialize;
 
 use super::{
+    consent::{Answer, Consent, Proposal},
     flags::{KubeFlags, dns_label, object_name},
     report::{
         OutputFlag, {self},
@@ -13,10 +14,10 @@ use super::{
 use crate::{
     config::{DEFAULT_SECRET_NAME, Host},
     tools::{
+        checks::leftovers,
         cleanup::{
-            Item, Kind, Outcome, Plan, Request, {self},
+            CleanupItem, CleanupOutcome, CleanupPlan, CleanupQuery, ObjectKind, {self},
         },
-        leftovers,
     },
 };
 
@@ -45,12 +46,8 @@ pub struct Args {
     /// A registry of Argo CD's, if you may list Secrets only by name; may be repeated
     #[arg(long = "registry", value_name = "HOST")]
     registries: Vec<Host>,
-    /// Print what would be removed, and change nothing
-    #[arg(long)]
-    dry_run: bool,
-    /// Do not ask first
-    #[arg(short, long)]
-    yes: bool,
+    #[command(flatten)]
+    consent: Consent,
     #[command(flatten)]
     kube: KubeFlags,
     #[command(flatten)]
@@ -59,27 +56,33 @@ pub struct Args {
 
 #[derive(Serialize)]
 struct Summary {
-    items: Vec<Item>,
+    items: Vec<CleanupItem>,
 }
 
 impl Args {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
         let client = self.kube.connect().await?;
-        let request = Request {
+        let request = CleanupQuery {
             secret_name: self.secret_name,
             name: self.name,
             registries: self.registries,
         };
-        let Plan { mut items, others } =
+        let CleanupPlan { mut items, others } =
             report::while_showing("Looking", Box::pin(request.plan(&client))).await?;
-        if !self.dry_run && !items.is_empty() {
-            if !self.yes {
-                eprintln!("{}\n\n{CAUTION}", lines(&items));
-                if !report::confirm("Remove them?")? {
-                    return Ok(ExitCode::FAILURE);
-                }
+        // The result lists them all, so the plan is shown only with the question.
+        let is_asked = !self.consent.yes && !items.is_empty();
+        let plan = is_asked.then(|| format!("{}\n\n{CAUTION}", lines(&items)));
+        let proposal = Proposal {
+            plan: &plan.unwrap_or_default(),
+            warnings: &[],
+            question: is_asked.then_some("Remove them?"),
+        };
+        match self.consent.seek(&proposal)? {
+            Answer::Declined => return Ok(ExitCode::FAILURE),
+            Answer::DryRun => {}
+            Answer::Agreed => {
+                report::while_showing("Removing", cleanup::carry_out(&client, &mut items)).await;
             }
-            report::while_showing("Removing", cleanup::carry_out(&client, &mut items)).await;
         }
         let ok = items.iter().all(|item| item.problem.is_none());
         let others = leftovers::findings(&others, &self.kube.target());
@@ -94,7 +97,7 @@ impl Args {
     }
 }
 
-fn text(items: &[Item], request: &Request) -> String {
+fn text(items: &[CleanupItem], request: &CleanupQuery) -> String {
     let mut text = match items {
         [] => format!("No Secret {} of pullkey's is left.", request.secret_name),
         _ => lines(items),
@@ -106,19 +109,19 @@ fn text(items: &[Item], request: &Request) -> String {
     text
 }
 
-fn lines(items: &[Item]) -> String {
-    let line = |item: &Item| {
+fn lines(items: &[CleanupItem]) -> String {
+    let line = |item: &CleanupItem| {
         let outcome = match item.outcome {
-            Outcome::Planned if item.kept_for.is_empty() => "would remove",
-            Outcome::Planned => "would empty and keep",
-            Outcome::Removed => "removed",
-            Outcome::Emptied => "emptied and kept",
-            Outcome::Failed => "FAILED to remove",
+            CleanupOutcome::Planned if item.kept_for.is_empty() => "would remove",
+            CleanupOutcome::Planned => "would empty and keep",
+            CleanupOutcome::Removed => "removed",
+            CleanupOutcome::Emptied => "emptied and kept",
+            CleanupOutcome::Failed => "FAILED to remove",
         };
         let kind = match item.kind {
-            Kind::PullSecret => "Secret",
-            Kind::ArgoCdSecret => "Argo CD Secret",
-            Kind::Lease => "Lease",
+            ObjectKind::PullSecret => "Secret",
+            ObjectKind::ArgoCdSecret => "Argo CD Secret",
+            ObjectKind::Lease => "Lease",
         };
         let detail = match (&item.problem, &item.accounts[..]) {
             (Some(problem), _) => format!(": {problem}"),
@@ -141,8 +144,8 @@ mod tests {
 
     #[test]
     fn the_json_keeps_its_released_keys() {
-        let items = vec![Item::new(
-            Kind::Lease,
+        let items = vec![CleanupItem::new(
+            ObjectKind::Lease,
             &k8s_openapi::api::coordination::v1::Lease::default(),
         )];
         assert_json_keys(

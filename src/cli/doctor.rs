@@ -14,11 +14,14 @@ use crate::{
     azure::http::{DEADLINE, Http},
     rules::access::image,
     tools::{
-        doctor::{Question, Report, Subject},
-        findings::{Finding, Status},
-        installation::Location,
+        cluster::{installation::Location, workloads::WorkloadName},
+        doctor::{Diagnosis, DoctorQuery},
+        finding::any_failed,
     },
 };
+
+const BLIND: &str = "Nothing is known about whether a new pod can pull. The `edit` role in this \
+    namespace would show the Secret and admission, and a cluster administrator sees the rest.";
 
 /// Find out why a namespace cannot pull
 ///
@@ -40,13 +43,16 @@ pub struct Args {
     image: Option<String>,
     /// Examine this pod, its account and its images; or a workload's, such as deploy/api
     #[arg(long, value_name = "NAME", conflicts_with = "image")]
-    pod: Option<Subject>,
+    pod: Option<WorkloadName>,
     /// The installation's Deployment [default: the one that selects the namespace]
     #[arg(long, value_name = "NAMESPACE/NAME")]
     installation: Option<Location>,
     /// The Secret's name, if you may not read the configuration [default: the one a new pod gets]
     #[arg(long, value_name = "NAME", value_parser = object_name)]
     secret_name: Option<String>,
+    /// Give each link a line, also those that hold or could not be checked
+    #[arg(short, long)]
+    verbose: bool,
     #[command(flatten)]
     strict: StrictFlag,
     #[command(flatten)]
@@ -59,7 +65,7 @@ impl Args {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
         let client = self.kube.connect().await?;
         let http = Http::new(&[], DEADLINE)?;
-        let question = Question {
+        let query = DoctorQuery {
             namespace: self
                 .namespace
                 .unwrap_or_else(|| client.default_namespace().into()),
@@ -69,10 +75,11 @@ impl Args {
             secret_name: self.secret_name,
             cluster: self.kube.target(),
         };
-        let walk = Box::pin(Report::of(&client, &http, &question));
+        let walk = Box::pin(query.diagnose(&client, &http));
         let report = report::while_showing("Walking the chain", walk).await?;
         let ok = self.strict.accepts(&report.findings);
-        self.output.conclude(ok, report, text)
+        self.output
+            .conclude(ok, report, |report| text(report, self.verbose))
     }
 }
 
@@ -82,49 +89,101 @@ fn with_registry(text: &str) -> Result<String, &'static str> {
         .ok_or("write it with its registry, such as contoso.azurecr.io/shop/api:1.0")
 }
 
-fn text(report: &Report) -> String {
-    let summary = verdict(&report.findings, report.is_blind());
-    let title = style(&report.namespace).bold();
-    format!(
-        "Namespace {title}\n{}\n\n{summary}",
-        report::lines(&report.findings)
-    )
+/// The answer comes first, and then the links, the broken ones on top.
+fn text(diagnosis: &Diagnosis, is_verbose: bool) -> String {
+    let findings = &diagnosis.findings;
+    let links = if is_verbose {
+        report::lines(findings)
+    } else {
+        report::condensed(findings, " (--verbose says why)")
+    };
+    format!("{}\n\n{links}", style(answer(diagnosis)).bold())
 }
 
-/// The last line. `is_blind` is whether the links that matter most could not be checked.
-pub fn verdict(findings: &[Finding], is_blind: bool) -> String {
-    let with = |status| {
-        findings
-            .iter()
-            .filter(move |finding| finding.status == status)
-    };
-    match (
-        with(Status::Failed).next(),
-        with(Status::NotChecked).count(),
-    ) {
-        (Some(first), _) => format!("Start with the first broken link: {}.", first.link),
-        (None, count) if is_blind => format!(
-            "Nothing is known about whether a new pod can pull: {count} links could not be checked. The `edit` role \
-             in this namespace would show the Secret and admission, and a cluster administrator sees the rest."
-        ),
-        (None, 0) => "No link is broken.".into(),
-        (None, count) => {
-            format!("No link was seen to be broken, but {count} could not be checked.")
+fn answer(diagnosis: &Diagnosis) -> String {
+    let namespace = &diagnosis.namespace;
+    let subject = match (&diagnosis.examined, &diagnosis.pods[..]) {
+        (Some(pod), _) if !pod.failures.is_empty() => {
+            format!("Pod {} in {namespace} cannot pull.", pod.name)
         }
-    }
+        (Some(pod), _) if pod.is_running => format!("Pod {} in {namespace} is running.", pod.name),
+        (Some(pod), _) => format!(
+            "Pod {} in {namespace} is not running, and no pull of its has failed.",
+            pod.name
+        ),
+        (None, []) => format!("Namespace {namespace}:"),
+        (None, [pod]) => format!("Pod {} in {namespace} cannot pull.", pod.name),
+        (None, pods) => format!("{} pods in {namespace} cannot pull.", pods.len()),
+    };
+    let verdict = if diagnosis.is_blind() && !any_failed(&diagnosis.findings) {
+        BLIND.into()
+    } else {
+        report::verdict(&diagnosis.findings)
+    };
+    format!("{subject} {verdict}")
 }
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
-    use crate::{released::assert_json_keys, tools::findings::pods::Stuck};
+    use crate::{
+        released::assert_json_keys,
+        rules::stuck::pod::tests::stuck,
+        tools::{
+            checks::stuck::Stuck,
+            finding::{Finding, Link, Status},
+        },
+    };
+
+    #[test]
+    fn the_answer_leads_and_only_verbose_gives_each_link_a_line() {
+        console::set_colors_enabled(false);
+        let running = stuck(
+            "a.azurecr.io/api",
+            &json!({"metadata": {"name": "api"}, "status": {"phase": "Running", "containerStatuses": null}}),
+        );
+        let mut diagnosis = Diagnosis {
+            namespace: "shop".into(),
+            findings: vec![
+                Status::Ok.on(Link::Installation, "Found."),
+                Status::Ok.on(Link::Secret, "Fresh."),
+                Status::Ok.on(Link::Secret, "Fresh too."),
+            ],
+            examined: Some(running),
+            ..Diagnosis::default()
+        };
+        assert_eq!(
+            text(&diagnosis, false),
+            "Pod api in shop is running. No link is broken.\n\n  ok           installation, secret"
+        );
+        diagnosis.examined = None;
+        diagnosis
+            .findings
+            .push(Status::NotChecked.on(Link::Flux, "Forbidden."));
+        diagnosis
+            .findings
+            .push(Status::Failed.on(Link::Image, "Write it so."));
+        assert_eq!(
+            text(&diagnosis, false).lines().collect::<Vec<_>>(),
+            [
+                "Namespace shop: Start with the first broken link: image.",
+                "",
+                "  FAILED       image  Write it so.",
+                "  ok           installation, secret",
+                "  not checked  flux (--verbose says why)",
+            ]
+        );
+        assert_eq!(text(&diagnosis, true).lines().count(), 7);
+    }
 
     #[test]
     fn the_json_keeps_its_released_keys() {
-        let report = Report {
+        let report = Diagnosis {
             findings: vec![Finding::example()],
             pods: vec![Stuck::example()],
-            ..Report::default()
+            ..Diagnosis::default()
         };
         assert_json_keys("doctor", &[report::Concluded { ok: true, report }]);
     }

@@ -14,7 +14,7 @@ use crate::{
         connect, kubeconfig,
     },
     tools::{
-        findings::{Finding, Status},
+        finding::{Finding, Status},
         shell::Target,
     },
 };
@@ -70,6 +70,12 @@ pub struct KubeFlags {
     /// The kubeconfig context
     #[arg(long, value_name = "NAME")]
     pub context: Option<String>,
+    /// Act as this user or ServiceAccount, as with kubectl
+    #[arg(long = "as", value_name = "USER")]
+    as_user: Option<String>,
+    /// A group of that user; may be repeated
+    #[arg(long = "as-group", value_name = "GROUP", requires = "as_user")]
+    as_groups: Vec<String>,
 }
 
 impl KubeFlags {
@@ -110,11 +116,18 @@ impl KubeFlags {
         Target {
             kubeconfig: self.kubeconfig.clone(),
             context: self.context.clone(),
+            as_user: self.as_user.clone(),
+            as_groups: self.as_groups.clone(),
         }
     }
 
     pub fn load(&self) -> anyhow::Result<kube::Config> {
-        kubeconfig::config(self.kubeconfig.as_deref(), self.context.as_deref())
+        let mut config = kubeconfig::config(self.kubeconfig.as_deref(), self.context.as_deref())?;
+        if self.as_user.is_some() {
+            config.auth_info.impersonate.clone_from(&self.as_user);
+            config.auth_info.impersonate_groups = Some(self.as_groups.clone());
+        }
+        Ok(config)
     }
 }
 

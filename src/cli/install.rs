@@ -5,7 +5,7 @@ use std::{path::PathBuf, process::ExitCode, time::Duration};
 use anyhow::Context;
 
 use super::{
-    access, doctor,
+    changes,
     flags::{KubeFlags, dns_label, release_name},
     report::{
         Progress, {self},
@@ -14,7 +14,7 @@ use super::{
 use crate::{
     config::text,
     tools::{
-        findings::{Finding, any_failed},
+        finding::{Finding, any_failed},
         install::{
             Action, Checked, Plan,
             helm::{ImageName, Release},
@@ -120,19 +120,16 @@ pub fn summary(
         [] => String::new(),
         keys => format!(" These values change: {}.", keys.join(", ")),
     };
-    let (changes, findings) = (
-        access::changes(&plan.access.changes),
-        report::lines(&plan.access.findings),
-    );
-    format!("Release {name} in {namespace} {action}.{values}{caveat}\n\n{changes}\n\n{findings}")
-        .trim_end()
-        .into()
+    format!(
+        "Release {name} in {namespace} {action}.{values}{caveat}\n\n{}",
+        changes::review(&plan.access)
+    )
 }
 
 pub fn verdict(findings: &[Finding]) -> String {
     format!(
         "{}\n\n{}",
         report::lines(findings),
-        doctor::verdict(findings, false)
+        report::verdict(findings)
     )
 }

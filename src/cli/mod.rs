@@ -1,9 +1,11 @@
 //! The command line: flags in, text out.
 
 mod access;
+mod changes;
 mod check;
 mod cleanup;
 mod completions;
+mod consent;
 mod doctor;
 mod flags;
 mod install;

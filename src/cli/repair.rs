@@ -5,15 +5,16 @@ use std::process::ExitCode;
 use serde::Serialize;
 
 use super::{
+    consent::{Answer, Consent, Proposal},
     flags::{KubeFlags, dns_label},
     report::{
         OutputFlag, {self},
     },
 };
 use crate::tools::{
-    installation::Location,
+    cluster::installation::Location,
     repair::{
-        Item, Outcome, Request, {self},
+        RepairItem, RepairOutcome, RepairQuery, {self},
     },
 };
 
@@ -40,12 +41,8 @@ pub struct Args {
     /// The installation's Deployment [default: the one that selects each namespace]
     #[arg(long, value_name = "NAMESPACE/NAME")]
     installation: Option<Location>,
-    /// Print what would be deleted, and change nothing
-    #[arg(long)]
-    dry_run: bool,
-    /// Do not ask first
-    #[arg(short, long)]
-    yes: bool,
+    #[command(flatten)]
+    consent: Consent,
     #[command(flatten)]
     kube: KubeFlags,
     #[command(flatten)]
@@ -54,7 +51,7 @@ pub struct Args {
 
 #[derive(Serialize)]
 struct Summary {
-    pods: Vec<Item>,
+    pods: Vec<RepairItem>,
 }
 
 impl Args {
@@ -64,7 +61,7 @@ impl Args {
             .namespace
             .as_deref()
             .unwrap_or(client.default_namespace());
-        let request = Request {
+        let request = RepairQuery {
             namespace: (!self.all_namespaces).then_some(namespace),
             installation: self.installation.as_ref(),
             cluster: self.kube.target(),
@@ -74,18 +71,27 @@ impl Args {
             eprintln!("{}", caveat.message);
         }
         let mut pods = plan.items;
-        if !self.dry_run && pods.iter().any(|item| item.outcome == Outcome::Planned) {
-            if !self.yes {
-                eprintln!("{}\n", lines(&pods));
-                if !report::confirm("Delete them?")? {
-                    return Ok(ExitCode::FAILURE);
-                }
+        // The result lists them all, so the plan is shown only with the question.
+        let is_asked = !self.consent.yes
+            && pods
+                .iter()
+                .any(|item| item.outcome == RepairOutcome::Planned);
+        let plan = is_asked.then(|| lines(&pods));
+        let proposal = Proposal {
+            plan: &plan.unwrap_or_default(),
+            warnings: &[],
+            question: is_asked.then_some("Delete them?"),
+        };
+        match self.consent.seek(&proposal)? {
+            Answer::Declined => return Ok(ExitCode::FAILURE),
+            Answer::DryRun => {}
+            Answer::Agreed => {
+                report::while_showing("Deleting", repair::carry_out(&client, &mut pods)).await;
             }
-            report::while_showing("Deleting", repair::carry_out(&client, &mut pods)).await;
         }
         let ok = !pods
             .iter()
-            .any(|item| matches!(item.outcome, Outcome::Left | Outcome::Failed));
+            .any(|item| matches!(item.outcome, RepairOutcome::Left | RepairOutcome::Failed));
         self.output.conclude(ok, Summary { pods }, |summary| {
             match (&summary.pods[..], request.namespace) {
                 ([], Some(name)) => format!("No pod in {name} is failing to pull."),
@@ -96,25 +102,27 @@ impl Args {
     }
 }
 
-fn lines(items: &[Item]) -> String {
-    let line = |Item {
+fn lines(items: &[RepairItem]) -> String {
+    let line = |RepairItem {
                     stuck,
                     outcome,
                     problem,
                     ..
-                }: &Item| {
+                }: &RepairItem| {
         let pod = format!("pod {}/{}", stuck.namespace, stuck.name);
         let why = [problem.as_deref().unwrap_or_default(), &stuck.message].join(" ");
         match outcome {
-            Outcome::Planned => format!("would delete {pod}, which can never pull {}", stuck.image),
-            Outcome::Deleted => format!("deleted {pod}; its owner makes a new one"),
-            Outcome::Changed => format!("skipped {pod}, which has changed or gone meanwhile"),
-            Outcome::Left => format!(
+            RepairOutcome::Planned => {
+                format!("would delete {pod}, which can never pull {}", stuck.image)
+            }
+            RepairOutcome::Deleted => format!("deleted {pod}; its owner makes a new one"),
+            RepairOutcome::Changed => format!("skipped {pod}, which has changed or gone meanwhile"),
+            RepairOutcome::Left => format!(
                 "left {pod}, which cannot pull {}. {}",
                 stuck.image,
                 why.trim_start()
             ),
-            Outcome::Failed => format!("FAILED to delete {pod}: {why}"),
+            RepairOutcome::Failed => format!("FAILED to delete {pod}: {why}"),
         }
     };
     items.iter().map(line).collect::<Vec<_>>().join("\n")
@@ -128,7 +136,7 @@ mod tests {
     #[test]
     fn the_json_keeps_its_released_keys() {
         let report = Summary {
-            pods: vec![Item::example()],
+            pods: vec![RepairItem::example()],
         };
         assert_json_keys("repair", &[report::Concluded { ok: true, report }]);
     }

@@ -18,7 +18,7 @@ use dialoguer::Confirm;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 
-use crate::tools::findings::{Finding, Status};
+use crate::tools::finding::{Finding, Status};
 
 #[derive(clap::Args)]
 pub struct OutputFlag {
@@ -87,14 +87,64 @@ pub fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [Stri
 pub fn lines(findings: &[Finding]) -> String {
     let width = findings
         .iter()
-        .map(|finding| finding.link.len())
+        .map(|finding| finding.link.to_string().len())
         .max()
         .unwrap_or_default();
     let line = |finding: &Finding| {
-        let (status, link) = (word(finding.status), finding.link);
+        let (status, link) = (word(finding.status), finding.link.to_string());
         format!("  {status:<11}  {link:<width$}  {}", finding.message)
     };
     findings.iter().map(line).collect::<Vec<_>>().join("\n")
+}
+
+/// A line for each failure and warning. The other links share one line for each status, and
+/// `hint` follows those that were not checked.
+pub fn condensed(findings: &[Finding], hint: &str) -> String {
+    let with = |status| {
+        findings
+            .iter()
+            .filter(move |finding| finding.status == status)
+    };
+    let problems: Vec<_> = with(Status::Failed)
+        .chain(with(Status::Warning))
+        .cloned()
+        .collect();
+    let mut parts = vec![lines(&problems)];
+    for (status, hint) in [(Status::Ok, ""), (Status::NotChecked, hint)] {
+        let mut links = Vec::new();
+        for finding in with(status) {
+            let (link, has_problem) = (
+                finding.link.to_string(),
+                problems.iter().any(|other| other.link == finding.link),
+            );
+            if !has_problem && !links.contains(&link) {
+                links.push(link);
+            }
+        }
+        if !links.is_empty() {
+            parts.push(format!(
+                "  {:<11}  {}{hint}",
+                word(status),
+                links.join(", ")
+            ));
+        }
+    }
+    parts.retain(|part| !part.is_empty());
+    parts.join("\n")
+}
+
+/// One sentence on a whole chain.
+pub fn verdict(findings: &[Finding]) -> String {
+    let with = |status| {
+        findings
+            .iter()
+            .filter(move |finding| finding.status == status)
+    };
+    match (with(Status::Failed).next(), with(Status::NotChecked).next()) {
+        (Some(first), _) => format!("Start with the first broken link: {}.", first.link),
+        (None, None) => "No link is broken.".into(),
+        (None, _) => "No link that could be checked is broken.".into(),
+    }
 }
 
 pub fn word(status: Status) -> StyledObject<&'static str> {

@@ -9,9 +9,9 @@ use super::{
     },
 };
 use crate::tools::{
-    findings::{Status, time_left},
-    installation::Location,
-    status::{Overview, Question, Row},
+    cluster::installation::Location,
+    finding::{Status, time_left},
+    status::{Overview, Row, StatusQuery},
 };
 
 /// Of the Secrets with a problem, and of those without.
@@ -21,11 +21,12 @@ const MAX_ROWS: usize = 30;
 ///
 /// Shows every namespace that is opted in or still has the Secret, Argo CD's Secrets, those that
 /// are left over, and the pods that are failing to pull, by cause. Problems come first, and a long
-/// list is summed up; JSON has it whole. With -n, the `edit` role in that namespace is enough.
+/// list is summed up unless you pass --all. With -n, the `edit` role in that namespace is enough.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   pullkey status
+  pullkey status --all
   pullkey status -n shop
   pullkey status -o json | jq '.secrets[] | select(.status != \"ok\")'")]
 pub struct Args {
@@ -35,6 +36,9 @@ pub struct Args {
     /// Show this installation alone, named by its Deployment [default: all of them]
     #[arg(long, value_name = "NAMESPACE/NAME")]
     installation: Option<Location>,
+    /// List every Secret, however many are healthy
+    #[arg(long)]
+    all: bool,
     #[command(flatten)]
     strict: StrictFlag,
     #[command(flatten)]
@@ -46,21 +50,23 @@ pub struct Args {
 impl Args {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
         let client = self.kube.connect().await?;
-        let question = Question {
+        let query = StatusQuery {
             namespace: self.namespace.as_deref(),
             installation: self.installation.as_ref(),
             cluster: self.kube.target(),
         };
-        let survey = Overview::of(&client, &question);
+        let survey = Overview::of(&client, &query);
         let overview = report::while_showing("Reading the Secrets", Box::pin(survey)).await?;
         let mut rows = overview.secrets.iter();
         let ok = self.strict.accepts(&overview.findings)
             && rows.all(|row| self.strict.allows(row.status));
-        self.output.conclude(ok, overview, text)
+        let most_rows = if self.all { usize::MAX } else { MAX_ROWS };
+        self.output
+            .conclude(ok, overview, |overview| text(overview, most_rows))
     }
 }
 
-fn text(overview: &Overview) -> String {
+fn text(overview: &Overview, most_rows: usize) -> String {
     if overview.secrets.is_empty() && overview.findings.is_empty() {
         return "Nothing here is opted in. `pullkey doctor -n NAMESPACE` prints the label to set."
             .into();
@@ -71,13 +77,13 @@ fn text(overview: &Overview) -> String {
         .partition(|row| row.status == Status::Ok);
     shown.sort_by_key(|row| row.status.rank());
     let mut sums = Vec::new();
-    if let more @ 1.. = shown.len().saturating_sub(MAX_ROWS) {
-        shown.truncate(MAX_ROWS);
+    if let more @ 1.. = shown.len().saturating_sub(most_rows) {
+        shown.truncate(most_rows);
         sums.push(format!(
-            "{more} more Secrets have a problem. `-o json` has them all."
+            "{more} more Secrets have a problem. --all lists them."
         ));
     }
-    if sound.len() <= MAX_ROWS {
+    if sound.len() <= most_rows {
         shown.extend(sound);
     } else {
         let first = sound.iter().filter_map(|row| row.expires_at).min();
@@ -129,7 +135,7 @@ mod tests {
     use super::*;
     use crate::{
         released::assert_json_keys,
-        tools::findings::{Finding, pods::Stuck},
+        tools::{checks::stuck::Stuck, finding::Finding},
     };
 
     fn row(index: usize, status: Status) -> Row {
@@ -152,16 +158,18 @@ mod tests {
             _ => Status::Ok,
         };
         let secrets = (0..1000).map(|index| row(index, status(index))).collect();
-        let text = text(&Overview {
+        let overview = Overview {
             secrets,
             ..Overview::default()
-        });
+        };
+        assert_eq!(text(&overview, usize::MAX).lines().count(), 1001);
+        let text = text(&overview, MAX_ROWS);
         let lines: Vec<_> = text.lines().collect();
         assert!(lines[1].starts_with("team-900 "), "{text}");
         assert_eq!(
             lines[MAX_ROWS + 2..],
             [
-                "11 more Secrets have a problem. `-o json` has them all.",
+                "11 more Secrets have a problem. --all lists them.",
                 "959 Secrets are ok."
             ]
         );

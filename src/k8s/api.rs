@@ -79,6 +79,17 @@ pub fn own_warning(header: &[u8]) -> Option<String> {
     text.starts_with("pullkey: ").then(|| redact(&text))
 }
 
+/// `None` if there is no such object.
+pub async fn get<K>(client: &Client, namespace: &str, name: &str) -> Result<Option<K>>
+where
+    K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>
+        + Clone
+        + DeserializeOwned
+        + Debug,
+{
+    call(Api::namespaced(client.clone(), namespace).get_opt(name)).await
+}
+
 /// In one namespace, or in all of them.
 pub fn within<K>(client: &Client, namespace: Option<&str>) -> Api<K>
 where

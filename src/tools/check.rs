@@ -3,8 +3,10 @@
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::findings::{
-    Finding, Status, any_failed, grant::UNKNOWN_PASSWORD, image::try_image, time_left,
+use super::{
+    checks::grant::UNKNOWN_PASSWORD,
+    cluster::registry::try_image,
+    finding::{Finding, Link, Status, any_failed, time_left},
 };
 use crate::{
     azure::{
@@ -27,7 +29,7 @@ use crate::{
 /// What one way into a registry turned out to give. The field names are part of the JSON output.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Report {
+pub struct RegistryReport {
     pub server: Host,
     pub identity: String,
     pub identity_type: &'static str,
@@ -41,7 +43,7 @@ pub struct Report {
     pub findings: Vec<Finding>,
 }
 
-impl Report {
+impl RegistryReport {
     /// `stand_in` signs in if the grant's own credential is in a cluster.
     pub async fn of(
         http: &Http,
@@ -67,7 +69,7 @@ impl Report {
             } else {
                 ""
             };
-            report.findings.push(Status::NotChecked.on("identity", format!(
+            report.findings.push(Status::NotChecked.on(Link::Identity, format!(
 "Its credential is in the cluster{tried}. `pullkey check` in pullkey's pod tries it."
 )));
             if grant.acr().is_none() {
@@ -80,7 +82,7 @@ impl Report {
                 .code
                 .as_ref()
                 .is_some_and(|code| code.starts_with("HTTP 4"));
-            if is_other && (last.link != "exchange" || is_answer) {
+            if is_other && (last.link != Link::Exchange || is_answer) {
                 last.status = Status::NotChecked;
             }
             report.findings.push(last);
@@ -101,9 +103,9 @@ impl Report {
             IdentitySource::Static(login) => {
                 read_password(&login.password_file)
                     .map_err(entra::misconfigured)
-                    .map_err(failed("identity"))?;
+                    .map_err(failed(Link::Identity))?;
                 return Err(Status::NotChecked.on(
-                    "identity",
+                    Link::Identity,
                     format!("The password can be read. {UNKNOWN_PASSWORD}"),
                 ));
             }
@@ -111,23 +113,23 @@ impl Report {
         if grant.is_per_namespace() {
             let message =
                 "Each namespace signs in with its own account. Use `pullkey doctor -n NAMESPACE`.";
-            return Err(Status::NotChecked.on("identity", message));
+            return Err(Status::NotChecked.on(Link::Identity, message));
         }
         let identity = stand_in.unwrap_or(identity);
         let entra = acr::sign_in(http, cloud, identity)
             .await
-            .map_err(failed("identity"))?;
+            .map_err(failed(Link::Identity))?;
         let who = match (entra::application(identity), identity) {
             (Some(app), _) => format!("client {} in tenant {}", app.client_id, app.tenant),
             (_, Identity::AzureCli { .. }) => "the user of `az login`".into(),
             _ => "the managed identity".into(),
         };
         self.findings
-            .push(Status::Ok.on("identity", format!("Signed in as {who}.")));
+            .push(Status::Ok.on(Link::Identity, format!("Signed in as {who}.")));
 
         let refresh = acr::exchange(http, &grant.server, &entra)
             .await
-            .map_err(failed("exchange"))?;
+            .map_err(failed(Link::Exchange))?;
         let claims = Claims::of(&refresh.secret);
         let (mode, mode_words) = match (claims.is_abac(), claims.permissions()) {
             (true, _) => (Some("abac"), "is ABAC"),
@@ -136,7 +138,7 @@ impl Report {
         };
         self.permission_mode = mode;
         self.findings.push(Status::Ok.on(
-            "exchange",
+            Link::Exchange,
             format!("Accepted. The registry's permission mode {mode_words}."),
         ));
 
@@ -147,7 +149,7 @@ impl Report {
                 .await
                 .map(|assessment| (refresh.clone(), assessment)),
         }
-        .map_err(failed("rights"))?;
+        .map_err(failed(Link::Rights))?;
         let tried = match image {
             Some(image) => try_image(http, &grant.server, image, &token.secret).await,
             None => Vec::new(),
@@ -157,25 +159,23 @@ impl Report {
         // A role that is limited to some repositories looks like none, until an image is tried.
         let vindicated = self.repositories.is_none() && image.is_some() && !any_failed(&tried);
         self.findings.push(match assessment.doubt {
-            None if self.rights.is_empty() => Status::Warning.on(
-                "rights",
+            None if self.rights.is_empty() => Status::Warning.on(Link::Rights,
                 "The registry's tokens do not say what they can do. `--image` tries one.",
             ),
             None => {
                 let scope = self.repositories.as_ref().map_or("the registry".into(), |names| names.join(", "));
-                Status::Ok.on("rights", format!("{} on {scope}.", self.rights.join(", ")))
+                Status::Ok.on(Link::Rights, format!("{} on {scope}.", self.rights.join(", ")))
             }
-            Some(doubt) if doubt.kind != Kind::Refused => Status::Warning.on_problem("rights", &doubt),
-            Some(_) if vindicated => Status::Warning.on(
-                "rights",
+            Some(doubt) if doubt.kind != Kind::Refused => Status::Warning.on_problem(Link::Rights, &doubt),
+            Some(_) if vindicated => Status::Warning.on(Link::Rights,
                 "The role is limited to certain repositories, so whether it can push to them does not show.",
             ),
-            Some(doubt) => Status::Failed.on_problem("rights", &doubt),
+            Some(doubt) => Status::Failed.on_problem(Link::Rights, &doubt),
         });
         let expires_at = token.lifetime.expires_at;
         self.expires_at = Some(expires_at);
         self.findings.push(Status::Ok.on(
-            "expiry",
+            Link::Expiry,
             format!("{expires_at}, in {}.", time_left(expires_at)),
         ));
         if grant.rights.prefixes().next().is_some() {
@@ -203,7 +203,7 @@ impl Report {
                 let message = "You can also push. That is fine here, but a cluster's identity with \
                     these rights needs `repositories`, or its token is withheld.";
                 self.findings
-                    .push(Status::Warning.on("least privilege", message));
+                    .push(Status::Warning.on(Link::LeastPrivilege, message));
                 assess(&Rights::Any).await
             }
             assessment => assessment,
@@ -221,7 +221,7 @@ fn is_same(grant: &Grant, own: &Identity) -> bool {
     }
 }
 
-fn failed(link: &'static str) -> impl Fn(Problem) -> Finding {
+fn failed(link: Link) -> impl Fn(Problem) -> Finding {
     move |problem| Status::Failed.on_problem(link, &problem)
 }
 
@@ -266,11 +266,11 @@ async fn catalog(http: &Http, server: &Host, refresh: &Token) -> Finding {
     let mut listing = Listing::default();
     match listing.read(http, server, refresh, || async {}).await {
         Ok(()) => Status::Ok.on(
-            "catalog",
+            Link::Catalog,
             format!("Repositories listed: {}.", listing.names.len()),
         ),
         Err(problem) => {
-            let mut finding = Status::Warning.on_problem("catalog", &problem);
+            let mut finding = Status::Warning.on_problem(Link::Catalog, &problem);
             finding.message = format!("{problem} {WITHOUT_IT}");
             finding
         }

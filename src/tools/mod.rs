@@ -2,18 +2,15 @@
 
 pub mod access;
 pub mod check;
+pub mod checks;
 pub mod cleanup;
+pub mod cluster;
 pub mod doctor;
-pub mod findings;
+mod failing_pods;
+pub mod finding;
 pub mod install;
-pub mod installation;
-pub mod leftovers;
-pub mod namespaces;
-mod probe;
-pub mod registration;
 pub mod repair;
 pub mod setup;
 pub mod shell;
 pub mod status;
-mod stuck;
 pub mod values_file;

@@ -9,16 +9,19 @@ use kube::{Api, Client};
 use serde::Serialize;
 
 use super::{
-    findings::{Finding, pods::Stuck},
-    installation::{
-        Installation, Location, {self},
+    checks::{server::not_installed, stuck::Stuck},
+    cluster::{
+        dry_run_pod::{
+            DryRunPod, {self},
+        },
+        installation::{
+            Installation, Location, {self},
+        },
+        namespaces,
     },
-    namespaces,
-    probe::{
-        Probe, {self},
-    },
+    failing_pods::{FailingPod, PodSearch},
+    finding::Finding,
     shell::Target,
-    stuck::{Found, Search},
 };
 use crate::{
     k8s::{api, pods},
@@ -31,7 +34,7 @@ use crate::{
 const CONCURRENCY: usize = 4;
 const ATTEMPTS: usize = 3;
 
-pub struct Request<'a> {
+pub struct RepairQuery<'a> {
     /// `None` means all of them.
     pub namespace: Option<&'a str>,
     pub installation: Option<&'a Location>,
@@ -40,17 +43,17 @@ pub struct Request<'a> {
 
 pub struct RepairPlan {
     /// Every pod that is failing to pull.
-    pub items: Vec<Item>,
+    pub items: Vec<RepairItem>,
     /// For each installation whose leader and ConfigMap may differ, which of them the causes go by.
     pub caveats: Vec<Finding>,
 }
 
 /// The field names are part of the JSON output.
 #[derive(Serialize)]
-pub struct Item {
+pub struct RepairItem {
     #[serde(flatten)]
     pub stuck: Stuck,
-    pub outcome: Outcome,
+    pub outcome: RepairOutcome,
     /// Why it is not deleted, if a new pod is all that it needs.
     pub problem: Option<String>,
     #[serde(skip)]
@@ -59,7 +62,7 @@ pub struct Item {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Outcome {
+pub enum RepairOutcome {
     Planned,
     Deleted,
     /// It has started, or gone, since it was looked at.
@@ -69,16 +72,16 @@ pub enum Outcome {
     Failed,
 }
 
-impl Request<'_> {
+impl RepairQuery<'_> {
     /// Changes nothing.
     pub async fn plan(&self, client: &Client) -> anyhow::Result<RepairPlan> {
         let installations =
             installation::find_for(client, self.installation, self.namespace).await?;
         ensure!(
             !installations.as_ref().is_ok_and(Vec::is_empty),
-            installation::none_found().message
+            not_installed().message
         );
-        let search = Search {
+        let search = PodSearch {
             client,
             cluster: &self.cluster,
             installations: installations.as_deref().unwrap_or_default(),
@@ -94,10 +97,10 @@ impl Request<'_> {
             .filter(|one| one.is_our_concern || self.namespace.is_some())
         {
             let (outcome, problem) = if one.stuck.cause != Cause::NoReference {
-                (Outcome::Left, None)
+                (RepairOutcome::Left, None)
             } else if !one.pod.is_replaceable() {
                 (
-                    Outcome::Left,
+                    RepairOutcome::Left,
                     Some(
                         "Only a pod that has never run and is sure to come back is deleted.".into(),
                     ),
@@ -111,11 +114,13 @@ impl Request<'_> {
                 };
                 rehearsed.insert(owner, doubt.clone());
                 (
-                    doubt.as_ref().map_or(Outcome::Planned, |_| Outcome::Left),
+                    doubt
+                        .as_ref()
+                        .map_or(RepairOutcome::Planned, |_| RepairOutcome::Left),
                     doubt,
                 )
             };
-            items.push(Item {
+            items.push(RepairItem {
                 stuck: one.stuck,
                 outcome,
                 problem,
@@ -131,20 +136,20 @@ impl Request<'_> {
 /// Whether a new pod like this one would get the reference.
 async fn rehearse(
     client: &Client,
-    Found {
+    FailingPod {
         stuck, pod, secret, ..
-    }: &Found,
+    }: &FailingPod,
 ) -> Result<(), String> {
-    let probe = Probe {
+    let new_pod = DryRunPod {
         namespace: &pod.namespace,
         account: &pod.account,
         image: &stuck.image,
         labels: Some(&pod.labels),
         pull_secrets: &pod.pull_secrets,
     };
-    let answer = probe.send(client).await;
+    let answer = new_pod.send(client).await;
     match &answer.object {
-        Ok(_) if probe::pull_secrets(&answer).contains(secret) => Ok(()),
+        Ok(_) if dry_run_pod::pull_secrets(&answer).contains(secret) => Ok(()),
         Ok(_) => Err(format!(
             "A new pod would not get {secret} now: mend that first. `pullkey doctor` says why."
         )),
@@ -155,15 +160,15 @@ async fn rehearse(
 }
 
 /// One failure does not stop the rest.
-pub async fn carry_out(client: &Client, items: &mut [Item]) {
+pub async fn carry_out(client: &Client, items: &mut [RepairItem]) {
     let planned = items
         .iter_mut()
-        .filter(|item| item.outcome == Outcome::Planned);
-    let replace = async |item: &mut Item| {
+        .filter(|item| item.outcome == RepairOutcome::Planned);
+    let replace = async |item: &mut RepairItem| {
         (item.outcome, item.problem) = match delete(client, item.pod.clone()).await {
             Ok(outcome) => (outcome, None),
-            Err(error) if error.is_not_found() => (Outcome::Changed, None),
-            Err(error) => (Outcome::Failed, Some(printable(&format!("{error}.")))),
+            Err(error) if error.is_not_found() => (RepairOutcome::Changed, None),
+            Err(error) => (RepairOutcome::Failed, Some(printable(&format!("{error}.")))),
         };
     };
     stream::iter(planned)
@@ -174,11 +179,11 @@ pub async fn carry_out(client: &Client, items: &mut [Item]) {
 }
 
 /// Each retry of the kubelet changes a stuck pod, and the user may have taken a while to agree.
-async fn delete(client: &Client, mut pod: Workload) -> api::Result<Outcome> {
+async fn delete(client: &Client, mut pod: Workload) -> api::Result<RepairOutcome> {
     for _ in 0..ATTEMPTS {
         match pods::delete(client, &pod).await {
             Err(error) if error.is_conflict() => {}
-            result => return result.map(|()| Outcome::Deleted),
+            result => return result.map(|()| RepairOutcome::Deleted),
         }
         let pods = Api::<Pod>::namespaced(client.clone(), &pod.namespace);
         let live = Workload::of(&api::call(pods.get(&pod.name)).await?);
@@ -186,7 +191,7 @@ async fn delete(client: &Client, mut pod: Workload) -> api::Result<Outcome> {
             || !live.is_replaceable()
             || live.failures.is_empty()
         {
-            return Ok(Outcome::Changed);
+            return Ok(RepairOutcome::Changed);
         }
         pod = live;
     }
@@ -194,11 +199,11 @@ async fn delete(client: &Client, mut pod: Workload) -> api::Result<Outcome> {
 }
 
 #[cfg(test)]
-impl Item {
+impl RepairItem {
     pub fn example() -> Self {
         Self {
             stuck: Stuck::example(),
-            outcome: Outcome::Planned,
+            outcome: RepairOutcome::Planned,
             problem: None,
             pod: Workload::of(&Pod::default()),
         }

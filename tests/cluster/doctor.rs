@@ -121,7 +121,11 @@ impl Doctor<'_> {
         };
         let text = eventually("every link holds", command).await?;
         ensure!(
-            text.ends_with("No link is broken.\n") && !text.contains('\x1b'),
+            text.lines()
+                .next()
+                .is_some_and(|answer| answer.ends_with("No link is broken."))
+                && text.lines().count() == 3
+                && !text.contains('\x1b'),
             "{text}"
         );
         Ok(())

@@ -68,20 +68,17 @@ async fn a_pod_pulls_with_a_static_password_before_and_after_it_is_rotated() -> 
     .await?;
 
     let mut shown = release.logs().await? + &format!("{:?}", secret().await?);
-    for command in ["status", "access", "doctor"] {
-        let output = pullkey(&[
-            command,
-            "-n",
-            &namespace.name,
-            "--installation",
-            &location(&setup),
-        ])
-        .run()
-        .await?;
-        assert_says(
-            &output,
-            &["does not know whether a static password is valid"],
-        );
+    // Only somebody who asks why the credential was not checked is told about static passwords.
+    for command in [
+        &["status"][..],
+        &["access"],
+        &["doctor"],
+        &["doctor", "--verbose"],
+    ] {
+        let scope = ["-n", &namespace.name, "--installation", &location(&setup)];
+        let output = pullkey(command).args(&scope).run().await?;
+        let is_reminded = output.contains("does not know whether a static password is valid");
+        assert_eq!(is_reminded, command.contains(&"--verbose"), "{output}");
         shown += &output;
     }
     assert!(!shown.contains("pass:word"), "{shown}");

@@ -13,7 +13,7 @@ use crate::{
     azure::arm::{Mode, ResourceId, Role, Slot},
     rules::{admission::account::BINDING_ACCOUNT, secret::is_ours},
     tools::{
-        findings::image_token,
+        cluster::image_password,
         install::embedded,
         setup::{cluster, names, own_image::Stored, plan::principal_in_values},
         values_file::{Values, ValuesFile},
@@ -129,7 +129,7 @@ fn the_image_its_token_and_the_tokens_password_are_found() {
     assert_eq!(token, made.token);
 
     let (secret, host) = (
-        made.secret(&image_token::secret_name(&installation)),
+        made.secret(&image_password::secret_name(&installation)),
         "contoso.azurecr.io",
     );
     let stored = Stored::read(secret, &host.parse().unwrap(), &token).unwrap();

@@ -12,7 +12,7 @@ use crate::{
     config::text,
     rules::problem::Kind,
     tools::{
-        findings::{Finding, Status, any_failed},
+        finding::{Finding, Status, any_failed},
         install::{Action, Checked},
         setup::{
             Applied, Observed, Plan,

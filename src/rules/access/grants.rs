@@ -158,15 +158,18 @@ pub fn is_our_concern(host: &str, settings: Option<&Settings>) -> bool {
 pub fn how_to_gain_host(host: &str, settings: Option<&Settings>) -> String {
     match chosen_by(host, settings) {
         Some(labels) => format!("what it gets there goes by its label {labels}, so check that"),
-        None => "add it to `registries` in pullkey's configuration".into(),
+        None => "give it an entry in `registries` in pullkey's configuration".into(),
     }
 }
 
-/// The same for a repository. A label means a shared entry, which must not be widened for one team.
+/// The same for a repository. An entry's `repositories` may serve every team, and a tenant cannot
+/// see whether it does, so the advice is never to add to that list.
 pub fn how_to_gain_repository(host: &str, settings: Option<&Settings>) -> String {
-    match chosen_by(host, settings) {
-        Some(labels) => format!("check its label {labels}, or grant this with `addRepositories`"),
-        None => "add it to `repositories` in pullkey's configuration".into(),
+    let addition = "grant this with `addRepositories`";
+    match (chosen_by(host, settings), settings) {
+        (Some(labels), _) => format!("check its label {labels}, or {addition}"),
+        (None, None) => format!("check its labels, or {addition}"),
+        (None, Some(_)) => format!("{addition} in pullkey's configuration"),
     }
 }
 
@@ -280,7 +283,7 @@ namespaceSelector: {matchExpressions: [{key: tier, operator: NotIn, values: [sys
     }
 
     #[test]
-    fn where_a_label_chooses_the_repositories_the_advice_never_widens_the_entry() {
+    fn the_advice_never_widens_an_entry_that_other_teams_may_share() {
         let settings = Settings::example(
             "registries: [{server: a.azurecr.io, repositories: ['{labels.team}/*', base]}, {server: b.azurecr.io, repositories: ['{namespace}']}]",
         );
@@ -290,7 +293,10 @@ namespaceSelector: {matchExpressions: [{key: tier, operator: NotIn, values: [sys
                 advice.contains("its label team,") && !advice.contains("add it"),
                 "{advice}"
             );
-            assert!(advise("b.azurecr.io", Some(&settings)).starts_with("add it to"));
+        }
+        for settings in [Some(&settings), None] {
+            let advice = how_to_gain_repository("b.azurecr.io", settings);
+            assert!(advice.contains("`addRepositories`"), "{advice}");
         }
     }
 }

@@ -182,7 +182,7 @@ fn a_repository_that_is_not_granted_is_named() {
             .verdict(&Readiness::Usable, all_of(&settings), &settings)
             .warnings;
         assert_eq!(
-            warnings.concat().contains("`repositories`"),
+            warnings.concat().contains("`addRepositories`"),
             !is_granted,
             "{warnings:?}"
         );

@@ -29,6 +29,7 @@ pub struct Workload {
     pub exemption: Option<Exemption>,
     /// Whether it is Pending, and none of its containers has ever run.
     pub is_unstarted: bool,
+    pub is_running: bool,
     /// None once it is being deleted.
     pub failures: Vec<PullFailure>,
 }
@@ -77,10 +78,10 @@ impl Workload {
             .clone()
             .filter(|_| is_staying)
             .filter_map(|status| PullFailure::of(status, spec));
-        let is_pending = pod
+        let phase = pod
             .status
-            .iter()
-            .any(|status| status.phase.as_deref() == Some("Pending"));
+            .as_ref()
+            .and_then(|status| status.phase.as_deref());
         let mut images: Vec<_> = images(spec).map(String::from).collect();
         images.sort();
         images.dedup();
@@ -107,7 +108,8 @@ impl Workload {
                 .collect(),
             owner: Owner::of(pod, spec),
             exemption: Exemption::of_pod(is_mirror, Exclusion::of(label, annotation, false)),
-            is_unstarted: is_pending && !statuses.clone().any(has_started),
+            is_unstarted: phase == Some("Pending") && !statuses.clone().any(has_started),
+            is_running: phase == Some("Running"),
             failures: failures.collect(),
         }
     }

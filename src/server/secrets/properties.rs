@@ -15,7 +15,7 @@ use crate::{
     server::simulation::{
         HOST, SECRET, Simulation, pass, {self},
     },
-    tools::access::{Question, sources::Policy},
+    tools::access::{AccessQuery, sources::Policy},
 };
 
 const PATTERNS: [&str; 8] = [
@@ -138,7 +138,7 @@ impl Case {
         let values = config.replace("servicePrincipal", "managedIdentity");
         let mut labels = BTreeMap::from([(INJECT.to_owned(), "enabled".to_owned())]);
         labels.extend(self.team.map(|team| ("team".into(), team.into())));
-        let question = Question {
+        let question = AccessQuery {
             policy: &Policy::of_values(&values).unwrap(),
             against: None,
             namespaces: &[(self.namespace.into(), labels.clone())].into(),

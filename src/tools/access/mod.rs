@@ -12,12 +12,8 @@ use std::{
 use serde::Serialize;
 
 use self::sources::Policy;
-use super::{
-    findings::{Finding, Status, and_more, grant},
-    namespaces::Namespaces,
-};
 use crate::{
-    config::{Grant, Host, Rights},
+    config::{Effect, Grant, Host, Rights},
     rules::access::{
         grants::{Decision, OptIn},
         image::Image,
@@ -25,14 +21,17 @@ use crate::{
         policy::Change,
         scope,
     },
+    tools::{
+        checks::grant,
+        cluster::namespaces::Namespaces,
+        finding::{Finding, Link, Status, and_more},
+    },
 };
-
-const DEAD: &str = "entry";
 
 /// The policy before a change, or none before the first installation.
 pub struct Before(pub Option<Policy>);
 
-pub struct Question<'a> {
+pub struct AccessQuery<'a> {
     pub policy: &'a Policy,
     pub against: Option<&'a Before>,
     pub namespaces: &'a Namespaces,
@@ -42,7 +41,7 @@ pub struct Question<'a> {
 
 /// The field names here and below are part of the JSON output.
 #[derive(Serialize)]
-pub struct Report {
+pub struct AccessReport {
     pub namespaces: Vec<Holder>,
     pub changes: Vec<Difference>,
     pub findings: Vec<Finding>,
@@ -75,18 +74,27 @@ pub struct Difference {
     pub server: Host,
     pub change: Change,
     #[serde(skip)]
-    pub old: Option<Arc<Grant>>,
+    pub old: Option<Holding>,
     #[serde(skip)]
-    pub new: Option<Arc<Grant>>,
+    pub new: Option<Holding>,
+}
+
+/// One side of a [`Difference`].
+pub struct Holding {
+    pub grant: Arc<Grant>,
+    /// The grant's rights before their templates were filled in.
+    pub as_written: Rights,
 }
 
 type Decisions = BTreeMap<String, Vec<Decision>>;
 
-impl Question<'_> {
-    pub fn answer(&self) -> Report {
+impl AccessQuery<'_> {
+    pub fn answer(&self) -> AccessReport {
         let (decisions, settings) = (self.decide(self.policy), &self.policy.settings);
         let dead = policy::dead_entries(settings).into_iter();
-        let mut findings: Vec<_> = dead.map(|why| Status::Warning.on(DEAD, why)).collect();
+        let mut findings: Vec<_> = dead
+            .map(|why| Status::Warning.on(Link::Entry, why))
+            .collect();
         let policies = self
             .against
             .and_then(|old| old.0.as_ref())
@@ -94,12 +102,13 @@ impl Question<'_> {
             .chain([self.policy]);
         findings.extend(policies.filter_map(|policy| policy.doubt.clone()));
         findings.extend(dropped(&decisions));
-        findings.extend(grant::static_logins(settings));
-        Report {
-            changes: self
-                .against
-                .map(|old| self.compare(old.0.as_ref(), &decisions))
-                .unwrap_or_default(),
+        let changes = self
+            .against
+            .map(|old| self.compare(old.0.as_ref(), &decisions));
+        let changes = changes.unwrap_or_default();
+        findings.extend(new_static_logins(&changes));
+        AccessReport {
+            changes,
             namespaces: decisions.into_iter().map(Holder::new).collect(),
             findings,
         }
@@ -165,20 +174,58 @@ impl Question<'_> {
                 namespace: key.0.clone(),
                 server: key.1.clone(),
                 change,
-                old: old.cloned(),
-                new: new.cloned(),
+                old: before
+                    .zip(old)
+                    .map(|(policy, grant)| self.holding(policy, key.0, grant)),
+                new: new.map(|grant| self.holding(self.policy, key.0, grant)),
             })
         };
         let keys: BTreeSet<_> = then.keys().chain(now.keys()).collect();
         keys.into_iter().filter_map(differ).collect()
     }
+
+    fn holding(&self, policy: &Policy, namespace: &str, grant: &Arc<Grant>) -> Holding {
+        let entries = policy.settings.registries.iter();
+        let written = entries
+            .filter(|entry| entry.server == grant.server)
+            .flat_map(|entry| match &entry.effect {
+                Effect::Grant(grant) => grant.rights.patterns().unwrap_or_default(),
+                Effect::Add(added) => added,
+                Effect::Deny => &[],
+            });
+        let template_of = |filled: &String| {
+            let labels = self
+                .namespaces
+                .get(namespace)
+                .filter(|_| grant.from_templates.contains(filled))?;
+            let fills_to = |template: &&String| {
+                *template != filled
+                    && scope::fill(template, namespace, labels).as_ref() == Ok(filled)
+            };
+            written.clone().find(fills_to)
+        };
+        let mut as_written = grant.rights.clone();
+        if let Rights::Repositories(patterns) = &mut as_written {
+            for pattern in patterns.iter_mut() {
+                *pattern = template_of(pattern).unwrap_or(pattern).clone();
+            }
+            patterns.sort();
+        }
+        Holding {
+            grant: grant.clone(),
+            as_written,
+        }
+    }
 }
 
-impl Report {
+impl AccessReport {
     /// Whether nobody may do more than before, and every entry can have an effect.
     pub fn is_safe(&self) -> bool {
         !self.changes.iter().any(|one| one.change.may_allow_more())
-            && !self.findings.iter().any(|finding| finding.link == DEAD)
+            && !self
+                .findings
+                .iter()
+                .any(|finding| finding.link == Link::Entry)
     }
 }
 
@@ -214,6 +261,19 @@ fn grants(decisions: &Decisions) -> BTreeMap<(&String, &Host), &Arc<Grant>> {
         .collect()
 }
 
+/// A reminder for each static password that somebody gets who did not have it.
+fn new_static_logins(changes: &[Difference]) -> impl Iterator<Item = Finding> {
+    let gained = changes.iter().filter(|one| one.change.may_allow_more());
+    let grants = gained.filter_map(|one| Some(&one.new.as_ref()?.grant));
+    let logins: BTreeSet<_> = grants
+        .filter(|grant| grant.acr().is_none())
+        .map(|grant| (&grant.identity_name, &grant.server))
+        .collect();
+    logins
+        .into_iter()
+        .map(|(name, server)| grant::static_login(name, server))
+}
+
 /// One for each reason, however many namespaces share it.
 fn dropped(decisions: &Decisions) -> impl Iterator<Item = Finding> {
     let mut by_reason = BTreeMap::<_, Vec<_>>::new();
@@ -224,6 +284,6 @@ fn dropped(decisions: &Decisions) -> impl Iterator<Item = Finding> {
     }
     by_reason.into_iter().map(|(sentence, names)| {
         let who = format!("{}{}", names[0], and_more(names.len() - 1));
-        Status::Warning.on("pattern", format!("{who}: {sentence}"))
+        Status::Warning.on(Link::Pattern, format!("{who}: {sentence}"))
     })
 }

@@ -15,11 +15,14 @@ use crate::{
     config::{Identity, IdentitySource, RegistryIdentity, Settings, syntax, text, values},
     k8s::api,
     tools::{
-        findings::{Finding, Status},
-        installation::{
-            Installation, Location, {self},
+        checks::server::judge_replicas,
+        cluster::{
+            installation::{
+                Installation, Location, {self},
+            },
+            namespaces::Namespaces,
         },
-        namespaces::Namespaces,
+        finding::{Finding, Link, Status},
     },
 };
 
@@ -80,13 +83,11 @@ impl Policy {
         let deployment = api::call(deployments.get_opt(&location.name)).await;
         let deployment =
             deployment.with_context(|| format!("cannot read Deployment {location}"))?;
-        let is_settled =
-            installation::replicas(&Ok(deployment.clone()), &location).status == Status::Ok;
+        let is_settled = judge_replicas(deployment.as_ref(), &location).status == Status::Ok;
         let unsettled = format!(
             "Not every replica of {location} is ready and current, so an earlier policy may still be in force, and not the cluster's that is used here."
         );
-        let unsettled =
-            (!is_settled).then(|| Status::Warning.on(installation::REPLICAS, unsettled));
+        let unsettled = (!is_settled).then(|| Status::Warning.on(Link::Replicas, unsettled));
         let leader_pod = mismatch.and_then(|mismatch| mismatch.leader_pod);
         let pod = leader_pod.or_else(|| deployment?.spec?.template.spec);
         Ok(Some(Self {

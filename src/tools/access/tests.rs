@@ -29,12 +29,12 @@ fn policy(entries: &[&str]) -> Policy {
     .unwrap()
 }
 
-fn ask(policy: &Policy, old: Option<Policy>, image: Option<&str>) -> Report {
+fn ask(policy: &Policy, old: Option<Policy>, image: Option<&str>) -> AccessReport {
     let (namespaces, image) = (
         namespaces_in(NAMESPACES).unwrap(),
         image.and_then(Image::parse),
     );
-    Question {
+    AccessQuery {
         policy,
         against: old.map(|old| Before(Some(old))).as_ref(),
         namespaces: &namespaces,

@@ -7,12 +7,12 @@ use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::{coordination::v1::Lease, core::v1::Secret};
 use kube::{Api, Client, ResourceExt};
 
-use super::{CONCURRENCY, Item, Kind, Plan, Request, accounts};
+use super::{CONCURRENCY, CleanupItem, CleanupPlan, CleanupQuery, ObjectKind, accounts};
 use crate::{
     config::{ARGOCD_SECRET_TYPE, Host},
     k8s::api,
     rules::secret::{DOCKER_CONFIG_TYPE, Layout, Template, adoption, argocd::Form, is_ours},
-    tools::{
+    tools::cluster::{
         installation::{
             Installation, {self},
         },
@@ -20,10 +20,10 @@ use crate::{
     },
 };
 
-impl Request {
+impl CleanupQuery {
     /// Changes nothing. Fails if an installation may still manage the Secrets, unless it has
     /// dropped some of Argo CD's.
-    pub async fn plan(&self, client: &Client) -> anyhow::Result<Plan> {
+    pub async fn plan(&self, client: &Client) -> anyhow::Result<CleanupPlan> {
         let installed = installation::find(client, None)
             .await
             .context("cannot tell whether pullkey is still installed")?;
@@ -63,11 +63,11 @@ impl Request {
         }
         let lease = |lease: Lease| {
             self.is_left(&lease, &installed)
-                .then(|| Item::new(Kind::Lease, &lease))
+                .then(|| CleanupItem::new(ObjectKind::Lease, &lease))
         };
         let leases = api::list(&Api::all(client.clone()), api::named(&self.name), lease).await;
         items.extend(leases.context("cannot list the Leases")?);
-        Ok(Plan { items, others })
+        Ok(CleanupPlan { items, others })
     }
 
     /// Adds the registries that they mention to `hosts`.
@@ -75,7 +75,7 @@ impl Request {
         &self,
         client: &Client,
         hosts: &mut BTreeSet<Host>,
-    ) -> anyhow::Result<Vec<Item>> {
+    ) -> anyhow::Result<Vec<CleanupItem>> {
         let secrets = Api::<Secret>::all(client.clone());
         let template = Template::plain(&self.secret_name, Layout::DockerConfig);
         let pull_secret = |secret: Secret| {
@@ -85,9 +85,9 @@ impl Request {
                     let held = template.read(&secret, &[]).credentials.into_iter();
                     hosts.extend(held.map(|held| held.server));
                     let listed_by = adoption::listed_by(secret.annotations());
-                    Item {
+                    CleanupItem {
                         kept_for: listed_by.map(Into::into).collect(),
-                        ..Item::new(Kind::PullSecret, &secret)
+                        ..CleanupItem::new(ObjectKind::PullSecret, &secret)
                     }
                 },
             )
@@ -101,7 +101,7 @@ impl Request {
                 .iter()
                 .map(ResourceExt::name_any)
                 .partition(|name| item.kept_for.contains(name));
-            Ok::<_, api::Error>(Item {
+            Ok::<_, api::Error>(CleanupItem {
                 accounts,
                 kept_for,
                 ..item
@@ -116,9 +116,9 @@ impl Request {
         client: &Client,
         hosts: &BTreeSet<Host>,
         installed: &[Installation],
-    ) -> anyhow::Result<Vec<Item>> {
+    ) -> anyhow::Result<Vec<CleanupItem>> {
         let left = |secret: Secret| {
-            let item = Item::new(Kind::ArgoCdSecret, &secret);
+            let item = CleanupItem::new(ObjectKind::ArgoCdSecret, &secret);
             let is_argocds =
                 is_ours(&secret.metadata) && secret.labels().contains_key(ARGOCD_SECRET_TYPE);
             (is_argocds && !leftovers::is_kept_for_argocd(&item.namespace, &item.name, installed))
@@ -179,10 +179,10 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::tools::findings::Status;
+    use crate::tools::finding::{Link, Status};
 
-    fn request(secret_name: &str) -> Request {
-        Request {
+    fn request(secret_name: &str) -> CleanupQuery {
+        CleanupQuery {
             secret_name: secret_name.into(),
             name: "pullkey".into(),
             registries: Vec::new(),
@@ -201,7 +201,7 @@ mod tests {
         assert!(request("old").manager(&live()).unwrap().is_none());
         assert!(request("acr-pull").manager(&live()).unwrap().is_some());
         let mut hidden = live();
-        hidden[0].settings = Err(Status::NotChecked.on("installation", "Forbidden."));
+        hidden[0].settings = Err(Status::NotChecked.on(Link::Installation, "Forbidden."));
         assert!(request("old").manager(&hidden).is_err());
     }
 
@@ -224,7 +224,8 @@ mod tests {
             &mixed
         ));
         let hidden =
-            [leader().with_config_map(Err(Status::NotChecked.on("installation", "Forbidden.")))];
+            [leader()
+                .with_config_map(Err(Status::NotChecked.on(Link::Installation, "Forbidden.")))];
         assert!(request("older").manager(&hidden).is_err());
     }
 

@@ -11,7 +11,6 @@ use k8s_openapi::api::{coordination::v1::Lease, core::v1::Secret};
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::Serialize;
 
-use super::leftovers::Leftover;
 use crate::{
     config::Host,
     k8s::{
@@ -22,12 +21,13 @@ use crate::{
         problem::printable,
         secret::{Layout, Template},
     },
+    tools::cluster::leftovers::Leftover,
 };
 
 const CONCURRENCY: usize = 8;
 
 /// What to look for.
-pub struct Request {
+pub struct CleanupQuery {
     pub secret_name: String,
     /// The installation's, which its Lease and its Argo CD Secrets bear.
     pub name: String,
@@ -35,16 +35,16 @@ pub struct Request {
     pub registries: Vec<Host>,
 }
 
-pub struct Plan {
-    pub items: Vec<Item>,
+pub struct CleanupPlan {
+    pub items: Vec<CleanupItem>,
     /// What is left over under other names, and stays.
     pub others: Vec<Leftover>,
 }
 
 /// One object to remove. The field names are part of the JSON output.
 #[derive(Serialize)]
-pub struct Item {
-    pub kind: Kind,
+pub struct CleanupItem {
+    pub kind: ObjectKind,
     pub namespace: String,
     pub name: String,
     /// The accounts that listed it.
@@ -52,7 +52,7 @@ pub struct Item {
     /// Those that listed it before pullkey adopted it. They keep their reference.
     #[serde(rename = "keptFor")]
     pub kept_for: Vec<String>,
-    pub outcome: Outcome,
+    pub outcome: CleanupOutcome,
     pub problem: Option<String>,
     #[serde(skip)]
     version: Version,
@@ -60,7 +60,7 @@ pub struct Item {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Kind {
+pub enum ObjectKind {
     PullSecret,
     ArgoCdSecret,
     Lease,
@@ -68,7 +68,7 @@ pub enum Kind {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Outcome {
+pub enum CleanupOutcome {
     Planned,
     Removed,
     /// Kept without its credentials, because an account still lists it.
@@ -77,28 +77,28 @@ pub enum Outcome {
 }
 
 /// One failure does not stop the rest.
-pub async fn carry_out(client: &Client, items: &mut [Item]) {
-    let remove = async |item: &mut Item| {
+pub async fn carry_out(client: &Client, items: &mut [CleanupItem]) {
+    let remove = async |item: &mut CleanupItem| {
         (item.outcome, item.problem) = match item.remove(client).await {
-            Ok(None) if item.kept_for.is_empty() => (Outcome::Removed, None),
-            Ok(None) => (Outcome::Emptied, None),
-            Ok(Some(obstacle)) => (Outcome::Emptied, Some(printable(&obstacle))),
-            Err(error) => (Outcome::Failed, Some(printable(&error.to_string()))),
+            Ok(None) if item.kept_for.is_empty() => (CleanupOutcome::Removed, None),
+            Ok(None) => (CleanupOutcome::Emptied, None),
+            Ok(Some(obstacle)) => (CleanupOutcome::Emptied, Some(printable(&obstacle))),
+            Err(error) => (CleanupOutcome::Failed, Some(printable(&error.to_string()))),
         };
     };
     let removals = stream::iter(items).map(remove);
     removals.buffer_unordered(CONCURRENCY).collect::<()>().await;
 }
 
-impl Item {
-    pub fn new(kind: Kind, object: &impl Resource) -> Self {
+impl CleanupItem {
+    pub fn new(kind: ObjectKind, object: &impl Resource) -> Self {
         Self {
             kind,
             namespace: object.namespace().unwrap_or_default(),
             name: object.name_any(),
             accounts: Vec::new(),
             kept_for: Vec::new(),
-            outcome: Outcome::Planned,
+            outcome: CleanupOutcome::Planned,
             problem: None,
             version: version_of(object),
         }
@@ -107,7 +107,7 @@ impl Item {
     /// `Some` is what kept a reference from being removed.
     async fn remove(&self, client: &Client) -> api::Result<Option<String>> {
         let secrets = Api::<Secret>::namespaced(client.clone(), &self.namespace);
-        if self.kind == Kind::PullSecret {
+        if self.kind == ObjectKind::PullSecret {
             // The user may have taken a while to agree, and by now the Secret may be another's.
             let live = api::call(secrets.get_metadata_opt(&self.name)).await?;
             if live.is_some_and(|live| version_of(&live) != self.version) {
@@ -122,7 +122,7 @@ impl Item {
             }
         }
         let params = api::delete_at(self.version);
-        if self.kind == Kind::Lease {
+        if self.kind == ObjectKind::Lease {
             let leases = Api::<Lease>::namespaced(client.clone(), &self.namespace);
             api::call(leases.delete_opt(&self.name, &params)).await?;
         } else {

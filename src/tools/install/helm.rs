@@ -151,11 +151,8 @@ impl Release {
     }
 
     fn helm<'a>(&self, command: &[&str]) -> Program<'a> {
-        let helm =
-            Program::new("helm")
-                .args(command)
-                .args([&self.name, "--namespace", &self.namespace]);
-        helm.args(self.cluster.args("kube-context"))
+        let helm = self.cluster.run_helm().args(command);
+        helm.args([&self.name, "--namespace", &self.namespace])
     }
 }
 

@@ -12,21 +12,27 @@ use tokio::time::{Instant, sleep};
 
 use super::{
     access::{
-        Before, Question,
+        AccessQuery, Before,
         sources::Policy,
         {self},
     },
-    doctor,
-    findings::{Finding, Status},
-    installation::{
-        Installation, Location, {self},
-    },
-    namespaces,
+    checks,
 };
 use crate::{
     config::values,
-    tools::install::helm::{Release, Revision, installation_name},
+    tools::{
+        cluster::{
+            installation::{
+                Installation, Location, {self},
+            },
+            namespaces,
+        },
+        finding::{Finding, Link, Status},
+        install::helm::{Release, Revision, installation_name},
+    },
 };
+
+use super::cluster::server;
 
 const POLL: Duration = Duration::from_secs(1);
 
@@ -40,7 +46,7 @@ pub struct Checked<'a> {
 }
 
 pub struct Plan {
-    pub access: access::Report,
+    pub access: access::AccessReport,
     /// Whether the running policy is known, so that `access` has all that changes.
     pub is_compared: bool,
     pub action: Action,
@@ -116,7 +122,7 @@ impl<'a> Checked<'a> {
             _ => Policy::installed(client, Some(&self.location)).await,
         };
         let is_compared = running.is_ok();
-        let question = Question {
+        let question = AccessQuery {
             policy: &self.policy,
             against: Some(&Before(running.unwrap_or_default())),
             namespaces: &namespaces::read(client, None).await?,
@@ -125,7 +131,9 @@ impl<'a> Checked<'a> {
         };
         let mut access = question.answer();
         access.findings.extend(
-            installation::rival(client, &self.location, &self.policy.settings.secret_name).await,
+            installation::rival(client, &self.location, &self.policy.settings.secret_name)
+                .await
+                .map(|rival| checks::server::rivalry(&rival, &self.policy.settings.secret_name)),
         );
         let installed = match action {
             Action::Upgrade => self.release.values().await?,
@@ -155,7 +163,7 @@ impl<'a> Checked<'a> {
         else {
             return Ok(());
         };
-        let why = doctor::why_not_ready(client, &self.location)
+        let why = server::why_not_ready(client, &self.location)
             .await
             .unwrap_or_default();
         let way_back = self.way_back(plan.fallback);
@@ -168,7 +176,14 @@ impl<'a> Checked<'a> {
     pub async fn verdict(&self, client: &Client, patience: Duration) -> Vec<Finding> {
         let start = Instant::now();
         loop {
-            let findings = doctor::Report::of_installation(client, &self.location).await;
+            let findings = checks::of_server(
+                &Box::pin(server::ServerState::read(
+                    client,
+                    &Installation::read(client, self.location.clone()).await,
+                ))
+                .await,
+                None,
+            );
             if start.elapsed() >= patience
                 || !findings
                     .iter()
@@ -186,9 +201,8 @@ impl<'a> Checked<'a> {
         };
         let is_same = objects(&self.release.manifests().await?)? == objects(&self.manifests)?;
         // Helm restores what has been deleted, and can do nothing about Azure.
-        let is_damaged = |finding: &Finding| {
-            finding.status == Status::Failed && finding.link != super::findings::identities::LINK
-        };
+        let is_damaged =
+            |finding: &Finding| finding.status == Status::Failed && finding.link != Link::Identity;
         Ok(is_same
             && !self
                 .verdict(client, Duration::ZERO)

@@ -10,16 +10,12 @@ use crate::{
     config::Host,
     rules::problem::printable,
     tools::{
-        findings::{Finding, Status},
-        installation::Location,
-        shell::{
-            Target,
-            program::{Program, last_lines},
-        },
+        cluster::installation::Location,
+        finding::{Finding, Link, Status},
+        shell::{Target, program::last_lines},
     },
 };
 
-const LINK: &str = "role";
 const POLL: Duration = Duration::from_secs(5);
 
 pub async fn wait(
@@ -33,7 +29,7 @@ pub async fn wait(
     loop {
         let (status, why) = match try_once(cluster, location, server).await {
             Ok(None) => {
-                return Status::Ok.on(LINK, format!("{server} lets pullkey's identity in."));
+                return Status::Ok.on(Link::Role, format!("{server} lets pullkey's identity in."));
             }
             Ok(Some(trouble)) => trouble,
             Err(error) => (
@@ -42,7 +38,7 @@ pub async fn wait(
             ),
         };
         if status != Status::Failed || start.elapsed() + POLL > patience {
-            return status.on(LINK, printable(&why));
+            return status.on(Link::Role, printable(&why));
         }
         let waited = humantime::format_duration(Duration::from_secs(start.elapsed().as_secs()));
         progress(&printable(&format!(
@@ -70,11 +66,7 @@ async fn try_once(
         "check",
         "--output=json",
     ];
-    let output = Program::new("kubectl")
-        .args(cluster.args("context"))
-        .args(exec)
-        .output()
-        .await?;
+    let output = cluster.run_kubectl().args(exec).output().await?;
     let report: Value = serde_json::from_str(&output.stdout)
         .ok()
         .with_context(|| last_lines(&output.stderr))?;

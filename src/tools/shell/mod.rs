@@ -4,6 +4,8 @@ pub mod program;
 
 use std::{env, path::PathBuf};
 
+use self::program::Program;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Shell {
     Posix,
@@ -45,54 +47,67 @@ impl Shell {
     }
 }
 
-/// The cluster that a printed command should reach.
+/// The cluster that a command should reach, and as whom.
 #[derive(Clone, Debug, Default)]
 pub struct Target {
     pub kubeconfig: Option<PathBuf>,
     pub context: Option<String>,
+    pub as_user: Option<String>,
+    pub as_groups: Vec<String>,
 }
 
+/// What a program puts before the names of kubectl's flags.
+const KUBECTL: &str = "";
+const HELM: &str = "kube-";
+
 impl Target {
-    /// How a kubectl command starts.
+    /// How a printed kubectl command starts.
     pub fn kubectl(&self) -> String {
-        self.start("kubectl", "context")
+        self.start("kubectl", KUBECTL)
     }
 
-    /// How one of pullkey's own commands starts.
+    /// How one of pullkey's own printed commands starts.
     pub fn pullkey(&self, command: &str) -> String {
-        self.start(&format!("pullkey {command}"), "context")
+        self.start(&format!("pullkey {command}"), KUBECTL)
     }
 
-    /// How a Helm command starts.
+    /// How a printed Helm command starts.
     pub fn helm(&self) -> String {
-        self.start("helm", "kube-context")
+        self.start("helm", HELM)
     }
 
-    /// The same flags, for a program that pullkey runs itself.
-    pub fn args(&self, context_flag: &str) -> Vec<String> {
-        self.flags(context_flag)
-            .map(|(name, value)| format!("--{name}={value}"))
-            .collect()
+    pub fn run_kubectl<'a>(&self) -> Program<'a> {
+        self.program("kubectl", KUBECTL)
     }
 
-    fn start(&self, program: &str, context_flag: &str) -> String {
-        let flags = self
-            .flags(context_flag)
-            .map(|(name, value)| flag(name, &value));
-        [program.to_owned()]
-            .into_iter()
-            .chain(flags)
-            .collect::<Vec<_>>()
-            .join(" ")
+    pub fn run_helm<'a>(&self) -> Program<'a> {
+        self.program("helm", HELM)
     }
 
-    fn flags<'a>(&self, context_flag: &'a str) -> impl Iterator<Item = (&'a str, String)> {
-        let file = self
-            .kubeconfig
-            .as_ref()
-            .map(|path| ("kubeconfig", path.display().to_string()));
-        file.into_iter()
-            .chain(self.context.clone().map(|context| (context_flag, context)))
+    fn program<'a>(&self, name: &'static str, prefix: &str) -> Program<'a> {
+        let flags = self.flags(prefix).into_iter();
+        Program::new(name).args(flags.map(|(name, value)| format!("--{name}={value}")))
+    }
+
+    fn start(&self, program: &str, prefix: &str) -> String {
+        let mut words = vec![program.to_owned()];
+        words.extend(
+            self.flags(prefix)
+                .iter()
+                .map(|(name, value)| flag(name, value)),
+        );
+        words.join(" ")
+    }
+
+    fn flags(&self, prefix: &str) -> Vec<(String, String)> {
+        let as_user = if prefix == HELM { "as-user" } else { "as" };
+        let file = self.kubeconfig.iter();
+        let file = file.map(|path| ("kubeconfig".into(), path.display().to_string()));
+        let others = (self.context.iter().map(|name| ("context", name)))
+            .chain(self.as_user.iter().map(|name| (as_user, name)))
+            .chain(self.as_groups.iter().map(|name| ("as-group", name)))
+            .map(|(name, value)| (format!("{prefix}{name}"), value.clone()));
+        file.chain(others).collect()
     }
 }
 
@@ -135,14 +150,16 @@ mod tests {
         let target = Target {
             kubeconfig: Some("my config".into()),
             context: Some("prod".into()),
+            as_user: Some("ana".into()),
+            as_groups: vec!["ops".into()],
         };
         assert_eq!(
             target.kubectl(),
-            "kubectl --kubeconfig='my config' --context=prod"
+            "kubectl --kubeconfig='my config' --context=prod --as=ana --as-group=ops"
         );
         assert_eq!(
             target.helm(),
-            "helm --kubeconfig='my config' --kube-context=prod"
+            "helm --kubeconfig='my config' --kube-context=prod --kube-as-user=ana --kube-as-group=ops"
         );
     }
 }

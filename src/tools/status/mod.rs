@@ -4,40 +4,38 @@ mod rows;
 
 use std::collections::BTreeMap;
 
-use jiff::Timestamp;
-use kube::{Api, Client};
+use kube::Client;
 use serde::Serialize;
 
 pub use self::rows::Row;
-use self::rows::Survey;
+use self::rows::SecretSurvey;
 use super::{
-    findings::{
-        Finding, Status, grant, identities, image_token,
-        pods::{
-            Stuck, {self},
+    checks::{
+        grant,
+        server::not_installed,
+        stuck::Stuck,
+        {self},
+    },
+    cluster::{
+        installation::{
+            Installation, Location, {self},
         },
-        rights, unseen,
+        leftovers::{
+            Leftover, {self},
+        },
+        namespaces::{
+            Labels, Namespaces, {self},
+        },
+        policy::NamespacePolicy,
+        server::ServerState,
     },
-    installation::{
-        Installation, Location, {self},
-    },
-    leftovers::{
-        Leftover, {self},
-    },
-    namespaces::{
-        Namespaces, {self},
-    },
-    registration,
+    failing_pods::PodSearch,
+    finding::{Finding, Link, Status, unreadable},
     shell::Target,
-    stuck::Search,
 };
-use crate::{
-    config::Settings,
-    k8s::api,
-    rules::{access::grants::OptIn, election::IdentityFailure},
-};
+use crate::rules::access::grants::OptIn;
 
-pub struct Question<'a> {
+pub struct StatusQuery<'a> {
     /// `None` means all of them.
     pub namespace: Option<&'a str>,
     pub installation: Option<&'a Location>,
@@ -54,14 +52,14 @@ pub struct Overview {
 }
 
 impl Overview {
-    pub async fn of(client: &Client, question: &Question<'_>) -> anyhow::Result<Self> {
-        let only = question.namespace;
-        let found = installation::find_for(client, question.installation, only).await?;
+    pub async fn of(client: &Client, query: &StatusQuery<'_>) -> anyhow::Result<Self> {
+        let only = query.namespace;
+        let found = installation::find_for(client, query.installation, only).await?;
         let namespaces = namespaces::read(client, only).await?;
         let mut overview = Self::default();
         let installations = match &found {
             Ok(found) if found.is_empty() => {
-                overview.findings.push(installation::none_found());
+                overview.findings.push(not_installed());
                 &[][..]
             }
             Ok(found) => found,
@@ -69,12 +67,12 @@ impl Overview {
                 let message = "Your rights do not show pullkey itself, so this goes by the namespace's own objects.";
                 overview
                     .findings
-                    .push(Status::NotChecked.on(installation::LINK, message));
+                    .push(Status::NotChecked.on(Link::Installation, message));
                 &[]
             }
         };
         let is_installed = !found.as_ref().is_ok_and(Vec::is_empty);
-        let survey = Survey::read(client, only, &namespaces).await;
+        let survey = SecretSurvey::read(client, only, &namespaces).await;
         let adding = overview.add(
             client,
             installations,
@@ -88,22 +86,20 @@ impl Overview {
             overview.secrets.extend(survey.own_secrets(namespace).await);
         } else {
             // Each goes through every Secret of the cluster.
-            let ((), left) = tokio::join!(
-                adding,
-                question.leftovers(client, installations, &namespaces)
-            );
+            let ((), left) =
+                tokio::join!(adding, query.leftovers(client, installations, &namespaces));
             overview
                 .findings
-                .extend(leftovers::findings(&left, &question.cluster));
+                .extend(checks::leftovers::findings(&left, &query.cluster));
         }
         if is_installed {
-            let search = Search {
+            let search = PodSearch {
                 client,
-                cluster: &question.cluster,
+                cluster: &query.cluster,
                 installations,
                 namespaces: &namespaces,
             };
-            overview.count_pods(&search, question).await;
+            overview.count_pods(&search, query).await;
         }
         overview
             .secrets
@@ -119,38 +115,32 @@ impl Overview {
         &mut self,
         client: &Client,
         installations: &[Installation],
-        survey: &Survey<'_>,
-        only: Option<(&str, &BTreeMap<String, String>)>,
+        survey: &SecretSurvey<'_>,
+        only: Option<(&str, &Labels)>,
     ) {
         for installed in installations {
-            let Installation {
-                location, settings, ..
-            } = installed;
-            self.findings.extend(installed.caveat().cloned());
-            match settings {
-                Ok(settings) => {
-                    self.findings
-                        .extend(of_installation(client, location, settings, only).await);
-                    self.secrets
-                        .extend(survey.pull_secrets(location, settings).await);
-                    self.secrets
-                        .extend(survey.argocd_secrets(location, settings).await);
-                }
-                Err(finding) => self.findings.push(finding.clone()),
+            self.findings
+                .extend(problems_of(client, installed, only).await);
+            if let Ok(settings) = &installed.settings {
+                let location = &installed.location;
+                self.secrets
+                    .extend(survey.pull_secrets(location, settings).await);
+                self.secrets
+                    .extend(survey.argocd_secrets(location, settings).await);
             }
         }
     }
 
     /// A finding for each cause. A pod that has nothing to do with pullkey is only a warning.
-    async fn count_pods(&mut self, search: &Search<'_>, question: &Question<'_>) {
-        let found = match search.find(question.namespace).await {
+    async fn count_pods(&mut self, search: &PodSearch<'_>, query: &StatusQuery<'_>) {
+        let found = match search.find(query.namespace).await {
             Ok(found) => found,
-            Err(error) => return self.findings.push(unseen(pods::LINK, &error)),
+            Err(error) => return self.findings.push(unreadable(Link::Pods, &error)),
         };
         let mut by_cause = BTreeMap::<_, Vec<_>>::new();
         for one in found {
-            let is_elsewhere = !one.is_our_concern && question.namespace.is_none();
-            if !is_elsewhere || question.installation.is_none() {
+            let is_elsewhere = !one.is_our_concern && query.namespace.is_none();
+            if !is_elsewhere || query.installation.is_none() {
                 by_cause
                     .entry((is_elsewhere, <&str>::from(one.stuck.cause)))
                     .or_default()
@@ -174,67 +164,37 @@ impl Overview {
             let message = format!(
                 "{cause}: {count} {noun}{whose}. {namespace}/{name} cannot pull {image}. {message}"
             );
-            self.findings.push(status.on(pods::LINK, message));
+            self.findings.push(status.on(Link::Pods, message));
             self.pods.extend(alike);
         }
     }
 }
 
-/// With `only` a namespace and its labels, other teams' identities are left out.
-async fn of_installation(
+/// What the doctor would find wrong with the installation. `only` is a namespace and its labels.
+async fn problems_of(
     client: &Client,
-    location: &Location,
-    settings: &Settings,
-    only: Option<(&str, &BTreeMap<String, String>)>,
+    installed: &Installation,
+    only: Option<(&str, &Labels)>,
 ) -> Vec<Finding> {
-    let is_used = |failure: &IdentityFailure| {
-        only.is_none_or(|(name, labels)| {
-            let of_argocd = settings
-                .argocd
-                .iter()
-                .filter(|argocd| argocd.namespace == name);
-            let opt_in = OptIn::of(settings, name, labels);
-            let mut grants = opt_in
-                .grants()
-                .iter()
-                .chain(of_argocd.flat_map(|argocd| &argocd.registries));
-            grants.any(|grant| failure.is_of(grant))
-        })
-    };
-    let leases = Api::namespaced(client.clone(), &location.namespace);
-    let registrations = Api::all(client.clone());
-    let (webhooks, password, replicas, rights, lease) = tokio::join!(
-        api::call(registrations.get_opt(&location.name)),
-        image_token::judge(client, location.parts(), Timestamp::now()),
-        installation::replicas_at(client, location),
-        rights::judge(client, location.parts(), settings),
-        api::call(leases.get_opt(&location.name)),
-    );
-    let mut findings = [
-        vec![registration::judge(&webhooks, location, None), rights],
-        identities::judge(&lease, is_used, Timestamp::now()),
-    ]
-    .concat();
-    // Few may check these, and whatever they break shows in the Secrets in the end.
-    findings.retain(|finding| matches!(finding.status, Status::Failed | Status::Warning));
-    let replicas = (replicas.status != Status::Ok).then_some(replicas);
-    replicas
-        .into_iter()
-        .chain(password)
-        .chain(findings)
-        .chain(grant::static_logins(settings))
-        .chain(grant::bare_host(settings).filter(|_| {
-            only.is_none_or(|(name, _)| {
-                settings
-                    .argocd
-                    .iter()
-                    .any(|argocd| argocd.namespace == name)
-            })
-        }))
-        .collect()
+    let policy =
+        only.map(|(name, labels)| NamespacePolicy::under(Some(installed), name, Some(labels)));
+    let state = Box::pin(ServerState::read(client, installed)).await;
+    let mut findings = checks::of_server(&state, policy.as_ref());
+    findings.retain(|finding| match finding.status {
+        Status::Ok => false,
+        // Few users may check the others, and whatever they break shows in the Secrets in the end.
+        Status::NotChecked => [Link::Installation, Link::Replicas].contains(&finding.link),
+        Status::Warning | Status::Failed => true,
+    });
+    let settings = installed.settings.as_ref().ok();
+    let argocd = settings.and_then(|settings| settings.argocd.as_ref());
+    if argocd.is_some_and(|argocd| only.is_none_or(|(name, _)| name == argocd.namespace)) {
+        findings.extend(settings.and_then(grant::bare_host));
+    }
+    findings
 }
 
-impl Question<'_> {
+impl StatusQuery<'_> {
     /// None for a caller who may not see every installation, and Secrets of any name.
     async fn leftovers(
         &self,

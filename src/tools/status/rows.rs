@@ -21,11 +21,9 @@ use crate::{
         secret::{Contents, Layout, Observed, Template, argocd::Form},
     },
     tools::{
-        findings::{
-            Finding, Seen, Status, events::Warnings, grant, secret, secret::Expected, unseen,
-        },
-        installation::Location,
-        namespaces::Namespaces,
+        checks::{grant, secret::Expected},
+        cluster::{events::Warnings, installation::Location, namespaces::Namespaces},
+        finding::{Finding, Link, Status, unreadable},
     },
 };
 
@@ -45,7 +43,7 @@ pub struct Row {
 }
 
 /// What is read once for all installations.
-pub struct Survey<'a> {
+pub struct SecretSurvey<'a> {
     client: &'a Client,
     only: Option<&'a str>,
     namespaces: &'a Namespaces,
@@ -54,7 +52,7 @@ pub struct Survey<'a> {
     warnings: Warnings,
 }
 
-impl<'a> Survey<'a> {
+impl<'a> SecretSurvey<'a> {
     pub async fn read(
         client: &'a Client,
         only: Option<&'a str>,
@@ -114,7 +112,7 @@ impl<'a> Survey<'a> {
         &self,
         namespace: Option<&str>,
         template: &Template,
-    ) -> Seen<HashMap<String, Observed>> {
+    ) -> api::Result<HashMap<String, Observed>> {
         let observe = |secret: Secret| Some((secret.namespace()?, template.inspect(&secret)));
         let secrets = within(self.client, namespace);
         let found = api::list(&secrets, api::named(&template.name), observe).await?;
@@ -144,7 +142,7 @@ impl<'a> Survey<'a> {
                 [] => vec![ungranted(&opt_in, &decisions, observed.ok().flatten())?],
                 _ => [
                     self.judge(&expected, observed),
-                    grant::dropped(secret::LINK, &decisions),
+                    grant::dropped(Link::Secret, &decisions),
                 ]
                 .concat(),
             };
@@ -202,7 +200,7 @@ impl<'a> Survey<'a> {
     ) -> Vec<Finding> {
         match observed {
             Ok(observed) => expected.judge(observed, &self.warnings),
-            Err(error) => vec![unseen(secret::LINK, error)],
+            Err(error) => vec![unreadable(Link::Secret, error)],
         }
     }
 }
@@ -214,6 +212,7 @@ fn ungranted(
     observed: Option<&Observed>,
 ) -> Option<Finding> {
     let refusal = grant::why_nothing(decisions);
+    let is_denied = refusal.is_some() && decisions.iter().all(|made| made.dropped.is_empty());
     let message = match (opt_in, observed.and_then(Observed::ours)) {
         (OptIn::Selected(_), _) => refusal
             .as_deref()
@@ -226,7 +225,16 @@ fn ungranted(
             "Opted out, but the Secret is still there. See the namespace's events."
         }
     };
-    Some(Status::Warning.on(secret::LINK, message))
+    // A `deny` is somebody's decision, and no fault, once the token is gone.
+    let has_token = observed
+        .and_then(Observed::ours)
+        .is_some_and(|ours| !ours.entries.is_empty());
+    let status = if is_denied && !has_token {
+        Status::Ok
+    } else {
+        Status::Warning
+    };
+    Some(status.on(Link::Secret, message))
 }
 
 impl Row {

@@ -23,6 +23,18 @@ async fn each_broken_link_of_the_installation_is_named() -> Result<()> {
     // The account lists the Secret by now, and must not hide a webhook that is out of reach.
     own(&["delete", "service", name]).await?;
     doctor.blames(&[], "service", "is missing").await?;
+    let status = [
+        "status",
+        "--strict",
+        "-n",
+        &namespace.name,
+        "--installation",
+        &location(setup),
+    ];
+    assert_eq!(
+        links(&report(lab, pullkey(&status)).await?, "failed"),
+        ["service"]
+    );
     setup.pullkey.scale(0).await?;
     doctor.blames(&[], "replicas", "0 of 0").await?;
     doctor.blames(&[], "leader", "nothing is renewed").await?;

@@ -67,7 +67,7 @@ async fn each_broken_link_in_a_namespace_is_named() -> Result<()> {
         (
             format!("{host}/shop/web:1"),
             "image",
-            "not shop/web: add it to `repositories`",
+            "not shop/web: grant this with `addRepositories`",
         ),
         (format!("{elsewhere}/shop/api:1"), "image", "not granted"),
         (
@@ -125,13 +125,17 @@ async fn an_ungranted_repository_is_not_blamed_on_the_role(doctor: &Doctor<'_>) 
     let (lab, namespace, host) = (doctor.lab, doctor.namespace, &doctor.setup.registry.host);
     let ungranted = format!("{host}/shop/web:1");
     let warnings = namespace.try_pod(&pod(&ungranted)).await?.warnings.concat();
-    assert_says(&warnings, &["shop/web is not granted", "`repositories`"]);
+    assert_says(&warnings, &["shop/web is not granted", "`addRepositories`"]);
     let editor = tenant(namespace, "edit").await?;
     let as_tenant =
         lab::pullkey(&["doctor", "--image", &ungranted, "--kubeconfig"]).arg(editor.path());
     let seen = report(lab, as_tenant).await?.to_string();
+    assert_says(
+        &seen,
+        &["not shop/web: check its labels, or grant this with `addRepositories`"],
+    );
     assert!(
-        seen.contains("not shop/web: add it to `repositories`") && !seen.contains("AcrPull"),
+        !seen.contains("`repositories`") && !seen.contains("AcrPull"),
         "{seen}"
     );
 

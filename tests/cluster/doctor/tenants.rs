@@ -52,10 +52,32 @@ async fn a_tenant_gets_a_useful_walk_and_cannot_steer_anybody_elses() -> Result<
         false
     );
 
+    let config: serde_json::Value = serde_json::from_slice(&std::fs::read(&editor)?)?;
+    let user = config["users"][0]["user"]["as"].as_str().unwrap();
+    let as_editor = [
+        "doctor",
+        "-n",
+        &namespace.name,
+        "--image",
+        &setup.image,
+        "--as",
+        user,
+    ];
+    let impersonated = report(lab, pullkey(&as_editor)).await?;
+    assert_eq!(
+        links(&impersonated, "notChecked")[..2],
+        ["installation", "registration"]
+    );
+    let as_admin = pullkey(&as_editor).arg("--as-group=system:masters");
+    assert_eq!(
+        report(lab, as_admin).await?["installation"],
+        location(setup)
+    );
+
     let viewer = tenant(namespace, "view").await?;
     let text = walk(&viewer).run().await?;
     crate::check::assert_says(
-        text.lines().last().unwrap(),
+        text.lines().next().unwrap(),
         &["Nothing is known", "`edit` role"],
     );
     assert!(!walk(&editor).run().await?.contains("Nothing is known"));

@@ -11,18 +11,24 @@ use crate::rules::{
     time::minute,
 };
 
-/// As an administrator sees a namespace that is granted all of `a.azurecr.io`, and one repository
-/// and one prefix of `b.azurecr.io`. Its Secret is fresh.
-pub fn with_facts<T>(judge: impl FnOnce(Facts) -> T) -> T {
-    let settings = Settings::example(
-        "registries: [{server: a.azurecr.io}, {server: b.azurecr.io, repositories: [api, shop/*]}]",
-    );
+/// Grants all of `a.azurecr.io`, and one repository and one prefix of `b.azurecr.io`.
+pub const CONFIGURATION: &str =
+    "registries: [{server: a.azurecr.io}, {server: b.azurecr.io, repositories: [api, shop/*]}]";
+
+pub fn fresh_secret(settings: &Settings) -> k8s_openapi::api::core::v1::Secret {
     let entry = |grant: &Arc<Grant>| {
         let (grant, signer) = (grant.clone(), Signer::Azure(None));
         Entitlement { grant, signer }.credential(0, &["shop/web"])
     };
     let template = Template::plain("acr-pull", Layout::DockerConfig);
-    let secret = template.render(settings.grants.iter().map(entry).collect());
+    template.render(settings.grants.iter().map(entry).collect())
+}
+
+/// As an administrator sees a namespace that has a [`fresh_secret`] under [`CONFIGURATION`].
+fn with_facts<T>(judge: impl FnOnce(Facts) -> T) -> T {
+    let settings = Settings::example(CONFIGURATION);
+    let template = Template::plain("acr-pull", Layout::DockerConfig);
+    let secret = fresh_secret(&settings);
     let observed = template.inspect(&secret);
     judge(Facts {
         settings: Some(&settings),

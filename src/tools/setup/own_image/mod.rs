@@ -32,7 +32,7 @@ use crate::{
         time::{later, whole_seconds},
     },
     tools::{
-        findings::image_token,
+        cluster::image_password,
         install::{embedded, embedded::REPOSITORY, helm::ImageName},
         values_file::Values,
     },
@@ -65,7 +65,7 @@ impl Stored {
         (username == token).then_some(Self {
             password: password.into(),
             slot: secret.annotations().get(SLOT)?.parse().ok()?,
-            expires_at: image_token::expiry(secret)?,
+            expires_at: image_password::expiry(secret)?,
         })
     }
 }
@@ -105,7 +105,7 @@ impl Builder<'_> {
             self.home.namespace,
             &installation,
         );
-        let secret = image_token::secret_name(&installation);
+        let secret = image_password::secret_name(&installation);
         self.home.ensure_free(&secret).await?;
         let has_token = self.arm.tokens(&self.registry.id).await?.contains(&token);
         let stored = self.stored(&secret, &token).await?.filter(|_| has_token);
@@ -129,7 +129,7 @@ impl Builder<'_> {
             password_action: match stored {
                 Some(stored)
                     if seen == Seen::Refused
-                        || image_token::is_due(stored.expires_at, Timestamp::now()) =>
+                        || stored.expires_at < later(Timestamp::now(), LIFE / 12) =>
                 {
                     Action::Change
                 }
@@ -219,7 +219,7 @@ impl Builder<'_> {
         };
         let notes = [
             (SLOT, <&str>::from(slot).into()),
-            (image_token::EXPIRES_AT, expires_at.to_string()),
+            ("pullkey/password-expires-at", expires_at.to_string()),
         ];
         secret
             .annotations_mut()

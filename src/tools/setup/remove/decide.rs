@@ -8,7 +8,7 @@ use crate::{
     azure::arm::{Assignment, Mode, ResourceId, Role},
     config::DEFAULT_SECRET_NAME,
     tools::{
-        findings::image_token,
+        cluster::image_password,
         install::{embedded::REPOSITORY, helm::ImageName},
         setup::{
             Request, decide, names,
@@ -304,7 +304,7 @@ fn edit(request: &Request, observed: &Observed, installation: &str) -> Edit {
         namespace: decide::team(request).map(Into::into),
         repositories: Vec::new(),
         bootstrap: given.is_none().then(|| Bootstrap {
-            secret: image_token::secret_name(installation),
+            secret: image_password::secret_name(installation),
             architecture: String::new(),
         }),
         image: given.or(Some(ImageName::own(&registry.login_server, ""))),

@@ -140,7 +140,7 @@ impl Remover<'_> {
 
 /// The release's objects take a moment to go, and until then `cleanup` refuses.
 async fn clean_up(client: &Client, secret: &str, installation: &str) -> Result<()> {
-    let request = cleanup::Request {
+    let request = cleanup::CleanupQuery {
         secret_name: secret.into(),
         name: installation.into(),
         registries: Vec::new(),

@@ -13,7 +13,7 @@ use crate::{
     },
     rules::{problem::Problem, secret::credential::USERNAME},
     tools::{
-        findings::image_token,
+        cluster::image_password,
         install::{embedded, embedded::REPOSITORY},
         setup::{
             cluster,
@@ -101,7 +101,7 @@ impl Remover<'_> {
             .unwrap_or(&self.file.values)
             .installation(&release.name);
         let mut wanted = vec![
-            image_token::secret_name(&installation),
+            image_password::secret_name(&installation),
             cluster::claim_name(&installation),
         ];
         if let Found::ServicePrincipal { ids, .. } = found {

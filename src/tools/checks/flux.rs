@@ -1,0 +1,134 @@
+//! Flux objects that poll a granted registry anonymously. Flux never falls back to `default`.
+
+use super::state::{Judgement, NotChecked, Trials};
+use crate::tools::{
+    cluster::{flux::FluxObject, namespace::NamespaceState},
+    finding::{Finding, Link, Status},
+};
+
+pub fn check(state: &NamespaceState, trials: &Trials) -> Judgement {
+    judge(state, trials.flux.as_ref()?)
+}
+
+fn judge(state: &NamespaceState, objects: &[FluxObject]) -> Judgement {
+    let polling = objects.iter().filter(|one| state.policy.serves(&one.host));
+    let mut faults = Vec::new();
+    for object in polling.clone() {
+        faults.extend(fault(object, state)?);
+    }
+    let message = match polling.count() {
+        _ if !faults.is_empty() => return Ok(faults),
+        0 => "No Flux object here polls a granted registry.".into(),
+        count => {
+            format!("Each object that polls a granted registry names a credential, of {count}.")
+        }
+    };
+    Ok(vec![Status::Ok.on(Link::Flux, message)])
+}
+
+fn fault(object: &FluxObject, state: &NamespaceState) -> Result<Option<Finding>, NotChecked> {
+    let FluxObject {
+        kind, name, host, ..
+    } = object;
+    let lack = match &object.account {
+        _ if object.has_credential => return Ok(None),
+        None => "names no credential".into(),
+        Some(account) => {
+            state.accounts.as_ref()?;
+            let found = state.service_account(account);
+            let listed = found.and_then(|found| found.image_pull_secrets.as_ref());
+            if listed.is_some_and(|listed| !listed.is_empty()) {
+                return Ok(None);
+            }
+            format!("names ServiceAccount {account}, which has no pull secret")
+        }
+    };
+    // One that is ready has found a registry that allows anonymous pulls.
+    let status = if object.ready {
+        Status::Warning
+    } else {
+        Status::Failed
+    };
+    let secret = &state.secret.name;
+    let message = format!(
+        "{kind} {name} polls {host} but {lack}. Add to its spec: secretRef: {{name: {secret}}}"
+    );
+    Ok(Some(status.on(Link::Flux, message)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tools::{
+        cluster::{flux::HELM, namespace::with_example},
+        finding::object,
+    };
+
+    #[test]
+    fn only_an_anonymous_poll_of_a_granted_registry_is_a_fault() {
+        let accounts = "[{metadata: {name: full}, imagePullSecrets: [{name: acr-pull}]}, {metadata: {name: bare}}]";
+        let (image, oci) = ("ImageRepository", "OCIRepository");
+        for (kind, spec, status, words) in [
+            (
+                image,
+                "image: a.azurecr.io/api",
+                Status::Failed,
+                "secretRef: {name: acr-pull}",
+            ),
+            (
+                image,
+                "image: a.azurecr.io/api, suspend: true",
+                Status::Ok,
+                "No Flux",
+            ),
+            (image, "image: quay.io/api", Status::Ok, "No Flux"),
+            (
+                image,
+                "image: a.azurecr.io/api, secretRef: {name: x}",
+                Status::Ok,
+                "of 1",
+            ),
+            (
+                oci,
+                "url: 'oci://a.azurecr.io/x', provider: azure",
+                Status::Ok,
+                "of 1",
+            ),
+            (
+                oci,
+                "url: 'oci://a.azurecr.io/x', provider: generic",
+                Status::Failed,
+                "no credential",
+            ),
+            (
+                oci,
+                "url: 'oci://a.azurecr.io/x', serviceAccountName: full",
+                Status::Ok,
+                "of 1",
+            ),
+            (
+                oci,
+                "url: 'oci://a.azurecr.io/x', serviceAccountName: bare",
+                Status::Failed,
+                "no pull secret",
+            ),
+            (
+                HELM,
+                "url: 'oci://a.azurecr.io', serviceAccountName: full",
+                Status::Failed,
+                "no credential",
+            ),
+            (
+                HELM,
+                "url: 'https://a.azurecr.io/helm'",
+                Status::Ok,
+                "No Flux",
+            ),
+        ] {
+            let found = object(&format!("{{metadata: {{name: x}}, spec: {{{spec}}}}}"));
+            let sources = Vec::from_iter(FluxObject::of(kind, &found));
+            with_example(accounts, |state| judge(&state, &sources)).unwrap()[0]
+                .assert(status, words);
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! The objects with which Flux polls a registry.
+
+use kube::{
+    Api, Client, ResourceExt,
+    api::{ApiResource, DynamicObject, GroupVersionKind, ListParams},
+};
+
+use crate::k8s::api;
+
+pub const HELM: &str = "HelmRepository";
+/// Group, kind and plural.
+const KINDS: [(&str, &str, &str); 3] = [
+    (
+        "image.toolkit.fluxcd.io",
+        "ImageRepository",
+        "imagerepositories",
+    ),
+    (
+        "source.toolkit.fluxcd.io",
+        "OCIRepository",
+        "ocirepositories",
+    ),
+    ("source.toolkit.fluxcd.io", HELM, "helmrepositories"),
+];
+
+pub struct FluxObject {
+    pub kind: &'static str,
+    pub name: String,
+    pub host: String,
+    /// Whether it names a Secret, or a provider that signs in by itself.
+    pub has_credential: bool,
+    pub account: Option<String>,
+    pub ready: bool,
+}
+
+impl FluxObject {
+    /// `None` unless it polls a registry.
+    pub fn of(kind: &'static str, object: &DynamicObject) -> Option<Self> {
+        let spec = &object.data["spec"];
+        let address = spec["image"]
+            .as_str()
+            .or_else(|| spec["url"].as_str()?.strip_prefix("oci://"))?;
+        let mut conditions = object.data["status"]["conditions"]
+            .as_array()
+            .into_iter()
+            .flatten();
+        (spec["suspend"] != true).then_some(Self {
+            kind,
+            name: object.name_any(),
+            host: address.split('/').next()?.into(),
+            has_credential: spec["secretRef"]["name"].is_string()
+                || spec["provider"]
+                    .as_str()
+                    .is_some_and(|provider| provider != "generic"),
+            account: spec["serviceAccountName"]
+                .as_str()
+                .filter(|_| kind != HELM)
+                .map(Into::into),
+            ready: conditions
+                .any(|condition| condition["type"] == "Ready" && condition["status"] == "True"),
+        })
+    }
+}
+
+pub async fn read(client: &Client, namespace: &str) -> api::Result<Vec<FluxObject>> {
+    let groups = api::call(client.list_api_groups()).await?.groups;
+    let mut all = Vec::new();
+    for (group, kind, plural) in KINDS {
+        let served = groups.iter().filter(|served| served.name == group);
+        // A group's versions do not all have each of its kinds.
+        for version in served.flat_map(|served| &served.versions) {
+            let gvk = GroupVersionKind::gvk(group, &version.version, kind);
+            let resource = ApiResource::from_gvk_with_plural(&gvk, plural);
+            let objects = Api::namespaced_with(client.clone(), namespace, &resource);
+            let summarise = |object| FluxObject::of(kind, &object);
+            match api::list(&objects, ListParams::default(), summarise).await {
+                Err(error) if error.is_not_found() => {}
+                found => {
+                    all.extend(found?);
+                    break;
+                }
+            }
+        }
+    }
+    Ok(all)
+}
