@@ -14,11 +14,12 @@ RUN version=$(sed -n 's/^rust-version = "\(.*\)"$/\1/p' Cargo.toml) \
     && awk 1 /usr/share/ca-certificates/mozilla/*.crt >/out/ca-certificates.crt
 
 FROM scratch
+# A COPY comes first: after any other instruction, ACR's builder cannot make an arm64 image.
+COPY --from=build /out/ca-certificates.crt /etc/ssl/certs/ca-certificates.crt
+COPY --from=build /out/bin/pullkey /pullkey
 LABEL org.opencontainers.image.title="pullkey" \
       org.opencontainers.image.description="Label a namespace, and everything in it can pull from Azure Container Registry" \
       org.opencontainers.image.licenses="Apache-2.0"
-COPY --from=build /out/ca-certificates.crt /etc/ssl/certs/ca-certificates.crt
-COPY --from=build /out/bin/pullkey /pullkey
 USER 65532:65532
 EXPOSE 8080 9443
 ENTRYPOINT ["/pullkey"]

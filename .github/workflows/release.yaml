@@ -12,6 +12,8 @@ permissions:
 jobs:
   version:
     runs-on: ubuntu-24.04
+    outputs:
+      image: ${{ steps.name.outputs.image }}
     steps:
       - uses: actions/checkout@v4
         with:
@@ -22,6 +24,8 @@ jobs:
           for version in "$crate" $(yq '.version, .appVersion' charts/pullkey/Chart.yaml); do
             [[ v$version == "$GITHUB_REF_NAME" ]] || { echo "::error::$GITHUB_REF_NAME does not match $version"; exit 1; }
           done
+      - id: name
+        run: echo "image=ghcr.io/${GITHUB_REPOSITORY_OWNER,,}/pullkey" >>"$GITHUB_OUTPUT"
 
   ci:
     needs: version
@@ -49,6 +53,8 @@ jobs:
           PROGRAM: pullkey${{ runner.os == 'Windows' && '.exe' || '' }}
           # Windows has no assembler for aws-lc otherwise.
           AWS_LC_SYS_PREBUILT_NASM: "1"
+          # So that `pullkey install` builds no image of its own.
+          PULLKEY_PUBLISHED_IMAGE: ${{ needs.version.outputs.image }}
           TARGET: ${{ matrix.target }}
           # Static but on macOS: the image then needs no base, and Windows no C runtime.
           RUSTFLAGS: ${{ runner.os != 'macOS' && '-C target-feature=+crt-static' || '' }}
@@ -64,7 +70,9 @@ jobs:
           if-no-files-found: error
 
   publish:
-    needs: [ci, binary]
+    needs: [version, ci, binary]
+    env:
+      IMAGE: ${{ needs.version.outputs.image }}
     runs-on: ubuntu-24.04
     permissions:
       contents: write
@@ -91,7 +99,6 @@ jobs:
         run: |
           {
             echo "VERSION=${GITHUB_REF_NAME#v}"
-            echo "IMAGE=ghcr.io/${GITHUB_REPOSITORY_OWNER,,}/pullkey"
             echo "CHARTS=ghcr.io/${GITHUB_REPOSITORY_OWNER,,}/charts"
           } >>"$GITHUB_ENV"
       - name: List the dependencies

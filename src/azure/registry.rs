@@ -8,6 +8,7 @@ use super::{
     acr::{
         scope, {self},
     },
+    claims::Claims,
     explain::{
         Call, GRANT_A_ROLE, {self},
     },
@@ -62,6 +63,14 @@ impl<'a> Repository<'a> {
             name,
             bearer,
         })
+    }
+
+    /// ACR signs a caller in with fewer actions than it asked for, and says so only in the token.
+    pub fn is_known_to_lack(&self, action: &str) -> bool {
+        let claims = Claims::of(&self.bearer);
+        claims
+            .actions_on(self.name)
+            .is_some_and(|actions| !actions.contains(&action))
     }
 
     /// Fetches the manifest of a tag or digest, and returns its digest.

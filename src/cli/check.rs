@@ -1,6 +1,6 @@
 //! `pullkey check`
 
-use std::{env, process::ExitCode};
+use std::{env, process::ExitCode, rc::Rc, time::Duration};
 
 use anyhow::{Context, ensure};
 use console::style;
@@ -14,10 +14,13 @@ use super::{
     },
 };
 use crate::{
-    azure::http::{DEADLINE, Http},
+    azure::{
+        arm::{AzureLogin, RegistryName},
+        http::{DEADLINE, Http},
+    },
     config::{Environment, Grant, Identity, Settings, values},
     rules::access::{image, image::Image, scope},
-    tools::{check::RegistryReport, finding::any_failed, setup, setup::RegistryName},
+    tools::{check::RegistryReport, finding::any_failed},
 };
 
 const CONCURRENCY: usize = 4;
@@ -110,8 +113,13 @@ impl Args {
 
 /// An identity that may only pull cannot look its registry up, and most names have no hash.
 async fn login_server(http: &Http, name: &RegistryName) -> anyhow::Result<String> {
-    match (setup::login_server(http, name).await, name) {
-        (Ok(server), _) => Ok(server.to_string()),
+    let azure = AzureLogin::new(http.clone(), None, Duration::ZERO, Rc::new(|_| {}));
+    let found = async {
+        let arm = azure.arm().await?;
+        arm.find_registry(&arm.subscriptions().await?, name).await
+    };
+    match (found.await, name) {
+        (Ok(registry), _) => Ok(registry.login_server.to_string()),
         (Err(error), RegistryName::Name(name)) => {
             eprintln!("Trying {name}.azurecr.io, since the name could not be looked up: {error:#}");
             Ok(format!("{name}.azurecr.io"))

@@ -66,6 +66,7 @@ impl Args {
             secret_name: self.secret_name,
             name: self.name,
             registries: self.registries,
+            leaving: None,
         };
         let CleanupPlan { mut items, others } =
             report::while_showing("Looking", Box::pin(request.plan(&client))).await?;

@@ -15,7 +15,9 @@ use crate::{
     },
     tools::{
         finding::{Finding, Status},
+        install::helm::{self, Release},
         shell::Target,
+        values_file::ImageName,
     },
 };
 
@@ -79,17 +81,6 @@ pub struct KubeFlags {
 }
 
 impl KubeFlags {
-    /// What the kubeconfig calls the context's cluster.
-    pub fn cluster_name(&self) -> Option<String> {
-        let file = kubeconfig::find(self.kubeconfig.as_deref()).ok()?;
-        let name = self.context.clone().or(file.current_context)?;
-        let context = file
-            .contexts
-            .into_iter()
-            .find(|context| context.name == name)?;
-        Some(context.context?.cluster)
-    }
-
     /// A client that has been answered once, so that no cluster is one error and not many.
     pub async fn connect(&self) -> anyhow::Result<kube::Client> {
         let config = self.load()?;
@@ -132,6 +123,26 @@ impl KubeFlags {
 }
 
 #[derive(clap::Args)]
+pub struct ReleaseFlags {
+    /// The release's name
+    #[arg(long, value_name = "NAME", default_value = helm::DEFAULT_NAME, value_parser = release_name)]
+    release: String,
+    /// The release's namespace
+    #[arg(short, long, value_name = "NAME", default_value = helm::DEFAULT_NAMESPACE, value_parser = dns_label)]
+    namespace: String,
+}
+
+impl ReleaseFlags {
+    pub fn on(&self, cluster: Target) -> Release {
+        Release {
+            name: self.release.clone(),
+            namespace: self.namespace.clone(),
+            cluster,
+        }
+    }
+}
+
+#[derive(clap::Args)]
 pub struct StrictFlag {
     /// Exit with 1 also for a warning, or for something that was not checked
     #[arg(long)]
@@ -163,7 +174,11 @@ pub fn object_name(text: &str) -> Result<String, &'static str> {
     checked(text, syntax::is_object_name(text), rule)
 }
 
-pub fn release_name(text: &str) -> Result<String, &'static str> {
+pub fn base_image(text: &str) -> Result<String, &'static str> {
+    text.parse::<ImageName>().map(|_| text.into())
+}
+
+fn release_name(text: &str) -> Result<String, &'static str> {
     let rule = "use up to 53 lower-case letters, digits and `-`";
     checked(text, text.len() <= 53 && syntax::is_dns_label(text), rule)
 }

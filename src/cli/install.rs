@@ -5,20 +5,21 @@ use std::{path::PathBuf, process::ExitCode, time::Duration};
 use anyhow::Context;
 
 use super::{
-    changes,
-    flags::{KubeFlags, dns_label, release_name},
-    report::{
-        Progress, {self},
-    },
+    consent::{Answer, Consent, Proposal},
+    flags::{KubeFlags, ReleaseFlags, base_image},
+    plan,
+    report::{self, Progress},
 };
 use crate::{
-    config::text,
+    azure::{
+        Http,
+        arm::{AzureLogin, REQUEST_DEADLINE},
+    },
+    config::{syntax, text},
     tools::{
         finding::{Finding, any_failed},
-        install::{
-            Action, Checked, Plan,
-            helm::{ImageName, Release},
-        },
+        install::{InstallOptions, Installer},
+        values_file::ImageName,
     },
 };
 
@@ -30,6 +31,9 @@ const SETTLING: Duration = Duration::from_secs(20);
 /// Checks the values before it touches the cluster, shows whose access would change, and asks.
 /// It then runs Helm, waits, and ends with the doctor's findings about the installation. The
 /// result is an ordinary Helm release. These values replace those that it had.
+///
+/// Unless you name an image or one is published, your registry builds this version's. That uses
+/// `az login`, and happens only if the image or its password is missing.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -40,21 +44,19 @@ pub struct Args {
     /// The Helm values
     #[arg(short = 'f', long, value_name = "FILE")]
     values: PathBuf,
-    /// The release's namespace
-    #[arg(short, long, value_name = "NAME", default_value = "pullkey-system", value_parser = dns_label)]
-    namespace: String,
-    /// The release's name
-    #[arg(long, value_name = "NAME", default_value = "pullkey", value_parser = release_name)]
-    release: String,
+    #[command(flatten)]
+    release: ReleaseFlags,
     /// pullkey's own image [default: as in the values]
     #[arg(long, value_name = "REF")]
     image: Option<ImageName>,
-    /// Show the change in access, and change nothing
-    #[arg(long)]
-    dry_run: bool,
-    /// Do not ask
-    #[arg(short, long)]
-    yes: bool,
+    /// The image to build in, such as a mirror of the Dockerfile's
+    #[arg(long, value_name = "REF", value_parser = base_image, conflicts_with = "image")]
+    base_image: Option<String>,
+    /// The tenant of the registry that builds the image [default: that of `az login`]
+    #[arg(long, value_parser = syntax::tenant)]
+    tenant: Option<String>,
+    #[command(flatten)]
+    consent: Consent,
     /// How long to wait for the pods
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = humantime::parse_duration)]
     timeout: Duration,
@@ -64,72 +66,55 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
-        let release = Release {
-            name: self.release,
-            namespace: self.namespace,
+        let release = self.release.on(self.kube.target());
+        let options = InstallOptions {
             image: self.image,
-            cluster: self.kube.target(),
+            base_image: self.base_image,
+            timeout: self.timeout,
         };
-        let checked = Checked::new(&release, text::read(&self.values)?).await;
-        let checked = checked.with_context(|| self.values.display().to_string())?;
-        let client = self.kube.connect().await?;
-        let plan = report::while_showing(
-            "Comparing with the cluster",
-            Box::pin(checked.plan(&client)),
-        )
-        .await?;
-        if self.dry_run {
-            report::print(&summary(&plan, &release))?;
-            return Ok(ExitCode::SUCCESS);
-        }
-        eprintln!("{}\n", summary(&plan, &release));
-        if plan.action != Action::Keep && !self.yes && !report::confirm("Go on?")? {
-            return Ok(ExitCode::FAILURE);
-        }
+        let rendered = options.check(&release, text::read(&self.values)?).await;
+        let rendered = rendered.with_context(|| self.values.display().to_string())?;
+        let (client, http) = (
+            self.kube.connect().await?,
+            Http::new(&[], REQUEST_DEADLINE)?,
+        );
         let progress = Progress::default();
-        progress.show("Waiting for pullkey to be ready");
-        if let Err(error) = Box::pin(checked.carry_out(&client, &plan, self.timeout)).await {
-            progress.clear();
-            eprintln!("error: {error:#}");
-            return Ok(ExitCode::FAILURE);
+        let show = progress.listener();
+        let installer = Installer {
+            client: &client,
+            release: &release,
+            azure: &AzureLogin::new(http, self.tenant, self.timeout, show.clone()),
+            options: &options,
+            registry: None,
+            progress: &*show,
+        };
+        let planning = Box::pin(installer.plan(rendered, Vec::new()));
+        let install = report::while_showing("Comparing with the cluster", planning).await?;
+        progress.clear();
+
+        let steps = plan::steps(&install.steps(), &self.consent.style());
+        let text = plan::paragraphs([steps, plan::rollout(&install.rollout, &release)]);
+        let proposal = Proposal {
+            plan: &text,
+            warnings: &install.warnings,
+            question: install.changes_anything().then_some("Go on?"),
+        };
+        match self.consent.seek(&proposal)? {
+            Answer::DryRun => return report::print(&text).map(|()| ExitCode::SUCCESS),
+            Answer::Declined => return Ok(ExitCode::FAILURE),
+            Answer::Agreed => {}
         }
-        let findings = checked.verdict(&client, SETTLING).await;
+        installer
+            .carry_out(&install)
+            .await
+            .map_err(report::failure)?;
+        let findings = install.rollout.verdict(&client, SETTLING).await;
         progress.clear();
         report::print(&verdict(&findings))?;
         Ok(ExitCode::from(u8::from(any_failed(&findings))))
     }
 }
 
-pub fn summary(
-    plan: &Plan,
-    Release {
-        name, namespace, ..
-    }: &Release,
-) -> String {
-    let action = match plan.action {
-        Action::Install => "will be installed",
-        Action::Upgrade => "will be upgraded",
-        Action::Keep => "is up to date",
-    };
-    let caveat = if plan.is_compared {
-        ""
-    } else {
-        " Its present policy cannot be read, so a loss of access does not show."
-    };
-    let values = match &plan.changed_values[..] {
-        [] => String::new(),
-        keys => format!(" These values change: {}.", keys.join(", ")),
-    };
-    format!(
-        "Release {name} in {namespace} {action}.{values}{caveat}\n\n{}",
-        changes::review(&plan.access)
-    )
-}
-
 pub fn verdict(findings: &[Finding]) -> String {
-    format!(
-        "{}\n\n{}",
-        report::lines(findings),
-        report::verdict(findings)
-    )
+    plan::paragraphs([report::condensed(findings, ""), report::verdict(findings)])
 }

@@ -9,6 +9,7 @@ mod consent;
 mod doctor;
 mod flags;
 mod install;
+mod plan;
 #[cfg(test)]
 mod reference;
 mod repair;
@@ -16,10 +17,16 @@ mod report;
 mod serve;
 mod setup;
 mod status;
+mod uninstall;
 
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+
+use crate::rules::problem::{Kind, Problem};
+
+/// What a shell gives a program that Ctrl-C has ended.
+const INTERRUPTED: u8 = 130;
 
 /// Label a namespace, and everything in it can pull from Azure Container Registry.
 #[derive(Parser)]
@@ -34,6 +41,7 @@ enum Command {
     Check(check::Args),
     Setup(Box<setup::Args>),
     Install(install::Args),
+    Uninstall(uninstall::Args),
     Doctor(doctor::Args),
     Status(status::Args),
     Repair(repair::Args),
@@ -71,8 +79,9 @@ impl Command {
         match self {
             Self::Serve(args) => Box::pin(args.run()).await,
             Self::Check(args) => args.run().await,
-            Self::Setup(args) => Box::pin(args.run()).await,
-            Self::Install(args) => Box::pin(args.run()).await,
+            Self::Setup(args) => make_changes(Box::pin(args.run())).await,
+            Self::Install(args) => make_changes(Box::pin(args.run())).await,
+            Self::Uninstall(args) => make_changes(Box::pin(args.run())).await,
             Self::Doctor(args) => Box::pin(args.run()).await,
             Self::Status(args) => Box::pin(args.run()).await,
             Self::Repair(args) => Box::pin(args.run()).await,
@@ -80,5 +89,46 @@ impl Command {
             Self::Cleanup(args) => Box::pin(args.run()).await,
             Self::Completions(args) => args.run(),
         }
+    }
+}
+
+/// Runs a command that drives Helm or Azure. After Ctrl-C its work is dropped, which stops Helm in
+/// good order and removes the temporary files.
+async fn make_changes(
+    work: impl Future<Output = anyhow::Result<ExitCode>>,
+) -> anyhow::Result<ExitCode> {
+    let result = tokio::select! {
+        biased;
+        () = interruption() => None,
+        result = work => Some(result),
+    };
+    // A problem is Azure's or the cluster's answer, so the command did run.
+    let is_answer = |problem: &Problem| problem.kind != Kind::Misconfigured;
+    match result {
+        None => {
+            eprintln!("Interrupted. Running this again resumes.");
+            Ok(ExitCode::from(INTERRUPTED))
+        }
+        Some(Err(error)) if error.downcast_ref().is_some_and(is_answer) => {
+            eprintln!("error: {error:#}");
+            Ok(ExitCode::FAILURE)
+        }
+        Some(result) => result,
+    }
+}
+
+/// Ctrl-C, or the signal with which a pipeline cancels a job.
+async fn interruption() {
+    #[cfg(unix)]
+    let terminated = async {
+        use tokio::signal::unix::{SignalKind, signal};
+        signal(SignalKind::terminate()).ok()?.recv().await
+    };
+    #[cfg(not(unix))]
+    let terminated = std::future::ready(None);
+    tokio::select! {
+        Ok(()) = tokio::signal::ctrl_c() => {}
+        Some(()) = terminated => {}
+        else => std::future::pending().await,
     }
 }

@@ -3,22 +3,26 @@
 //! Colour appears only on a terminal, and never with `NO_COLOR`.
 
 use std::{
+    cell::RefCell,
+    fmt::Display,
     io::{
-        IsTerminal, Write, {self},
+        Write, {self},
     },
     process::ExitCode,
+    rc::Rc,
     time::Duration,
 };
 
-use anyhow::ensure;
 use clap::ValueEnum;
 use comfy_table::{Table, presets};
 use console::{StyledObject, style};
-use dialoguer::Confirm;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 
-use crate::tools::finding::{Finding, Status};
+use crate::{
+    rules::problem::Kind,
+    tools::finding::{Finding, Status},
+};
 
 #[derive(clap::Args)]
 pub struct OutputFlag {
@@ -175,27 +179,18 @@ pub async fn while_showing<T>(message: &'static str, work: impl Future<Output = 
     work.await
 }
 
-/// Asks whether to carry out a plan that has just been printed.
-pub fn confirm(question: &str) -> anyhow::Result<bool> {
-    ensure!(
-        io::stdin().is_terminal() && io::stderr().is_terminal(),
-        "there is no terminal to ask on, so nothing was changed; pass --yes to apply this plan"
-    );
-    let prompt = Confirm::new().with_prompt(question).default(false);
-    let agreed = prompt.wait_for_newline(true).interact()?;
-    if !agreed {
-        eprintln!("Nothing was changed.");
-    }
-    Ok(agreed)
+/// Marks an error that came once the command had begun to change things, so that it exits with 1.
+pub fn failure(error: impl Display) -> anyhow::Error {
+    Kind::Refused.because(format!("{error:#}")).into()
 }
 
 /// A spinner on a terminal, and plain lines in a log.
-#[derive(Default)]
-pub struct Progress(parking_lot::Mutex<Option<ProgressBar>>);
+#[derive(Clone, Default)]
+pub struct Progress(Rc<RefCell<Option<ProgressBar>>>);
 
 impl Progress {
     pub fn show(&self, message: &str) {
-        let mut shown = self.0.lock();
+        let mut shown = self.0.borrow_mut();
         let spinner = shown.get_or_insert_with(spinner);
         if spinner.is_hidden() {
             eprintln!("{message}");
@@ -204,7 +199,13 @@ impl Progress {
         }
     }
 
+    /// For work that reports its own steps.
+    pub fn listener(&self) -> Rc<dyn Fn(&str)> {
+        let progress = self.clone();
+        Rc::new(move |step| progress.show(step))
+    }
+
     pub fn clear(&self) {
-        self.0.lock().take();
+        self.0.take();
     }
 }

@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use super::{
     flags::{KubeFlags, StrictFlag, dns_label},
+    plan,
     report::{
         OutputFlag, {self},
     },
@@ -99,9 +100,7 @@ fn text(overview: &Overview, most_rows: usize) -> String {
     } else {
         table(&shown)
     };
-    let mut parts = vec![report::lines(&overview.findings), table, sums.join("\n")];
-    parts.retain(|part| !part.is_empty());
-    parts.join("\n\n")
+    plan::paragraphs([report::lines(&overview.findings), table, sums.join("\n")])
 }
 
 fn table(rows: &[&Row]) -> String {

@@ -26,6 +26,11 @@ use super::syntax;
 pub struct Host(Arc<str>);
 
 impl Host {
+    /// The name of the registry in Azure. A name has no dash, so any that follows begins a hash.
+    pub fn resource_name(&self) -> &str {
+        self.split(['-', '.']).next().unwrap_or_default()
+    }
+
     /// The host that issues tokens for this one. Like `az acr login`, a regional endpoint
     /// (`NAME.REGION.geo.SUFFIX`) gets them from the registry's global name.
     pub fn token_issuer(&self) -> Self {

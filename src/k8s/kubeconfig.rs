@@ -27,11 +27,6 @@ use crate::config::proxy::{
     Proxy, {self},
 };
 
-/// The file at `path`, or else what kubectl would read.
-pub fn find(path: Option<&Path>) -> Result<Kubeconfig> {
-    Search::of_process(path).read()
-}
-
 /// A pod's own account stands in only when no kubeconfig was asked for or found.
 pub fn config(path: Option<&Path>, context: Option<&str>) -> Result<Config> {
     Search::of_process(path).config(context, || Config::incluster().ok())

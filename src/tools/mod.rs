@@ -13,4 +13,5 @@ pub mod repair;
 pub mod setup;
 pub mod shell;
 pub mod status;
+pub mod step;
 pub mod values_file;

@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1::Secret;
 use lab::{Lab, PrivateRegistry, Scratch, pullkey, unique, until};
 use serde_json::json;
 
-use crate::{check::assert_says, doctor::location, first_pod::assert_no_pull_failed};
+use crate::{doctor::location, first_pod::assert_no_pull_failed};
 
 #[tokio::test]
 async fn a_pod_pulls_with_a_static_password_before_and_after_it_is_rotated() -> Result<()> {

@@ -214,6 +214,7 @@ async fn without_the_catalog_pods_pull_and_a_deleted_secret_comes_back_with_thei
             &name,
             "--installation",
             &location(setup),
+            "--verbose",
         ])
         .run()
     };

@@ -1,7 +1,5 @@
 //! What a released `setup` made is found again, by the names that follow from its inputs.
 
-use std::path::Path;
-
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 use secrecy::ExposeSecret;
@@ -10,13 +8,16 @@ use serde_json::Value;
 
 use super::{parse, read};
 use crate::{
-    azure::arm::{Mode, ResourceId, Role, Slot},
+    azure::arm::{Mode, ResourceId, Role},
     rules::{admission::account::BINDING_ACCOUNT, secret::is_ours},
     tools::{
-        cluster::image_password,
-        install::embedded,
-        setup::{cluster, names, own_image::Stored, plan::principal_in_values},
-        values_file::{Values, ValuesFile},
+        cluster::image_password::{self, ImagePassword},
+        install::{namespace, own_image, uninstall},
+        setup::{
+            names::{self, Maker},
+            service_principal::PrincipalFiles,
+        },
+        values_file::Values,
     },
 };
 
@@ -58,9 +59,7 @@ fn made() -> Made {
 }
 
 fn values() -> Values {
-    let text = read("9d43437/setup-values.yaml");
-    let file = ValuesFile::parse(Path::new("values.yaml"), Some(text));
-    file.unwrap().values
+    Values::parse(&read("9d43437/setup-values.yaml")).unwrap()
 }
 
 impl Made {
@@ -73,7 +72,7 @@ impl Made {
     fn secret(&self, name: &str) -> &Secret {
         let found = self.secrets.iter().find(|one| one.name_any() == name);
         let secret = found.unwrap_or_else(|| panic!("setup made no Secret {name}"));
-        assert!(cluster::is_setups(secret) && !is_ours(&secret.metadata));
+        assert!(namespace::is_own(secret) && !is_ours(&secret.metadata));
         secret
     }
 }
@@ -91,12 +90,13 @@ fn each_identity_and_its_federated_credential_keep_their_names() {
         };
         let subject = names::subject(namespace, account);
         assert_eq!(
-            names::identity(&made.cluster_name, issuer, team),
+            names::identity(Some(&made.cluster_name), issuer, team),
             identity.name
         );
+        assert!(names::is_identity(&identity.name, issuer, team));
         assert_eq!(subject, identity.subject);
         assert_eq!(
-            names::credential(namespace, issuer, &subject),
+            names::credential(namespace, issuer, &subject, Maker::Either),
             identity.credential
         );
     }
@@ -124,24 +124,25 @@ fn each_role_assignment_keeps_its_name() {
 fn the_image_its_token_and_the_tokens_password_are_found() {
     let made = made();
     let installation = made.installation();
-    assert!(embedded::is_own_tag(values().text("/image/tag").unwrap()));
-    let token = names::image_token(&made.cluster_id, &made.namespace, &installation);
+    assert!(own_image::self_built_in(&values(), &installation).is_some());
+    let token = own_image::token_name(&made.cluster_id, &made.namespace, &installation);
     assert_eq!(token, made.token);
 
     let (secret, host) = (
         made.secret(&image_password::secret_name(&installation)),
         "contoso.azurecr.io",
     );
-    let stored = Stored::read(secret, &host.parse().unwrap(), &token).unwrap();
+    let stored = ImagePassword::read(secret, &host.parse().unwrap()).unwrap();
+    assert_eq!(stored.username, token);
     let config = &secret.data.as_ref().unwrap()[".dockerconfigjson"];
     let config: Value = serde_json::from_slice(&config.0).unwrap();
     assert_eq!(
         stored.password.expose_secret(),
         config["auths"][host]["password"]
     );
-    assert_eq!(stored.slot, Slot::Password1);
+    assert_eq!(image_password::spare_slot(secret), Some("password2"));
     assert_eq!(
-        stored.expires_at.to_string(),
+        image_password::expiry(secret).unwrap().to_string(),
         secret.annotations()["pullkey/password-expires-at"]
     );
 }
@@ -151,7 +152,11 @@ fn a_service_principals_secret_is_found_with_both_of_its_files() {
     let made = made();
     let name = names::credentials_secret(&made.installation(), &made.service_principal_client_id);
     let files = made.secret(&name).data.as_ref().unwrap();
-    let identity = principal_in_values(&name, true);
+    let identity = PrincipalFiles {
+        credentials: "sp.json".into(),
+        certificate: Some("sp.pem".into()),
+    }
+    .in_values(&name);
     for reference in ["credentialsRef", "certificateRef"] {
         let key = identity[reference]["key"].as_str().unwrap();
         assert!(files.contains_key(key), "{key}");
@@ -161,8 +166,15 @@ fn a_service_principals_secret_is_found_with_both_of_its_files() {
 }
 
 #[test]
-fn the_note_that_setup_installed_the_release_is_found() {
+fn an_uninstall_looks_for_the_images_secret_and_the_note() {
     let made = made();
-    let note = made.secret(&cluster::claim_name(&made.installation()));
-    assert!(note.data.as_ref().unwrap().contains_key("note"));
+    let looked_for = uninstall::own_secrets(&made.installation());
+    for suffix in ["-image", "-setup"] {
+        made.secret(
+            looked_for
+                .iter()
+                .find(|name| name.ends_with(suffix))
+                .unwrap(),
+        );
+    }
 }

@@ -16,6 +16,8 @@ use crate::{
 };
 
 pub const TOKEN_EXPIRED: &str = "ExpiredAuthenticationToken";
+pub const TOKEN_FORBIDDEN: &str = "an Azure policy forbids registry tokens. Have the registry exempted \
+    from it. Or put pullkey's image where the nodes can pull it by themselves, and pass --image";
 const CONFLICT: &str = "Conflict";
 const REPLICATING: [&str; 2] = ["PrincipalNotFound", "ParentResourceNotFound"];
 
@@ -95,15 +97,15 @@ pub fn failure(call: &Call, state: &Value) -> Problem {
 }
 
 fn cause(call: &Call, code: &str) -> &'static str {
+    let parts_of_a_token = ["/tokens/", "/scopeMaps/", "/generateCredentials"];
+    let is_of_a_token = parts_of_a_token
+        .iter()
+        .any(|part| call.url.path().contains(part));
     match code {
         "AuthorizationFailed" if call.method == Method::GET => {
             "you may not read it. Ask for the Reader role"
         }
-        "AuthorizationFailed"
-            if ["/tokens/", "/scopeMaps/", "/generateCredentials"]
-                .iter()
-                .any(|part| call.url.path().contains(part)) =>
-        {
+        "AuthorizationFailed" if is_of_a_token => {
             "you lack the right. A token takes Container Registry Contributor and Data Access \
              Configuration Administrator. With --image, none is needed"
         }
@@ -125,6 +127,7 @@ fn cause(call: &Call, code: &str) -> &'static str {
             "the subscription has not registered the provider. Run `az provider register \
              --namespace Microsoft.ManagedIdentity`"
         }
+        "RequestDisallowedByPolicy" if is_of_a_token => TOKEN_FORBIDDEN,
         "RequestDisallowedByPolicy" | "RequestDisallowedByAzure" => {
             "an Azure policy forbids it. If it is about the region, pass --location. Otherwise make an \
              identity that complies, and pass its --identity-name and --resource-group"

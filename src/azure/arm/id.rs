@@ -4,6 +4,7 @@ use std::str::FromStr;
 
 use derive_more::Display;
 use serde_with::{DeserializeFromStr, SerializeDisplay};
+use uuid::Uuid;
 
 use crate::config::syntax;
 
@@ -30,6 +31,16 @@ pub fn is_name(text: &str) -> bool {
         && text
             .chars()
             .all(|c| c.is_alphanumeric() || "-_.()".contains(c))
+}
+
+/// A GUID that follows from `parts` alone, so that every run finds what an earlier one named with it.
+pub fn name_guid(parts: &[&str]) -> String {
+    Uuid::new_v5(&Uuid::NAMESPACE_URL, parts.join("\n").as_bytes()).to_string()
+}
+
+/// The short form of [`name_guid`], for a part of a name.
+pub fn name_digest(parts: &[&str]) -> String {
+    format!("{:.8}", name_guid(parts))
 }
 
 impl ResourceId {

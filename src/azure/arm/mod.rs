@@ -8,9 +8,14 @@ mod explain;
 mod id;
 mod resources;
 mod roles;
+pub mod search;
 mod tokens;
+mod user;
 
-use std::time::{Duration, Instant};
+use std::{
+    rc::Rc,
+    time::{Duration, Instant},
+};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use parking_lot::Mutex;
@@ -18,35 +23,47 @@ use reqwest::{Method, StatusCode};
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
+use tokio::sync::OnceCell;
 use url::Url;
 
 pub use self::{
     cloud::ActiveCloud,
-    id::{CLUSTERS, IDENTITIES, REGISTRIES, ResourceId, is_name},
+    id::{CLUSTERS, IDENTITIES, REGISTRIES, ResourceId, is_name, name_digest, name_guid},
     resources::{Cluster, Credential, Ids, Mode, Registry, Subscription},
     roles::{Assignment, MAX_CONDITION, Role, repository_condition},
-    tokens::Slot,
+    search::RegistryName,
 };
 use crate::{
-    azure::{Http, acr, entra, http::Reply},
-    config::{Host, Identity},
+    azure::{Http, entra, http::Reply},
+    config::Identity,
     rules::problem::{Kind, Problem},
 };
 
+/// For one request. ARM is slower than Entra and ACR.
+pub const REQUEST_DEADLINE: Duration = Duration::from_mins(1);
 /// An outage is worth a few tries, but not the whole deadline: it may be a wrong proxy.
 const TRIES_WHEN_UNAVAILABLE: usize = 4;
 const MAX_PAGES: usize = 1000;
 const POLL: Duration = Duration::from_secs(1);
 
-pub struct Arm<'a> {
-    http: &'a Http,
-    cloud: &'a ActiveCloud,
+pub struct Arm {
+    http: Http,
+    pub cloud: ActiveCloud,
     user: Identity,
     token: Mutex<Option<SecretString>>,
     /// How long one call may be retried.
     patience: Duration,
     /// Told why, before each wait.
-    on_wait: &'a dyn Fn(&Problem),
+    progress: Rc<dyn Fn(&str)>,
+}
+
+/// A way to [`Arm`] that runs `az` only when it is first used, for a command that may not need Azure.
+pub struct AzureLogin {
+    pub http: Http,
+    tenant: Option<String>,
+    patience: Duration,
+    progress: Rc<dyn Fn(&str)>,
+    arm: OnceCell<Arm>,
 }
 
 /// A request, and its purpose in words that follow "cannot".
@@ -64,24 +81,40 @@ struct Page<T> {
     next_link: Option<String>,
 }
 
-impl<'a> Arm<'a> {
+impl AzureLogin {
     pub fn new(
-        http: &'a Http,
-        cloud: &'a ActiveCloud,
+        http: Http,
         tenant: Option<String>,
         patience: Duration,
-        on_wait: &'a dyn Fn(&Problem),
+        progress: Rc<dyn Fn(&str)>,
     ) -> Self {
         Self {
             http,
-            cloud,
-            user: Identity::AzureCli { tenant },
-            token: Mutex::default(),
+            tenant,
             patience,
-            on_wait,
+            progress,
+            arm: OnceCell::new(),
         }
     }
 
+    pub async fn arm(&self) -> Result<&Arm, Problem> {
+        let connect = async || {
+            Ok(Arm {
+                http: self.http.clone(),
+                cloud: ActiveCloud::of_cli().await?,
+                user: Identity::AzureCli {
+                    tenant: self.tenant.clone(),
+                },
+                token: Mutex::default(),
+                patience: self.patience,
+                progress: self.progress.clone(),
+            })
+        };
+        self.arm.get_or_try_init(connect).await
+    }
+}
+
+impl Arm {
     fn get(&self, path: &str, version: &str, purpose: String) -> Call {
         let mut url = self.cloud.management.clone();
         if let Ok(mut segments) = url.path_segments_mut() {
@@ -195,7 +228,12 @@ impl<'a> Arm<'a> {
                 problem.message = format!("{} It did not pass in {patience}.", problem.message);
                 return Err(problem);
             }
-            (self.on_wait)(&problem);
+            if problem.has_status(429) {
+                // An identity takes one write in a few seconds, so this is usual.
+                (self.progress)("Retrying, since Azure asks for a pause");
+            } else {
+                (self.progress)(&format!("Retrying. {}", problem.message));
+            }
             tokio::time::sleep(pause).await;
         }
     }
@@ -229,19 +267,13 @@ impl<'a> Arm<'a> {
         format!("{}.default", self.cloud.management)
     }
 
-    /// For the registry itself, which ARM's token does not open.
-    pub async fn registry_token(&self, server: &Host) -> Result<SecretString, Problem> {
-        let entra = acr::sign_in(self.http, &self.cloud.cloud, &self.user).await?;
-        Ok(acr::exchange(self.http, server, &entra).await?.secret)
-    }
-
     async fn token(&self) -> Result<SecretString, Problem> {
         if let Some(token) = self.token.lock().clone() {
             return Ok(token);
         }
         let scope = self.scope();
         let token =
-            entra::sign_in(self.http, &self.user, &self.cloud.cloud.authority, &scope).await?;
+            entra::sign_in(&self.http, &self.user, &self.cloud.cloud.authority, &scope).await?;
         Ok(self.token.lock().insert(token).clone())
     }
 }
@@ -252,6 +284,13 @@ impl Call {
         let query = format!("{}&$filter={filter}", self.url.query().unwrap_or_default());
         self.url.set_query(Some(&query));
         self
+    }
+
+    fn post(self, body: Value) -> Self {
+        Self {
+            method: Method::POST,
+            ..self.put(body)
+        }
     }
 
     fn put(self, body: Value) -> Self {

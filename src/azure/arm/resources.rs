@@ -28,6 +28,9 @@ pub struct Registry {
     pub location: String,
     pub login_server: Host,
     pub permission_mode: Mode,
+    /// Whether public network access is off, which also shuts out ACR's own builders.
+    #[serde(skip)]
+    pub is_private: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -90,7 +93,7 @@ impl From<Resource<Ids>> for Managed {
     }
 }
 
-impl Arm<'_> {
+impl Arm {
     pub async fn subscriptions(&self) -> Result<Vec<Subscription>, Problem> {
         self.list(self.get(
             "/subscriptions",
@@ -124,6 +127,7 @@ impl Arm<'_> {
         struct Properties {
             login_server: Host,
             role_assignment_mode: Option<String>,
+            public_network_access: Option<String>,
         }
         let purpose = format!("read the registry {id}");
         let call = self.get(&id.to_string(), REGISTRY_API, purpose);
@@ -132,6 +136,7 @@ impl Arm<'_> {
             id: id.clone(),
             location: found.location,
             login_server: found.properties.login_server,
+            is_private: found.properties.public_network_access.as_deref() == Some("Disabled"),
             permission_mode: match found.properties.role_assignment_mode.as_deref() {
                 Some("AbacRepositoryPermissions") => Mode::Abac,
                 _ => Mode::Legacy,

@@ -31,10 +31,7 @@ const LEGACY_WRITERS: [Role; 4] = [
     role("Owner", "8e3af657-a8ff-443c-a75c-2fe8c4bcb635"),
 ];
 const ABAC_WRITERS: [Role; 2] = [
-    role(
-        "Container Registry Repository Writer",
-        "2a1e307c-b015-4ebd-883e-5b7698a07328",
-    ),
+    Role::REPOSITORY_WRITER,
     role(
         "Container Registry Repository Contributor",
         "2efddaa5-3f1f-4df3-97df-af3f13818f4c",
@@ -46,6 +43,12 @@ impl Role {
     pub const CATALOG_LISTER: Self = role(
         "Container Registry Repository Catalog Lister",
         "bfdb9389-c9a5-478a-bb2f-ba9ca092c3c7",
+    );
+
+    /// An ABAC registry's role for pushing. An Owner does not have it.
+    pub const REPOSITORY_WRITER: Self = role(
+        "Container Registry Repository Writer",
+        "2a1e307c-b015-4ebd-883e-5b7698a07328",
     );
 
     /// The role that can pull and list tags. Each mode ignores the other's.
@@ -136,7 +139,7 @@ pub fn repository_condition(repositories: &[String]) -> String {
     format!("(({other_action}) OR ({}))", named.join(" OR "))
 }
 
-impl Arm<'_> {
+impl Arm {
     /// An identity's assignments at `scope`, above it and below it.
     pub async fn assignments(
         &self,

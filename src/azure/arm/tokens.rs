@@ -1,26 +1,18 @@
 //! A registry's own tokens, which have a password and need no identity.
 
-use jiff::Timestamp;
-use reqwest::Method;
 use secrecy::SecretString;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
-    Arm, Call, ResourceId, explain,
+    Arm, REGISTRIES, ResourceId, explain,
     resources::{REGISTRY_API, Resource},
 };
-use crate::rules::problem::Problem;
+use crate::rules::problem::{Kind, Problem};
 
-/// A token has two passwords, so that one keeps working while the other is replaced.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::IntoStaticStr)]
-#[strum(serialize_all = "lowercase")]
-pub enum Slot {
-    Password1,
-    Password2,
-}
+const POLICY_API: &str = "2023-03-01";
 
-impl Arm<'_> {
+impl Arm {
     pub async fn tokens(&self, registry: &ResourceId) -> Result<Vec<String>, Problem> {
         self.names(registry, "tokens").await
     }
@@ -41,7 +33,7 @@ impl Arm<'_> {
         for (path, properties) in [
             (
                 &scope_map,
-                json!({ "actions": actions, "description": "Made by pullkey setup" }),
+                json!({ "actions": actions, "description": "Made by pullkey" }),
             ),
             (
                 &format!("{registry}/tokens/{name}"),
@@ -55,13 +47,13 @@ impl Arm<'_> {
         Ok(())
     }
 
-    /// The password that was in that slot stops working.
+    /// Returns a password that never expires. A token has two, in the slots `password1` and
+    /// `password2`. This replaces the one in `slot`, or else both.
     pub async fn generate_password(
         &self,
         registry: &ResourceId,
         token: &str,
-        slot: Slot,
-        expiry: Timestamp,
+        slot: Option<&str>,
     ) -> Result<SecretString, Problem> {
         #[derive(Deserialize)]
         struct Generated {
@@ -72,23 +64,69 @@ impl Arm<'_> {
             name: String,
             value: Option<SecretString>,
         }
-        let slot: &str = slot.into();
-        let call = Call {
-            method: Method::POST,
-            body: Some(
-                json!({ "tokenId": format!("{registry}/tokens/{token}"), "name": slot, "expiry": expiry }),
-            ),
-            ..self.get(
+        let mut body = json!({ "tokenId": format!("{registry}/tokens/{token}") });
+        if let Some(slot) = slot {
+            body["name"] = slot.into();
+        }
+        let purpose = format!("give the token {token} a password");
+        let call = self
+            .get(
                 &format!("{registry}/generateCredentials"),
                 REGISTRY_API,
-                format!("give the token {token} a password"),
+                purpose,
             )
-        };
+            .post(body);
         let mut passwords = self.send::<Generated>(&call).await?.passwords.into_iter();
         let password = passwords
-            .find(|password| password.name == slot)
+            .find(|password| password.name == slot.unwrap_or("password1"))
             .and_then(|password| password.value);
         password.ok_or_else(|| explain::odd(&call, "has no password"))
+    }
+
+    /// Fails if an Azure policy would refuse that token. A user who may not ask finds out when it is made.
+    pub async fn check_token_policy(
+        &self,
+        registry: &ResourceId,
+        name: &str,
+    ) -> Result<(), Problem> {
+        let ResourceId {
+            subscription,
+            group,
+            ..
+        } = registry;
+        let path = format!(
+            "/subscriptions/{subscription}/resourceGroups/{group}/providers/Microsoft.PolicyInsights/checkPolicyRestrictions"
+        );
+        let token = json!({ "type": format!("{REGISTRIES}/tokens"), "name": name, "properties": { "status": "enabled" } });
+        let details =
+            json!({ "resourceContent": token, "apiVersion": REGISTRY_API, "scope": registry });
+        let call = self.get(
+            &path,
+            POLICY_API,
+            "ask which policies apply to a token".into(),
+        );
+        let answer: Value = match self
+            .send(&call.post(json!({ "resourceDetails": details })))
+            .await
+        {
+            Err(problem) if problem.kind == Kind::Refused => return Ok(()),
+            answer => answer?,
+        };
+        let denies = |one: &&Value| {
+            let effect = one["effectDetails"]["policyEffect"]
+                .as_str()
+                .unwrap_or_default();
+            one["evaluationResult"] == "NonCompliant" && effect.eq_ignore_ascii_case("deny")
+        };
+        let evaluations = answer["contentEvaluationResult"]["policyEvaluations"].as_array();
+        match evaluations.into_iter().flatten().find(denies) {
+            Some(denial) => Err(Kind::Refused.because(format!(
+                "Cannot create the token {name}: {}. The policy's assignment is {}.",
+                explain::TOKEN_FORBIDDEN,
+                denial["policyInfo"]["policyAssignmentId"]
+            ))),
+            None => Ok(()),
+        }
     }
 
     pub async fn delete_token(&self, registry: &ResourceId, name: &str) -> Result<(), Problem> {

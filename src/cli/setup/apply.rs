@@ -1,139 +1,109 @@
 //! `pullkey setup`, with or without `--install`.
 
-use std::{path::PathBuf, process::ExitCode, time::Duration};
+use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::{Context, Result};
 use console::{Style, style};
 use serde::Serialize;
 
-use super::{Run, Tool, warn};
+use super::{Args, Tool};
 use crate::{
-    cli::{install, report},
-    config::text,
-    rules::problem::Kind,
+    azure::arm::Mode,
+    cli::{
+        changes,
+        consent::{Answer, Proposal, warn},
+        install, plan,
+        report::{self, Progress},
+    },
     tools::{
-        finding::{Finding, Status, any_failed},
-        install::{Action, Checked},
+        finding::{Finding, any_failed},
+        install::InstallPlan,
         setup::{
-            Applied, Observed, Plan,
-            cluster::Home,
-            own_image::Builder,
-            render::{
-                commands, {self},
+            Observed, Setup, SetupPlan, SetupResult,
+            emit::{
+                self,
+                commands::{self, InstallWith, NextStep},
             },
-            role, {self},
         },
+        step,
         values_file::ValuesFile,
     },
 };
 
-/// Once the role works, a replica may still be resting for a minute after its last refusal.
-const SETTLING: Duration = Duration::from_secs(90);
-
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Outcome {
+struct SetupOutput {
     applied: bool,
     changed: bool,
-    plan: Plan,
+    plan: SetupPlan,
     backup: Option<PathBuf>,
-    next_steps: Vec<commands::Step>,
+    next_steps: Vec<NextStep>,
     /// The doctor's, with `--install`.
     findings: Vec<Finding>,
 }
 
-impl Run<'_> {
-    pub async fn make(&self, mut observed: Observed, file: ValuesFile) -> Result<ExitCode> {
-        let Self {
-            args,
-            request,
-            progress,
-            ..
-        } = self;
-        let release = &request.release;
-        let (client, installed) = if args.install {
-            (Some(args.kube.connect().await?), release.values().await?)
-        } else {
-            (None, None)
-        };
-        let home = client.as_ref().map(|client| Home {
-            client,
-            namespace: &release.namespace,
-        });
-        let (file, registry) = (
-            file.or_starting_from(installed.clone())?,
-            observed.registry.clone(),
-        );
-        let builder = home.as_ref().map(|home| Builder {
-            http: self.http,
-            arm: self.arm,
-            home,
-            registry: &registry,
-        });
-        if let Some(builder) = &builder {
-            observed.own_image = builder.plan(request, &file.values).await?;
-        }
-        let mut plan = Plan::new(request, observed, &file)?;
-        let rollout = match &client {
-            Some(client) => {
-                let foreseen = Checked::new(release, plan.foreseen(&file.values).to_string()).await;
-                Some(
-                    Box::pin(
-                        foreseen
-                            .with_context(|| file.path.display().to_string())?
-                            .plan(client),
-                    )
-                    .await?,
-                )
-            }
-            None => None,
-        };
-        progress.clear();
-        let summary = |plan: &Plan, base| {
-            let rollout = rollout
-                .as_ref()
-                .map(|rollout| format!("\n\n{}", install::summary(rollout, release)));
-            render::summary(plan, &base) + &rollout.unwrap_or_default()
-        };
-
-        if let Some(tool) = args.emit {
-            return emit(&plan, tool);
-        }
-        if args.dry_run {
-            let outcome = Outcome::of(plan);
-            args.output
-                .print(&outcome, |outcome| summary(&outcome.plan, Style::new()))?;
-            warn(&outcome.plan.warnings);
+impl Args {
+    pub(super) async fn grant(
+        &self,
+        setup: &Setup<'_>,
+        observed: Observed,
+        file: ValuesFile,
+        progress: &Progress,
+    ) -> Result<ExitCode> {
+        let (mut plan, install) = Box::pin(setup.plan(observed, file)).await?;
+        if let Some(tool) = self.emit {
+            progress.clear();
+            warn(&plan.warnings);
+            report::print(&match tool {
+                Tool::Az => emit::script(&plan),
+                Tool::Terraform => emit::terraform(&plan),
+            })?;
             return Ok(ExitCode::SUCCESS);
         }
-        eprintln!("{}\n", summary(&plan, Style::new().for_stderr()));
-        warn(&plan.warnings);
-        let changed =
-            plan.changes_anything() || rollout.iter().any(|rollout| rollout.action != Action::Keep);
-        if changed && !args.yes && !report::confirm("Apply this plan?")? {
-            return Ok(ExitCode::FAILURE);
+        let text = self.describe(setup, &plan, install.as_ref()).await;
+        progress.clear();
+        plan.warnings
+            .extend(install.iter().flat_map(|install| install.warnings.clone()));
+        let changed = step::changes_anything(&plan.steps())
+            || install.iter().any(InstallPlan::changes_anything);
+        let proposal = Proposal {
+            plan: &text,
+            warnings: &plan.warnings,
+            question: changed.then_some("Apply this plan?"),
+        };
+        match self.consent.seek(&proposal)? {
+            Answer::DryRun => {
+                return self
+                    .output
+                    .print(&SetupOutput::of(plan), |_| text)
+                    .map(|()| ExitCode::SUCCESS);
+            }
+            Answer::Declined => return Ok(ExitCode::FAILURE),
+            Answer::Agreed => {}
         }
 
-        let work = async {
-            let Applied { values, backup } =
-                setup::apply(self.arm, &mut plan, installed, &|step| progress.show(step)).await?;
-            let (next_steps, findings) = match &builder {
-                Some(builder) => (
-                    commands::steps_once_installed(&plan, release, &values),
-                    self.install(builder, &plan).await?,
-                ),
-                None => (commands::next_steps(&plan, request, &values), Vec::new()),
-            };
-            anyhow::Ok((backup, next_steps, findings))
-        };
-        let (backup, next_steps, findings) = Box::pin(work)
-            .await
-            .context("setup stopped part-way, and running it again resumes")?;
+        let result = Box::pin(setup.carry_out(&mut plan, install)).await;
+        let result = result.context("setup stopped part-way, and running it again resumes");
+        let SetupResult {
+            values,
+            backup,
+            findings,
+        } = result.map_err(report::failure)?;
         progress.clear();
-        if !findings.is_empty() {
+        let (release, mut next_steps) = (&setup.request.release, Vec::new());
+        if self.install {
             eprintln!("\n{}\n", install::verdict(&findings));
+        } else {
+            let with = match &self.chart {
+                Some(chart) => InstallWith::Helm { chart },
+                None => InstallWith::Pullkey {
+                    asks: !self.consent.yes,
+                },
+            };
+            next_steps = commands::to_install(&plan, release, &values, &with);
         }
-        let outcome = Outcome {
+        next_steps.extend(commands::once_installed(&plan, release, &values));
+        let output = SetupOutput {
             applied: true,
             changed,
             plan,
@@ -141,57 +111,53 @@ impl Run<'_> {
             next_steps,
             findings,
         };
-        args.output.print(&outcome, Outcome::text)?;
-        Ok(ExitCode::from(u8::from(any_failed(&outcome.findings))))
+        self.output.print(&output, SetupOutput::text)?;
+        Ok(ExitCode::from(u8::from(any_failed(&output.findings))))
     }
 
-    /// The role was assigned first, so that Azure has the time of the build to honour it.
-    async fn install(&self, builder: &Builder<'_>, plan: &Plan) -> Result<Vec<Finding>> {
-        let (home, release, timeout) = (builder.home, &self.request.release, self.args.timeout);
-        let progress = |step: &str| self.progress.show(step);
-        if let Some(own) = &plan.own_image {
-            builder
-                .carry_out(own, self.args.base_image.as_deref(), &progress)
-                .await?;
-        }
-        home.store_credentials(plan).await?;
-        let checked = Checked::new(release, text::read(&plan.values.file)?).await?;
-        let rollout = Box::pin(checked.plan(home.client)).await?;
-        if rollout.action == Action::Install {
-            home.claim(&checked.location.name).await?;
-        }
-        progress("Waiting for pullkey to be ready");
-        let done = Box::pin(checked.carry_out(home.client, &rollout, timeout)).await;
-        done.map_err(|error| Kind::Refused.because(format!("{error:#}")))?;
-        let role = role::wait(
-            &release.cluster,
-            &checked.location,
-            &plan.values.edit.server,
-            timeout,
-            &progress,
-        )
-        .await;
-        let patience = if role.status == Status::Failed {
-            Duration::ZERO
+    async fn describe(
+        &self,
+        setup: &Setup<'_>,
+        grant: &SetupPlan,
+        install: Option<&InstallPlan>,
+    ) -> String {
+        let (mut steps, style) = (grant.steps(), self.consent.style());
+        let access = if let Some(install) = install {
+            steps.extend(install.steps());
+            plan::rollout(&install.rollout, &setup.request.release)
+        } else if let Ok(client) = self.kube.connect().await
+            && let Some(access) = grant.access_changes(&client).await
+        {
+            format!(
+                "Once the values are installed, in the namespaces that exist today:\n\n{}",
+                changes::review(&access)
+            )
         } else {
-            SETTLING.min(timeout)
+            String::new()
         };
-        Ok([checked.verdict(home.client, patience).await, vec![role]].concat())
+        plan::paragraphs([
+            heading(&grant.observed, &style),
+            plan::steps(&steps, &style),
+            access,
+        ])
     }
 }
 
-fn emit(plan: &Plan, tool: Tool) -> Result<ExitCode> {
-    warn(&plan.warnings);
-    report::print(&match tool {
-        Tool::Az => render::script(plan),
-        Tool::Terraform => render::terraform(plan),
-    })?;
-    Ok(ExitCode::SUCCESS)
+fn heading(Observed { registry, .. }: &Observed, base: &Style) -> String {
+    let mode = match registry.permission_mode {
+        Mode::Legacy => "registry-wide roles",
+        Mode::Abac => "ABAC permissions",
+    };
+    let (server, id) = (base.apply_to(&registry.login_server).bold(), &registry.id);
+    format!(
+        "{server} ({mode})\nin resource group {} of subscription {}",
+        id.group, id.subscription
+    )
 }
 
-impl Outcome {
+impl SetupOutput {
     /// Of a dry run.
-    fn of(plan: Plan) -> Self {
+    fn of(plan: SetupPlan) -> Self {
         Self {
             applied: false,
             changed: false,
@@ -241,23 +207,23 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::{cli::setup::Offer, released::assert_json_keys};
+    use crate::{cli::setup::PrincipalOffer, released::assert_json_keys};
 
     #[test]
     fn the_json_keeps_its_released_keys() {
         let outcome = |plan| {
-            let next_steps = vec![commands::Step {
+            let next_steps = vec![NextStep {
                 purpose: "",
                 command: String::new(),
             }];
-            json!(Outcome {
+            json!(SetupOutput {
                 next_steps,
                 findings: vec![Finding::example()],
-                ..Outcome::of(plan)
+                ..SetupOutput::of(plan)
             })
         };
-        let mut reports = Vec::from(Plan::examples().map(outcome));
-        reports.push(json!(Offer {
+        let mut reports = Vec::from(SetupPlan::examples().map(outcome));
+        reports.push(json!(PrincipalOffer {
             command: String::new()
         }));
         assert_json_keys("setup", &reports);

@@ -5,32 +5,29 @@ mod remove;
 
 use std::{path::PathBuf, process::ExitCode, time::Duration};
 
+use anyhow::Context;
 use clap::{ArgGroup, ValueEnum};
-use console::style;
 
 use super::{
-    flags::{KubeFlags, checked, dns_label, release_name},
+    consent::Consent,
+    flags::{KubeFlags, ReleaseFlags, base_image, checked, dns_label},
     report::{OutputFlag, Progress},
 };
 use crate::{
     azure::{
         Http,
-        arm::{
-            ActiveCloud, Arm, {self},
-        },
+        arm::{self, AzureLogin, REQUEST_DEADLINE, RegistryName},
     },
     config::{pattern, syntax},
-    rules::problem::{Kind, Problem},
     tools::{
-        install::helm::{ImageName, Release},
+        install::{InstallOptions, Installer},
         setup::{
-            Discovery, Federation, Kubernetes, RegistryName, Request, Route, render::commands,
+            Discovery, Federation, IdentityChoice, Setup, SetupMode, SetupRequest, remove::Remover,
+            service_principal,
         },
-        values_file::ValuesFile,
+        values_file::{ImageName, ValuesFile},
     },
 };
-
-const REQUEST_DEADLINE: Duration = Duration::from_mins(1);
 
 /// Give pullkey an Azure identity that may pull from a registry, and install it or write its Helm values
 ///
@@ -72,18 +69,17 @@ pub struct Args {
     #[command(flatten)]
     kube: KubeFlags,
 
-    /// Also install pullkey. Unless it is given an image, build one in the registry
+    /// Then run `pullkey install`, and wait for the role to work
     #[arg(long, conflicts_with = "emit")]
     install: bool,
-    /// Undo what the same flags would make, and what --install made
+    /// Uninstall pullkey, or take this registry out of it, and undo what the same flags made in Azure
     #[arg(long, conflicts_with_all = ["emit", "install", "repositories"])]
     remove: bool,
-    /// Do not ask
-    #[arg(short, long)]
-    yes: bool,
-    /// Print the plan and change nothing
-    #[arg(long)]
-    dry_run: bool,
+    /// With --remove, for a cluster that no longer exists: undo Azure and the values alone
+    #[arg(long, requires = "remove")]
+    without_cluster: bool,
+    #[command(flatten)]
+    consent: Consent,
     /// Change nothing, and print the plan for another tool
     #[arg(long, value_name = "TOOL", conflicts_with = "output")]
     emit: Option<Tool>,
@@ -102,7 +98,7 @@ pub struct Args {
     /// Make an identity for this namespace alone
     #[arg(long, value_name = "NAMESPACE", value_parser = dns_label, help_heading = "Identity")]
     team: Option<String>,
-    /// The managed identity to make or use [default: named for the cluster]
+    /// The managed identity to make or use [default: the cluster's own, found by its issuer]
     #[arg(long, value_name = "NAME", value_parser = identity_name, help_heading = "Identity")]
     identity_name: Option<String>,
     /// The managed identity's resource group [default: the registry's]
@@ -111,7 +107,7 @@ pub struct Args {
     /// The region of a new managed identity [default: the registry's]
     #[arg(long, value_name = "REGION", value_parser = location, help_heading = "Identity")]
     location: Option<String>,
-    /// The cluster's name, for naming the identity [default: as in the kubeconfig]
+    /// A name for the cluster, to put into the identity's name
     #[arg(long, value_name = "NAME", help_heading = "Identity")]
     cluster_name: Option<String>,
     /// The cluster's OIDC issuer [default: ask the cluster]
@@ -130,21 +126,17 @@ pub struct Args {
         help_heading = "Helm"
     )]
     values: PathBuf,
-    /// The release's name
-    #[arg(long, value_name = "NAME", default_value = "pullkey", value_parser = release_name, help_heading = "Helm")]
-    release: String,
-    /// The release's namespace
-    #[arg(short, long, value_name = "NAME", default_value = "pullkey-system", value_parser = dns_label, help_heading = "Helm")]
-    namespace: String,
-    /// The chart, for the printed command
-    #[arg(long, default_value = "./charts/pullkey", help_heading = "Helm")]
-    chart: String,
+    /// Print a `helm` command for this chart, in place of `pullkey install`
+    #[arg(long, help_heading = "Helm")]
+    chart: Option<String>,
     /// pullkey's own image [default: as in the values file]
     #[arg(long, value_name = "REF", help_heading = "Helm")]
     image: Option<ImageName>,
     /// The image to build in, such as a mirror of the Dockerfile's
     #[arg(long, value_name = "REF", value_parser = base_image, requires = "install", conflicts_with = "image", help_heading = "Helm")]
     base_image: Option<String>,
+    #[command(flatten, next_help_heading = "Helm")]
+    release: ReleaseFlags,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -153,120 +145,111 @@ enum Tool {
     Terraform,
 }
 
-/// What both making and removing work with.
-struct Run<'a> {
-    args: &'a Args,
-    request: &'a Request,
-    http: &'a Http,
-    arm: &'a Arm<'a>,
-    progress: &'a Progress,
-}
-
 #[derive(serde::Serialize)]
-struct Offer {
+struct PrincipalOffer {
     command: String,
 }
 
 impl Args {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
-        match self.set_up().await {
-            // Azure, or the cluster's issuer, was asked and the answer was no.
-            Err(error)
-                if error
-                    .downcast_ref()
-                    .is_some_and(|problem: &Problem| problem.kind != Kind::Misconfigured) =>
-            {
-                eprintln!("error: {error:#}");
-                Ok(ExitCode::FAILURE)
-            }
-            result => result,
-        }
-    }
-
-    async fn set_up(&self) -> anyhow::Result<ExitCode> {
         let (request, file) = (self.request(), ValuesFile::read(&self.values)?);
-        let http = Http::new(&[], REQUEST_DEADLINE)?;
-        let progress = Progress::default();
-        progress.show("Looking at Azure and the cluster");
-        let active = ActiveCloud::of_cli().await?;
-        let on_wait = |problem: &Problem| {
-            if problem.has_status(429) {
-                // An identity takes one write in a few seconds, so this is usual.
-                progress.show("Retrying, since Azure asks for a pause");
-            } else {
-                progress.show(&format!("Retrying. {}", problem.message));
-            }
-        };
-        let arm = Arm::new(&http, &active, self.tenant.clone(), self.timeout, &on_wait);
-
-        let discovery = Discovery::begin(&http, &arm, &active.cloud, &request).await?;
+        let (http, progress) = (Http::new(&[], REQUEST_DEADLINE)?, Progress::default());
+        let show = progress.listener();
+        show("Looking at Azure and the cluster");
+        let azure = AzureLogin::new(
+            http.clone(),
+            self.tenant.clone(),
+            self.timeout,
+            show.clone(),
+        );
+        let arm = azure.arm().await?;
+        let discovery = Discovery::begin(&http, arm, &request).await?;
+        let registry = discovery.registry.clone();
         if self.service_principal == Some(None) {
             progress.clear();
-            let command = commands::create_service_principal(&discovery.registry);
-            self.output.print(&Offer { command }, |_| {
-                commands::service_principal_offer(&discovery.registry)
+            let command = service_principal::create_command(&registry);
+            self.output.print(&PrincipalOffer { command }, |_| {
+                service_principal::offer(&registry)
             })?;
             return Ok(ExitCode::SUCCESS);
         }
-        let kubernetes = Kubernetes {
-            name: self
-                .cluster_name
-                .clone()
-                .or_else(|| self.kube.cluster_name())
-                .unwrap_or_default(),
-            config: self.kube.load(),
+        let client = match request.mode {
+            SetupMode::Install => Some(self.kube.connect().await?),
+            SetupMode::Remove if !self.without_cluster => {
+                let advice =
+                    "nothing was removed (if the cluster no longer exists, pass --without-cluster)";
+                Some(self.kube.connect().await.context(advice)?)
+            }
+            _ => None,
         };
-        let observed = discovery.finish(kubernetes).await?;
-        let run = Run {
-            args: self,
-            request: &request,
-            http: &http,
-            arm: &arm,
-            progress: &progress,
+        let observed = discovery.finish(self.kube.load(), &file.values).await?;
+        let options = InstallOptions {
+            // A removal keeps the image of a release that stays.
+            image: self.image.clone().filter(|_| !self.remove),
+            base_image: self.base_image.clone(),
+            timeout: self.timeout,
         };
+        let installer = client.as_ref().map(|client| Installer {
+            client,
+            release: &request.release,
+            azure: &azure,
+            options: &options,
+            registry: Some(&registry),
+            progress: &*show,
+        });
+        let (request, installer) = (&request, installer.as_ref());
         if self.remove {
-            Box::pin(run.remove(observed, &file)).await
+            let remover = Remover {
+                request,
+                arm,
+                installer,
+                file: &file,
+                progress: &*show,
+            };
+            Box::pin(self.undo(&remover, &observed, &progress)).await
         } else {
-            Box::pin(run.make(observed, file)).await
+            let setup = Setup {
+                request,
+                arm,
+                installer,
+                progress: &*show,
+            };
+            Box::pin(self.grant(&setup, observed, file, &progress)).await
         }
     }
 
-    fn request(&self) -> Request {
+    fn request(&self) -> SetupRequest {
         let mut repositories = self.repositories.clone();
         repositories.sort();
         repositories.dedup();
-        Request {
+        SetupRequest {
             registry: self.registry.clone(),
             subscription: self.subscription.clone(),
-            route: match (&self.service_principal, &self.kubelet_identity) {
-                (Some(file), _) => Route::ServicePrincipal(file.clone().unwrap_or_default()),
-                (None, Some(cluster)) => Route::Kubelet(cluster.clone()),
-                (None, None) => Route::Federated(Federation {
+            identity: match (&self.service_principal, &self.kubelet_identity) {
+                (Some(file), _) => {
+                    IdentityChoice::ServicePrincipal(file.clone().unwrap_or_default())
+                }
+                (None, Some(cluster)) => IdentityChoice::Kubelet(cluster.clone()),
+                (None, None) => IdentityChoice::Federated(Federation {
                     team: self.team.clone(),
                     identity_name: self.identity_name.clone(),
+                    cluster_name: self.cluster_name.clone(),
                     resource_group: self.resource_group.clone(),
                     issuer: self.issuer.clone(),
                     skip_issuer_check: self.skip_issuer_check || self.remove,
                 }),
             },
             repositories,
-            chart: self.chart.clone(),
+            release: self.release.on(self.kube.target()),
+            image: self.image.clone(),
             location: self.location.clone(),
-            installs: self.install,
-            release: Release {
-                name: self.release.clone(),
-                namespace: self.namespace.clone(),
-
-                image: self.image.clone(),
-                cluster: self.kube.target(),
+            mode: match self.emit {
+                Some(_) => SetupMode::Emit,
+                None if self.install => SetupMode::Install,
+                None if self.remove => SetupMode::Remove,
+                None => SetupMode::Grant,
             },
         }
-    }
-}
-
-fn warn(warnings: &[String]) {
-    for warning in warnings {
-        eprintln!("{} {warning}", style("warning:").yellow().for_stderr());
     }
 }
 
@@ -277,10 +260,6 @@ fn location(text: &str) -> Result<String, &'static str> {
         !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric()),
         "write a region's name, such as westeurope",
     )
-}
-
-fn base_image(text: &str) -> Result<String, &'static str> {
-    text.parse::<ImageName>().map(|_| text.into())
 }
 
 fn repository(text: &str) -> Result<String, String> {

@@ -3,128 +3,117 @@
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use console::Style;
-use serde::Serialize;
+use serde_json::{Value, json};
 
-use super::{Run, warn};
+use super::Args;
 use crate::{
-    cli::report,
+    azure::arm::Registry,
+    cli::{
+        consent::{Answer, Proposal},
+        plan,
+        report::{self, Progress},
+    },
     tools::{
-        setup::{
-            Observed,
-            cluster::Home,
-            remove::{Removal, Remover},
-            render,
-        },
-        values_file::ValuesFile,
+        setup::{Observed, remove::Remover},
+        step::{self, Action, Step},
     },
 };
 
-#[derive(Serialize)]
-struct Outcome {
-    applied: bool,
-    changed: bool,
-    removal: Removal,
-    /// What the user has to finish.
-    unfinished: Vec<String>,
-}
-
-impl Run<'_> {
-    pub async fn remove(&self, observed: Observed, file: &ValuesFile) -> Result<ExitCode> {
-        let Self {
-            args,
-            request,
-            http,
-            arm,
-            progress,
-        } = *self;
-        let client = args.kube.connect().await.ok();
-        let home = client.as_ref().map(|client| Home {
-            client,
-            namespace: &request.release.namespace,
-        });
-        let remover = Remover {
-            http,
-            arm,
-            home: home.as_ref(),
-            request,
-            file,
-        };
-        let removal = Removal::new(request, &remover.look(observed).await?, file);
+impl Args {
+    pub(super) async fn undo(
+        &self,
+        remover: &Remover<'_>,
+        observed: &Observed,
+        progress: &Progress,
+    ) -> Result<ExitCode> {
+        let removal = Box::pin(remover.plan(observed))
+            .await
+            .context("nothing was removed")?;
         progress.clear();
-        let mut outcome = Outcome {
-            applied: false,
-            changed: false,
-            removal,
-            unfinished: Vec::new(),
+        let (style, release) = (self.consent.style(), &remover.request.release);
+        let text = plan::paragraphs([
+            style
+                .apply_to(&removal.registry.login_server)
+                .bold()
+                .to_string(),
+            plan::steps(&removal.steps, &style),
+            removal
+                .rollout()
+                .map(|rollout| plan::rollout(rollout, release))
+                .unwrap_or_default(),
+        ]);
+        let changes = step::changes_anything(&removal.steps);
+        let proposal = Proposal {
+            plan: &text,
+            warnings: &removal.warnings,
+            question: changes.then_some("Remove these?"),
         };
-        let removal = &outcome.removal;
-        if args.dry_run {
-            args.output
-                .print(&outcome, |_| summary(removal, &Style::new()))?;
-            warn(&removal.warnings);
-            return Ok(ExitCode::SUCCESS);
+        let json = |unfinished| {
+            as_json(
+                &removal.registry,
+                &removal.steps,
+                &removal.warnings,
+                unfinished,
+            )
+        };
+        match self.consent.seek(&proposal)? {
+            Answer::DryRun => {
+                return self
+                    .output
+                    .print(&json(None), |_| text)
+                    .map(|()| ExitCode::SUCCESS);
+            }
+            Answer::Declined => return Ok(ExitCode::FAILURE),
+            Answer::Agreed => {}
         }
-        eprintln!("{}\n", summary(removal, &Style::new().for_stderr()));
-        warn(&removal.warnings);
-        (outcome.applied, outcome.changed) = (true, removal.changes_anything());
-        if outcome.changed
-            && !args.yes
-            && !report::confirm("Remove these? Pods that need them will fail at their next pull.")?
-        {
-            return Ok(ExitCode::FAILURE);
-        }
-        let unfinished = remover
-            .carry_out(removal, &|step| progress.show(step))
-            .await;
-        outcome.unfinished =
-            unfinished.context("the removal stopped part-way, and running it again resumes")?;
+        let result = remover.carry_out(&removal).await;
+        let result = result.context("the removal stopped part-way, and running it again resumes");
+        let unfinished = result.map_err(report::failure)?;
         progress.clear();
-        args.output.print(&outcome, |outcome| {
-            match (outcome.changed, &outcome.unfinished[..]) {
+        self.output.print(&json(Some(&unfinished)), |_| {
+            match (changes, &unfinished[..]) {
                 (false, _) => "Nothing of setup's is left to remove.".into(),
                 (true, []) => "Done.".into(),
                 (true, unfinished) => unfinished.join("\n"),
             }
         })?;
-        Ok(ExitCode::from(u8::from(!outcome.unfinished.is_empty())))
+        Ok(ExitCode::from(u8::from(!unfinished.is_empty())))
     }
 }
 
-fn summary(removal: &Removal, base: &Style) -> String {
-    let lines = removal.steps.iter().map(|step| match step.kept_because {
-        Some(why) => render::line(
-            &base.apply_to("keep").dim(),
-            step.what,
-            &[format!("{}: {why}", step.name)],
-        ),
-        None => render::line(
-            &base.apply_to("remove").red(),
-            step.what,
-            std::slice::from_ref(&step.name),
-        ),
-    });
-    format!(
-        "{}\n\n{}",
-        base.apply_to(&removal.registry.login_server).bold(),
-        lines.collect::<Vec<_>>().join("\n")
-    )
+/// `unfinished` is what the user has to finish, and `None` for a dry run.
+fn as_json(
+    registry: &Registry,
+    steps: &[Step],
+    warnings: &[String],
+    unfinished: Option<&[String]>,
+) -> Value {
+    let describe = |step: &Step| {
+        let stays = step.action != Action::Remove;
+        let kept_because = step.details.first().filter(|_| stays);
+        json!({ "what": step.what, "name": step.name, "action": step.action, "keptBecause": kept_because })
+    };
+    let described: Vec<_> = steps.iter().map(describe).collect();
+    json!({
+        "applied": unfinished.is_some(),
+        "changed": unfinished.is_some() && step::changes_anything(steps),
+        "removal": { "registry": registry, "steps": described, "warnings": warnings },
+        "unfinished": unfinished.unwrap_or_default(),
+    })
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{released::assert_json_keys, tools::setup::Plan};
+    use crate::{released::assert_json_keys, tools::setup::SetupPlan};
 
     #[test]
     fn the_json_keeps_its_released_keys() {
-        let [plan, _] = Plan::examples();
-        let outcome = Outcome {
-            applied: false,
-            changed: false,
-            removal: Removal::example(plan.registry),
-            unfinished: Vec::new(),
-        };
-        assert_json_keys("setup(--remove)", &[outcome]);
+        let [plan, _] = SetupPlan::examples();
+        let steps = [Action::Remove.on("Helm release", "pullkey")];
+        assert_json_keys(
+            "setup(--remove)",
+            &[as_json(&plan.observed.registry, &steps, &[], None)],
+        );
     }
 }

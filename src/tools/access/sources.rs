@@ -69,9 +69,13 @@ impl Policy {
             "there are several installations; choose one with --installation: {}",
             names.join(", ")
         );
-        let Some(installed) = found.pop() else {
-            return Ok(None);
-        };
+        match found.pop() {
+            Some(installed) => Self::of_installation(client, installed).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    pub async fn of_installation(client: &Client, installed: Installation) -> Result<Self> {
         let caveat = installed.caveat().cloned();
         let Installation {
             location,
@@ -90,16 +94,21 @@ impl Policy {
         let unsettled = (!is_settled).then(|| Status::Warning.on(Link::Replicas, unsettled));
         let leader_pod = mismatch.and_then(|mismatch| mismatch.leader_pod);
         let pod = leader_pod.or_else(|| deployment?.spec?.template.spec);
-        Ok(Some(Self {
+        Ok(Self {
             settings,
             doubt: caveat.or(unsettled),
             mounts: pod.as_ref().and_then(mounts).unwrap_or_default(),
-        }))
+        })
+    }
+
+    /// The Secret that a credential file comes from, as `NAME/KEY`.
+    pub fn source_of<'a>(&'a self, file: &'a PathBuf) -> &'a Path {
+        self.mounts.get(file).unwrap_or(file)
     }
 
     /// Equal for logins that are the same to a registry, whatever they are called.
     pub fn identity_of(&self, login: &RegistryIdentity) -> String {
-        let source = |file: &PathBuf| self.mounts.get(file).unwrap_or(file).display().to_string();
+        let source = |file: &PathBuf| self.source_of(file).display().to_string();
         match &login.source {
             IdentitySource::Static(login) => {
                 format!("{} {}", login.username, source(&login.password_file))

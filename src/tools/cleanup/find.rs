@@ -24,9 +24,14 @@ impl CleanupQuery {
     /// Changes nothing. Fails if an installation may still manage the Secrets, unless it has
     /// dropped some of Argo CD's.
     pub async fn plan(&self, client: &Client) -> anyhow::Result<CleanupPlan> {
-        let installed = installation::find(client, None)
+        let mut installed = installation::find(client, None)
             .await
             .context("cannot tell whether pullkey is still installed")?;
+        if let Some(leaving) = &self.leaving {
+            // A Secret names its writer, so a broken neighbour need not hold up an uninstall.
+            installed
+                .retain(|one| one.location != *leaving && one.configurations().all(Result::is_ok));
+        }
         let manager = self.manager(&installed)?;
         // Everything else asks for Secrets by name, which is all that some callers may do.
         let mut others = leftovers::find(client, None, &installed)
@@ -79,18 +84,20 @@ impl CleanupQuery {
         let secrets = Api::<Secret>::all(client.clone());
         let template = Template::plain(&self.secret_name, Layout::DockerConfig);
         let pull_secret = |secret: Secret| {
+            let stored = template.read(&secret, &[]);
+            let writers = self.leaving.as_ref().zip(stored.installation);
+            let is_anothers =
+                writers.is_some_and(|(leaving, writer)| leaving.to_string() != writer);
             // The serving certificate's Secret is ours too.
-            (is_ours(&secret.metadata) && secret.type_.as_deref() == Some(DOCKER_CONFIG_TYPE)).then(
-                || {
-                    let held = template.read(&secret, &[]).credentials.into_iter();
-                    hosts.extend(held.map(|held| held.server));
-                    let listed_by = adoption::listed_by(secret.annotations());
-                    CleanupItem {
-                        kept_for: listed_by.map(Into::into).collect(),
-                        ..CleanupItem::new(ObjectKind::PullSecret, &secret)
-                    }
-                },
-            )
+            let is_pull_secret = secret.type_.as_deref() == Some(DOCKER_CONFIG_TYPE);
+            (is_ours(&secret.metadata) && is_pull_secret && !is_anothers).then(|| {
+                hosts.extend(stored.credentials.into_iter().map(|held| held.server));
+                let listed_by = adoption::listed_by(secret.annotations());
+                CleanupItem {
+                    kept_for: listed_by.map(Into::into).collect(),
+                    ..CleanupItem::new(ObjectKind::PullSecret, &secret)
+                }
+            })
         };
         let found = api::list(&secrets, api::named(&self.secret_name), pull_secret)
             .await
@@ -186,6 +193,7 @@ mod tests {
             secret_name: secret_name.into(),
             name: "pullkey".into(),
             registries: Vec::new(),
+            leaving: None,
         }
     }
 

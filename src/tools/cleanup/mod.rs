@@ -21,7 +21,7 @@ use crate::{
         problem::printable,
         secret::{Layout, Template},
     },
-    tools::cluster::leftovers::Leftover,
+    tools::cluster::{installation::Location, leftovers::Leftover},
 };
 
 const CONCURRENCY: usize = 8;
@@ -33,6 +33,8 @@ pub struct CleanupQuery {
     pub name: String,
     /// Those of Argo CD's registries that no pull Secret mentions.
     pub registries: Vec<Host>,
+    /// The installation that is being uninstalled. It counts as gone, and only its own Secrets are taken.
+    pub leaving: Option<Location>,
 }
 
 pub struct CleanupPlan {

@@ -7,9 +7,10 @@ use crate::rules::digest::Digest;
 /// The path and the text of each file that `build.rs` lists.
 static FILES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/files.rs"));
 
-/// Of an image that setup builds.
-pub const REPOSITORY: &str = "pullkey";
-const ARCHITECTURES: [&str; 2] = ["amd64", "arm64"];
+/// The release workflow sets this to the repository that it publishes the image to.
+pub const PUBLISHED_IMAGE: Option<&str> = option_env!("PULLKEY_PUBLISHED_IMAGE");
+/// Those that pullkey runs on, the preferred one first.
+pub const ARCHITECTURES: [&str; 2] = ["amd64", "arm64"];
 
 pub fn write_chart(directory: &Path) -> io::Result<()> {
     write("charts/pullkey/", directory)
@@ -28,23 +29,19 @@ pub fn write_source(directory: &Path) -> io::Result<()> {
     fs::write(directory.join(".dockerignore"), rules)
 }
 
-/// The first of `offered` that pullkey runs on.
-pub fn architecture(offered: &[String]) -> Option<&'static str> {
-    ARCHITECTURES
-        .into_iter()
-        .find(|known| offered.iter().any(|one| one == known))
-}
-
 /// It follows from the source, since two builds from Git can have one version.
 pub fn tag(architecture: &str) -> String {
     let digest = Digest::of(FILES.iter().flat_map(|(path, text)| [*path, *text]));
     format!("{}-{digest}-{architecture}", env!("CARGO_PKG_VERSION"))
 }
 
-/// Whether some version's [`tag`] could be this one.
-pub fn is_own_tag(tag: &str) -> bool {
-    matches!(tag.rsplitn(3, '-').collect::<Vec<_>>()[..], [architecture, digest, _]
-        if ARCHITECTURES.contains(&architecture) && digest.len() == 16 && digest.parse::<Digest>().is_ok())
+/// The architecture in a tag that some version's [`tag`] could have given.
+pub fn architecture_of(tag: &str) -> Option<&str> {
+    let [architecture, digest, _] = tag.rsplitn(3, '-').collect::<Vec<_>>()[..] else {
+        return None;
+    };
+    let is_digest = digest.len() == 16 && digest.parse::<Digest>().is_ok();
+    (is_digest && ARCHITECTURES.contains(&architecture)).then_some(architecture)
 }
 
 fn write(prefix: &str, directory: &Path) -> io::Result<()> {
@@ -143,11 +140,24 @@ mod tests {
         check("src", ".rs");
     }
 
+    /// Docker's classic builder gives any other first instruction the architecture of its own
+    /// machine, and the next `COPY` of an arm64 build then fails (moby#46294).
+    #[test]
+    fn the_last_stage_begins_with_a_copy() {
+        let (_, dockerfile) = FILES
+            .iter()
+            .find(|(path, _)| *path == "Dockerfile")
+            .unwrap();
+        let (_, stage) = dockerfile.split_once("FROM scratch\n").unwrap();
+        let first = stage.lines().find(|line| !line.starts_with('#')).unwrap();
+        assert!(first.starts_with("COPY "), "{first}");
+    }
+
     #[test]
     fn a_users_own_tag_is_not_taken_for_ours() {
-        assert!(is_own_tag(&tag("arm64")));
+        assert_eq!(architecture_of(&tag("arm64")), Some("arm64"));
         for theirs in ["0.1.0", "0.1.0-amd64", "0.1.0-abc-amd64", "latest"] {
-            assert!(!is_own_tag(theirs), "{theirs}");
+            assert_eq!(architecture_of(theirs), None, "{theirs}");
         }
     }
 }

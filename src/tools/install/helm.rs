@@ -1,68 +1,91 @@
 //! A release of the chart that is inside the binary, through the user's own Helm.
 
-use std::{str::FromStr, time::Duration};
+use std::time::Duration;
 
-use anyhow::{Context, Result};
-use serde::{Deserialize, Serialize};
+use anyhow::{Context, Result, anyhow};
+use serde::Deserialize;
+use serde_json::Value;
 use tempfile::TempDir;
 
 use super::embedded;
-use crate::{
-    config::{Host, syntax},
-    tools::shell::{Target, program::Program},
+use crate::tools::{
+    cluster::installation::Location,
+    shell::{Target, flag, program::Program},
+    values_file::Values,
 };
+
+pub const DEFAULT_NAME: &str = "pullkey";
+pub const DEFAULT_NAMESPACE: &str = "pullkey-system";
+/// The oldest that the chart takes. Helm 3.14 and earlier assume an older one, and refuse to render.
+const KUBE_VERSION: &str = "--kube-version=1.30.0";
+const FORCE: &str = "--force-conflicts";
 
 /// The Helm release, and how to reach its cluster. Its names have been checked.
 #[derive(Debug, Default)]
 pub struct Release {
     pub name: String,
     pub namespace: String,
-    /// In place of that in the values.
-    pub image: Option<ImageName>,
     pub cluster: Target,
 }
 
-/// pullkey's own image.
-#[derive(Clone, Debug, Serialize)]
-pub struct ImageName {
-    pub repository: String,
-    pub tag: Option<String>,
-    pub digest: Option<String>,
+/// What Helm is given with the chart.
+#[derive(Clone)]
+pub struct ChartInput {
+    pub values: String,
+    /// For `--set-string`.
+    pub assignments: Vec<String>,
 }
 
-#[derive(Debug, Deserialize)]
-pub struct Revision {
-    pub revision: u32,
-    pub status: String,
+/// What Helm has stored of a release.
+pub struct Record {
+    /// Oldest first, and never empty.
+    history: Vec<Revision>,
+    /// The values of the last revision, as Helm prints them.
+    pub text: String,
+    pub values: Values,
 }
 
-/// The name that the chart gives its objects, including pullkey's account.
-pub fn installation_name(release: &str, fullname_override: Option<&str>) -> String {
-    let name = match fullname_override {
-        Some(name) => name.into(),
-        None if release.contains("pullkey") => release.into(),
-        None => format!("{release}-pullkey"),
-    };
-    let name: String = name.chars().take(63).collect();
-    name.strip_suffix('-').unwrap_or(&name).into()
+#[derive(Deserialize)]
+struct Revision {
+    revision: u32,
+    status: String,
 }
 
-fn is_conflict_with_kubectl(error: &anyhow::Error) -> bool {
-    let said = format!("{error:#}");
-    said.contains("Apply failed with") && said.contains("with \"kubectl")
+impl Record {
+    /// Such as `deployed`, `failed` or `pending-upgrade`.
+    pub fn status(&self) -> &str {
+        self.history.last().map_or("", |last| &last.status)
+    }
+
+    /// False once only the record is left.
+    pub fn is_installed(&self) -> bool {
+        self.status() != "uninstalled"
+    }
+
+    pub fn last_that_worked(&self) -> Option<u32> {
+        let worked = |one: &&Revision| matches!(&*one.status, "deployed" | "superseded");
+        self.history.iter().rfind(worked).map(|one| one.revision)
+    }
 }
 
 impl Release {
-    /// The manifests, with no call to the cluster.
-    pub async fn render(&self, values: &str) -> Result<String> {
-        self.with_chart(&["template"], values).await
+    pub fn location(&self, values: &Values) -> Location {
+        Location {
+            namespace: self.namespace.clone(),
+            name: values.installation(&self.name),
+        }
     }
 
-    /// With `was_edited`, it also takes back the fields that kubectl has changed, as Helm 3 always does.
-    pub async fn upgrade(&self, values: &str, timeout: Duration, was_edited: bool) -> Result<()> {
+    /// The chart's objects, with no call to the cluster.
+    pub async fn render(&self, input: &ChartInput) -> Result<Vec<Value>> {
+        objects(&self.with_chart(&["template", KUBE_VERSION], input).await?)
+    }
+
+    /// With `force`, it takes back the fields that others have edited.
+    pub async fn upgrade(&self, input: &ChartInput, timeout: Duration, force: bool) -> Result<()> {
         let timeout = format!("--timeout={}s", timeout.as_secs());
         // With no values at all, Helm would reuse the last ones.
-        let command = [
+        let mut command = vec![
             "upgrade",
             "--install",
             "--create-namespace",
@@ -70,84 +93,108 @@ impl Release {
             "--wait",
             &timeout,
         ];
-        match self.with_chart(&command, values).await {
-            // Only Helm 4 has this flag, and only for a release that it applies on the server side.
-            Err(error) if was_edited && is_conflict_with_kubectl(&error) => {
-                let forced = [&command[..], &["--force-conflicts"]].concat();
-                self.with_chart(&forced, values).await.map(drop)
-            }
-            result => result.map(drop),
-        }
+        command.extend(force.then_some(FORCE));
+        self.with_chart(&command, input).await.map(drop)
     }
 
+    /// Keeps the record, whose values tell a later run what is left to clean up.
     pub async fn uninstall(&self) -> Result<()> {
-        self.helm(&["uninstall", "--wait", "--cascade=foreground"])
-            .run()
-            .await
-            .map(drop)
+        let command = [
+            "uninstall",
+            "--keep-history",
+            "--wait",
+            "--cascade=foreground",
+        ];
+        self.helm(&command).run().await.map(drop)
     }
 
-    /// Oldest first, and none if it is not installed.
-    pub async fn history(&self) -> Result<Vec<Revision>> {
+    /// Deletes the record of a release that has been uninstalled.
+    pub async fn forget(&self) -> Result<()> {
+        self.helm(&["uninstall"]).run().await.map(drop)
+    }
+
+    pub async fn record(&self) -> Result<Option<Record>> {
+        let unknown = "cannot ask Helm about the release";
         let json = match self.helm(&["history", "--output=json"]).run().await {
-            Err(error) if error.to_string().contains("release: not found") => return Ok(Vec::new()),
-            json => json.context("cannot ask Helm about the release")?,
+            Err(error) if error.to_string().contains("release: not found") => return Ok(None),
+            json => json.context(unknown)?,
         };
-        let mut revisions: Vec<Revision> =
-            serde_json::from_str(&json).context("cannot read Helm's history")?;
-        // `helm uninstall --keep-history` leaves these.
-        if revisions
-            .last()
-            .is_some_and(|last| last.status == "uninstalled")
-        {
-            revisions.clear();
-        }
-        Ok(revisions)
-    }
-
-    pub async fn manifests(&self) -> Result<String> {
-        self.helm(&["get", "manifest"]).run().await
-    }
-
-    /// Those that it was installed with, if it is installed.
-    pub async fn values(&self) -> Result<Option<String>> {
-        if self.history().await?.is_empty() {
-            return Ok(None);
-        }
-        self.helm(&["get", "values", "--output=yaml"])
+        let text = self
+            .helm(&["get", "values", "--output=yaml"])
             .run()
             .await
-            .map(Some)
+            .context(unknown)?;
+        Ok(Some(Record {
+            history: serde_json::from_str(&json).context("cannot read Helm's history")?,
+            values: Values::parse(&text)
+                .map_err(|why| anyhow!("what Helm has as the release's values {why}"))?,
+            text,
+        }))
+    }
+
+    pub async fn installed_objects(&self) -> Result<Vec<Value>> {
+        objects(&self.helm(&["get", "manifest"]).run().await?)
+    }
+
+    /// Whether Helm applies the release on the server, and so stops at a field that somebody has
+    /// edited. Only Helm 4 does, for a release that it installed. Only then does it take `force`.
+    pub async fn needs_force(&self) -> Result<bool> {
+        let version = self
+            .cluster
+            .run_helm()
+            .args(["version", "--short"])
+            .run()
+            .await?;
+        if version.starts_with("v3") {
+            return Ok(false);
+        }
+        let metadata = self
+            .helm(&["get", "metadata", "--output=json"])
+            .run()
+            .await?;
+        let metadata: Value =
+            serde_json::from_str(&metadata).context("cannot read Helm's metadata")?;
+        Ok(metadata["applyMethod"] == "ssa")
     }
 
     /// For the user to run.
-    pub fn command(&self, verb: &str, revision: Option<u32>) -> String {
-        let revision = revision
-            .map(|number| format!(" {number}"))
-            .unwrap_or_default();
-        format!(
-            "{} {verb} {}{revision} --namespace={} --wait",
-            self.cluster.helm(),
-            self.name,
-            self.namespace
-        )
+    pub fn rollback_command(&self, revision: u32, force: bool) -> String {
+        let (
+            helm,
+            Self {
+                name, namespace, ..
+            },
+        ) = (self.cluster.helm(), self);
+        let force = if force {
+            format!(" {FORCE}")
+        } else {
+            String::new()
+        };
+        format!("{helm} rollback {name} {revision} --namespace={namespace} --wait{force}")
     }
 
-    async fn with_chart(&self, command: &[&str], values: &str) -> Result<String> {
+    /// One of pullkey's commands for this release, for the user to run.
+    pub fn pullkey_command(&self, command: &str) -> String {
+        let mut words = vec![self.cluster.pullkey(command)];
+        for (name, value, default) in [
+            ("release", &self.name, DEFAULT_NAME),
+            ("namespace", &self.namespace, DEFAULT_NAMESPACE),
+        ] {
+            words.extend((value != default).then(|| flag(name, value)));
+        }
+        words.join(" ")
+    }
+
+    async fn with_chart(&self, command: &[&str], input: &ChartInput) -> Result<String> {
         let chart =
             TempDir::with_prefix("pullkey-chart-").context("cannot make a temporary directory")?;
         embedded::write_chart(chart.path()).context("cannot unpack the chart")?;
-        let image = self.image.as_ref().map(|ImageName { repository, tag, digest }| {
-            let [tag, digest] = [tag, digest].map(|part| part.as_deref().unwrap_or_default());
-            format!("--set-string=image.repository={repository},image.tag={tag},image.digest={digest}")
-        });
-        self.helm(command)
-            .args([chart.path()])
-            .args(["--values=-"])
-            .args(image)
-            .input(values)
-            .run()
-            .await
+        let assignments = input
+            .assignments
+            .iter()
+            .map(|one| format!("--set-string={one}"));
+        let helm = self.helm(command).args([chart.path()]).args(["--values=-"]);
+        helm.args(assignments).input(&input.values).run().await
     }
 
     fn helm<'a>(&self, command: &[&str]) -> Program<'a> {
@@ -156,43 +203,6 @@ impl Release {
     }
 }
 
-impl ImageName {
-    /// One that setup builds.
-    pub fn own(server: &Host, tag: &str) -> Self {
-        Self {
-            repository: format!("{server}/{}", embedded::REPOSITORY),
-            tag: Some(tag.into()),
-            digest: None,
-        }
-    }
-}
-
-impl FromStr for ImageName {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let (name, digest) = text
-            .split_once('@')
-            .map_or((text, None), |(name, digest)| (name, Some(digest)));
-        let (repository, tag) = match name.rsplit_once(':') {
-            Some((repository, tag)) if !tag.contains('/') => (repository, Some(tag)),
-            _ => (name, None),
-        };
-        let is_word = |word: &str| {
-            !word.is_empty()
-                && word
-                    .chars()
-                    .all(|c| c.is_ascii_alphanumeric() || "_.-:".contains(c))
-        };
-        let is_valid = syntax::is_loose_repository(&repository.replacen(':', "-", 1))
-            && [tag, digest].into_iter().flatten().all(is_word);
-        let image = Self {
-            repository: repository.into(),
-            tag: tag.map(Into::into),
-            digest: digest.map(Into::into),
-        };
-        is_valid
-            .then_some(image)
-            .ok_or("is not a reference such as registry.example/pullkey:0.2.0")
-    }
+fn objects(manifests: &str) -> Result<Vec<Value>> {
+    serde_saphyr::from_multiple(manifests).context("cannot read Helm's manifests")
 }

@@ -1,230 +1,206 @@
-//! From values to a running pullkey: check them, compare, run Helm, and see that it works.
+//! From values to a running pullkey, and back. This is the only code that changes the release.
+//!
+//! [`Installer::plan`] only reads, and finds every obstacle that can be known beforehand. Each step
+//! of [`Installer::carry_out`] can be repeated, so the next run finishes an interrupted one.
 
+mod dry_run;
 pub mod embedded;
 pub mod helm;
+pub mod namespace;
+pub mod own_image;
+pub mod rollout;
+pub mod uninstall;
 
-use std::{collections::BTreeSet, time::Duration};
+use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use kube::Client;
-use serde_json::{Map, Value};
-use tokio::time::{Instant, sleep};
+use anyhow::Result;
+use k8s_openapi::api::core::v1::Secret;
+use kube::{Client, ResourceExt};
 
+use self::{
+    helm::{Record, Release},
+    namespace::ReleaseNamespace,
+    own_image::{ImageSource, OwnImage, OwnImageTools},
+    rollout::{RenderedRelease, Rollout},
+};
 use super::{
-    access::{
-        AccessQuery, Before,
-        sources::Policy,
-        {self},
-    },
-    checks,
+    step::{self, Action, Step},
+    values_file::{ImageName, ImageSettings, Values},
 };
-use crate::{
-    config::values,
-    tools::{
-        cluster::{
-            installation::{
-                Installation, Location, {self},
-            },
-            namespaces,
-        },
-        finding::{Finding, Link, Status},
-        install::helm::{Release, Revision, installation_name},
-    },
-};
+use crate::azure::arm::{AzureLogin, Registry};
 
-use super::cluster::server;
-
-const POLL: Duration = Duration::from_secs(1);
-
-/// Values that both pullkey and the chart accept.
-pub struct Checked<'a> {
-    release: &'a Release,
-    text: String,
-    policy: Policy,
-    manifests: String,
-    pub location: Location,
+pub struct Installer<'a> {
+    pub client: &'a Client,
+    pub release: &'a Release,
+    /// Used only if a self-built image, or the password for it, is missing.
+    pub azure: &'a AzureLogin,
+    pub options: &'a InstallOptions,
+    /// The registry that `setup` has found, which is the first choice for a self-built image.
+    pub registry: Option<&'a Registry>,
+    /// Hears of each step as it begins.
+    pub progress: &'a dyn Fn(&str),
 }
 
-pub struct Plan {
-    pub access: access::AccessReport,
-    /// Whether the running policy is known, so that `access` has all that changes.
-    pub is_compared: bool,
-    pub action: Action,
-    /// The top-level values that an upgrade changes.
-    pub changed_values: Vec<String>,
-    /// The last one that worked.
-    fallback: Option<u32>,
-    /// Whether the leader may run something else than Helm installed, as after `kubectl rollout undo`.
-    has_mismatch: bool,
+#[derive(Debug, Default)]
+pub struct InstallOptions {
+    /// In place of that in the values.
+    pub image: Option<ImageName>,
+    /// The image to build in.
+    pub base_image: Option<String>,
+    /// How long to wait for the pods.
+    pub timeout: Duration,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Action {
-    Install,
-    Upgrade,
-    /// The release is as the values say, and works.
-    Keep,
+pub struct InstallPlan {
+    pub own_image: Option<OwnImage>,
+    /// Those to put beside the release.
+    secrets: Vec<(Action, Secret)>,
+    pub rollout: Rollout,
+    pub warnings: Vec<String>,
 }
 
-impl<'a> Checked<'a> {
-    /// Needs Helm, and no cluster.
-    pub async fn new(release: &'a Release, text: String) -> Result<Self> {
-        let (policy, tree) = (Policy::of_values(&text)?, values::tree(&text)?);
-        let named = |pointer| {
-            tree.pointer(pointer)
-                .and_then(Value::as_str)
-                .filter(|text| !text.is_empty())
-        };
-        ensure!(
-            release.image.is_some() || named("/image/repository").is_some(),
-            "image.repository: is missing, and no image is published; pass --image, or have `pullkey setup --install` build one"
-        );
-        let location = Location {
-            namespace: release.namespace.clone(),
-            name: installation_name(&release.name, named("/fullnameOverride")),
-        };
-        let manifests = release.render(&text).await?;
-        Ok(Self {
-            release,
-            text,
-            policy,
-            manifests,
-            location,
-        })
+impl InstallOptions {
+    /// Finds what is wrong with the values, with no call to the cluster.
+    pub async fn check(&self, release: &Release, text: String) -> Result<RenderedRelease> {
+        // The chart needs some image, and which one it will be can depend on the cluster.
+        let has_image =
+            Values::parse(&text).is_ok_and(|values| values.text("/image/repository").is_some());
+        let placeholder = (!has_image).then(|| ImageName {
+            repository: own_image::REPOSITORY.into(),
+            tag: None,
+            digest: None,
+        });
+        let image = self.image.clone().or(placeholder).map(ImageSettings::from);
+        RenderedRelease::new(release, text, image).await
     }
+}
 
-    /// Changes nothing.
-    pub async fn plan(&self, client: &Client) -> Result<Plan> {
-        let history = self.release.history().await?;
-        let worked = |one: &&Revision| matches!(&*one.status, "deployed" | "superseded");
-        let fallback = history.iter().rfind(worked).map(|one| one.revision);
-        let installation = Installation::read(client, self.location.clone()).await;
-        let has_mismatch = installation.mismatch.is_some();
-        let action = match history.last() {
-            None => Action::Install,
-            Some(last) if last.status.starts_with("pending") => bail!(
-                "Helm is changing this release, or was stopped while it was ({}). If nothing is running, first run: {}",
-                last.status,
-                self.way_back(fallback)
-            ),
-            Some(last)
-                if last.status == "deployed"
-                    && !has_mismatch
-                    && self.is_current(client).await? =>
-            {
-                Action::Keep
+impl Installer<'_> {
+    /// `secrets` are those that the values name, and that the caller wants stored.
+    pub async fn plan(
+        &self,
+        rendered: RenderedRelease,
+        secrets: Vec<Secret>,
+    ) -> Result<InstallPlan> {
+        let (release, namespace) = (self.release, self.namespace());
+        let record = release.record().await?.filter(Record::is_installed);
+        let installed = record.as_ref().map(|record| &record.values);
+        let warnings = namespace
+            .check_references(&rendered.values, installed, &secrets)
+            .await?;
+
+        let source = ImageSource::choose(&own_image::Candidates {
+            flag: self.options.image.as_ref(),
+            values: &rendered.values,
+            installed,
+            published: embedded::PUBLISHED_IMAGE,
+            setups_registry: self.registry.map(|registry| &registry.login_server),
+            settings: &rendered.policy.settings,
+            installation: &rendered.location.name,
+        })?;
+        let (image, own_image) = match source {
+            ImageSource::AsInValues => (None, None),
+            ImageSource::Named(name) => (Some(name.into()), None),
+            ImageSource::SelfBuilt { server, given_tag } => {
+                let own = self
+                    .image_tools()
+                    .plan(server, given_tag, &rendered)
+                    .await?;
+                (Some(own.settings()), Some(own))
             }
-            Some(_) => Action::Upgrade,
         };
-        let running = match action {
-            Action::Install => Ok(None),
-            // A release whose ConfigMap is damaged is one that an upgrade mends.
-            _ => Policy::installed(client, Some(&self.location)).await,
-        };
-        let is_compared = running.is_ok();
-        let question = AccessQuery {
-            policy: &self.policy,
-            against: Some(&Before(running.unwrap_or_default())),
-            namespaces: &namespaces::read(client, None).await?,
-            only: None,
-            image: None,
-        };
-        let mut access = question.answer();
-        access.findings.extend(
-            installation::rival(client, &self.location, &self.policy.settings.secret_name)
-                .await
-                .map(|rival| checks::server::rivalry(&rival, &self.policy.settings.secret_name)),
-        );
-        let installed = match action {
-            Action::Upgrade => self.release.values().await?,
-            Action::Install | Action::Keep => None,
-        };
-        let changed = installed
-            .map(|old| anyhow::Ok(differing(&values::tree(&old)?, &values::tree(&self.text)?)));
-        Ok(Plan {
-            access,
-            changed_values: changed.transpose()?.unwrap_or_default(),
-            is_compared,
-            action,
-            fallback,
-            has_mismatch,
+        let rendered = rendered.with_image(release, image).await?;
+
+        let mut planned = Vec::new();
+        for secret in secrets {
+            let action = match namespace.secret(&secret.name_any()).await? {
+                None => Action::Create,
+                Some(live) if live.data == secret.data => Action::Keep,
+                Some(_) => Action::Change,
+            };
+            planned.push((action, secret));
+        }
+        Ok(InstallPlan {
+            own_image,
+            secrets: planned,
+            rollout: Box::pin(Rollout::plan(
+                self.client,
+                release,
+                record.as_ref(),
+                rendered,
+            ))
+            .await?,
+            warnings,
         })
     }
 
-    /// The error says how to go back.
-    pub async fn carry_out(&self, client: &Client, plan: &Plan, timeout: Duration) -> Result<()> {
-        if plan.action == Action::Keep {
-            return Ok(());
-        }
-        let Err(error) = self
-            .release
-            .upgrade(&self.text, timeout, plan.has_mismatch)
-            .await
-        else {
-            return Ok(());
-        };
-        let why = server::why_not_ready(client, &self.location)
-            .await
-            .unwrap_or_default();
-        let way_back = self.way_back(plan.fallback);
-        Err(anyhow!(
-            "Helm failed:\n{error:#}\n{why}\nMend that and run this again. Or, to go back, run: {way_back}"
+    /// Plans the rollout again, for values that have learnt the ids of a new identity since.
+    pub async fn revise(&self, plan: &mut InstallPlan, text: String) -> Result<()> {
+        let rendered =
+            RenderedRelease::new(self.release, text, plan.rollout.rendered.image.clone()).await?;
+        let record = self.release.record().await?.filter(Record::is_installed);
+        plan.rollout = Box::pin(Rollout::plan(
+            self.client,
+            self.release,
+            record.as_ref(),
+            rendered,
         ))
+        .await?;
+        Ok(())
     }
 
-    /// The doctor's findings about the installation, once they are sound or `patience` has run out.
-    pub async fn verdict(&self, client: &Client, patience: Duration) -> Vec<Finding> {
-        let start = Instant::now();
-        loop {
-            let findings = checks::of_server(
-                &Box::pin(server::ServerState::read(
-                    client,
-                    &Installation::read(client, self.location.clone()).await,
-                ))
-                .await,
-                None,
-            );
-            if start.elapsed() >= patience
-                || !findings
-                    .iter()
-                    .any(|finding| finding.status == Status::Failed)
-            {
-                return findings;
-            }
-            sleep(POLL).await;
+    pub async fn carry_out(&self, plan: &InstallPlan) -> Result<()> {
+        if let Some(own) = &plan.own_image {
+            self.image_tools().carry_out(own).await?;
+        }
+        for (_, secret) in plan
+            .secrets
+            .iter()
+            .filter(|(action, _)| *action != Action::Keep)
+        {
+            self.namespace().store(secret.clone()).await?;
+        }
+        (self.progress)("Waiting for pullkey to be ready");
+        Box::pin(
+            plan.rollout
+                .carry_out(self.client, self.release, self.options.timeout),
+        )
+        .await
+    }
+
+    pub fn namespace(&self) -> ReleaseNamespace<'_> {
+        ReleaseNamespace {
+            client: self.client,
+            name: &self.release.namespace,
         }
     }
 
-    async fn is_current(&self, client: &Client) -> Result<bool> {
-        let objects = |text: &str| {
-            serde_saphyr::from_multiple::<Value>(text).context("cannot read Helm's manifests")
-        };
-        let is_same = objects(&self.release.manifests().await?)? == objects(&self.manifests)?;
-        // Helm restores what has been deleted, and can do nothing about Azure.
-        let is_damaged =
-            |finding: &Finding| finding.status == Status::Failed && finding.link != Link::Identity;
-        Ok(is_same
-            && !self
-                .verdict(client, Duration::ZERO)
-                .await
-                .iter()
-                .any(is_damaged))
-    }
-
-    fn way_back(&self, fallback: Option<u32>) -> String {
-        self.release
-            .command(fallback.map_or("uninstall", |_| "rollback"), fallback)
+    pub fn image_tools(&self) -> OwnImageTools<'_> {
+        OwnImageTools {
+            azure: self.azure,
+            namespace: self.namespace(),
+            known_registry: self.registry,
+            base_image: self.options.base_image.as_deref(),
+            progress: self.progress,
+        }
     }
 }
 
-fn differing(old: &Value, new: &Value) -> Vec<String> {
-    let keys: BTreeSet<_> = [old, new]
-        .into_iter()
-        .filter_map(Value::as_object)
-        .flat_map(Map::keys)
-        .collect();
-    keys.into_iter()
-        .filter(|&key| old[key] != new[key])
-        .cloned()
-        .collect()
+impl InstallPlan {
+    /// What happens before Helm runs.
+    pub fn steps(&self) -> Vec<Step> {
+        let namespace = &self.rollout.rendered.location.namespace;
+        let of_secret = |(action, secret): &(Action, Secret)| {
+            let step = action.on("Secret", format!("{namespace}/{}", secret.name_any()));
+            step.with(
+                "a copy of the service principal's credentials, with its password or private key",
+            )
+        };
+        let of_image = self.own_image.iter().flat_map(OwnImage::steps);
+        of_image.chain(self.secrets.iter().map(of_secret)).collect()
+    }
+
+    pub fn changes_anything(&self) -> bool {
+        self.rollout.action != Action::Keep || step::changes_anything(&self.steps())
+    }
 }

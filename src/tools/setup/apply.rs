@@ -1,70 +1,198 @@
-//! Carries a plan out. Each step can be repeated, so the next run finishes an interrupted one.
+//! Grants, and then installs if it was asked to. Each step can be repeated, so the next run
+//! finishes an interrupted one.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result};
+use kube::Client;
 
 use super::{
-    Plan, names,
-    plan::{Action, Identity},
+    Observed, SetupPlan, SetupRequest, names, observed::FoundIdentity, resources::Spec,
+    wait_for_role::wait_for_role,
 };
 use crate::{
     azure::arm::Arm,
-    tools::values_file::{Values, ValuesFile},
+    config::text,
+    tools::{
+        access::{AccessQuery, AccessReport, Before, sources::Policy},
+        cluster::namespaces,
+        finding::{Finding, Status},
+        install::{InstallPlan, Installer, helm::Record},
+        step::Action,
+        values_file::{Values, ValuesFile},
+    },
 };
 
-pub struct Applied {
+/// Once the role works, a replica may still be resting for a minute after its last refusal.
+const SETTLING: Duration = Duration::from_secs(90);
+
+pub struct Setup<'a> {
+    pub request: &'a SetupRequest,
+    pub arm: &'a Arm,
+    /// Only with `--install`.
+    pub installer: Option<&'a Installer<'a>>,
+    /// Hears of each step as it begins.
+    pub progress: &'a dyn Fn(&str),
+}
+
+pub struct SetupResult {
     pub values: Values,
     /// Where the old values are, if some of their comments or anchors could not be kept.
     pub backup: Option<PathBuf>,
+    /// The doctor's, with `--install`.
+    pub findings: Vec<Finding>,
 }
 
-/// Fills in the ids of an identity that it creates. `progress` hears of each step as it begins.
-/// `installed` are the values of a running release, from which a new file starts.
-pub async fn apply(
-    arm: &Arm<'_>,
-    plan: &mut Plan,
-    installed: Option<String>,
-    progress: &dyn Fn(&str),
-) -> Result<Applied> {
-    if let Identity::Federated(identity) = &mut plan.identity {
-        let id = &identity.resource_id;
-        if identity.ids.is_none() {
-            progress("Creating the identity");
-            identity.ids = Some(arm.create_identity(id, &identity.location).await?);
+impl Setup<'_> {
+    /// Changes nothing. With `--install`, a new file starts from the values of the running release.
+    pub async fn plan(
+        &self,
+        observed: Observed,
+        file: ValuesFile,
+    ) -> Result<(SetupPlan, Option<InstallPlan>)> {
+        let release = &self.request.release;
+        let Some(installer) = self.installer else {
+            return Ok((SetupPlan::new(self.request, observed, &file)?, None));
+        };
+        let file = file.or_starting_from(self.installed_values().await?)?;
+        let mut plan = SetupPlan::new(self.request, observed, &file)?;
+        let rendered = installer
+            .options
+            .check(release, plan.foreseen().to_string())
+            .await;
+        let rendered = rendered.with_context(|| file.path.display().to_string())?;
+        let principal = plan.observed.principal_secret(&plan.installation);
+        let secret = principal
+            .map(|(files, name)| files.to_secret(&name))
+            .transpose()?;
+        let install = Box::pin(installer.plan(rendered, Vec::from_iter(secret))).await?;
+        if let Some(own) = &install.own_image {
+            plan.use_own_image(own);
         }
-        if identity.credential_action != Action::Keep {
-            progress("Federating it with the cluster");
-            arm.federate(id, &identity.credential).await?;
-        }
+        Ok((plan, Some(install)))
     }
 
-    for grant in plan.roles().filter(|step| step.action != Action::Keep) {
-        progress(&format!("Assigning {}", grant.role.name));
-        let registry = &plan.registry.id;
-        let object_id = &plan
-            .identity
-            .ids()
-            .context("the identity has no ids")?
-            .object_id;
-        let name = grant
-            .assignment
-            .clone()
-            .unwrap_or_else(|| names::assignment(registry, grant.role, object_id));
-        arm.assign(
-            grant.role,
-            registry,
-            &name,
-            object_id,
-            grant.condition.as_deref(),
-        )
-        .await?;
+    /// Fills in the ids of an identity that it creates.
+    pub async fn carry_out(
+        &self,
+        plan: &mut SetupPlan,
+        install: Option<InstallPlan>,
+    ) -> Result<SetupResult> {
+        self.grant(plan).await?;
+        // The file is read afresh: Azure can take minutes, and it may have been edited meanwhile.
+        let mut file = ValuesFile::read(&plan.file)?;
+        if !file.exists() {
+            file = file.or_starting_from(self.installed_values().await?)?;
+        }
+        plan.edit = plan.observed.edit(self.request, &plan.installation);
+        let values = plan.applied_to(&file.values);
+        let backup = file.write(&values)?;
+        let findings = match self.installer.zip(install) {
+            Some((installer, install)) => Box::pin(self.install(installer, install, plan)).await?,
+            None => Vec::new(),
+        };
+        Ok(SetupResult {
+            values,
+            backup,
+            findings,
+        })
     }
 
-    // Read afresh: Azure can take minutes, and the file may have been edited meanwhile.
-    let file = ValuesFile::read(&plan.values.file)?.or_starting_from(installed)?;
-    plan.values.edit.identity = plan.identity.in_values(&plan.tenant_id);
-    let values = file.values.with(&plan.values.edit);
-    let backup = file.write(&values)?;
-    Ok(Applied { values, backup })
+    async fn grant(&self, plan: &mut SetupPlan) -> Result<()> {
+        let (arm, observed) = (self.arm, &mut plan.observed);
+        for resource in plan
+            .resources
+            .iter()
+            .filter(|resource| resource.action() != Action::Keep)
+        {
+            match &resource.spec {
+                Spec::Identity { id, location } => {
+                    (self.progress)("Creating the identity");
+                    if let FoundIdentity::Managed(managed) = &mut observed.identity {
+                        managed.ids = Some(arm.create_identity(id, location).await?);
+                    }
+                }
+                Spec::Credential {
+                    identity,
+                    credential,
+                } => {
+                    (self.progress)("Federating it with the cluster");
+                    arm.federate(identity, credential).await?;
+                }
+                Spec::Role {
+                    role,
+                    assignment,
+                    condition,
+                } => {
+                    (self.progress)(&format!("Assigning {}", role.name));
+                    let registry = &observed.registry.id;
+                    let object_id = &observed.ids().context("the identity has no ids")?.object_id;
+                    let name = assignment
+                        .clone()
+                        .unwrap_or_else(|| names::assignment(registry, *role, object_id));
+                    arm.assign(*role, registry, &name, object_id, condition.as_deref())
+                        .await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The role was assigned first, so that Azure has the time of the build to honour it.
+    async fn install(
+        &self,
+        installer: &Installer<'_>,
+        mut install: InstallPlan,
+        plan: &SetupPlan,
+    ) -> Result<Vec<Finding>> {
+        installer
+            .revise(&mut install, text::read(&plan.file)?)
+            .await?;
+        installer.carry_out(&install).await?;
+        let (rollout, timeout) = (&install.rollout, installer.options.timeout);
+        let (cluster, location) = (&self.request.release.cluster, &rollout.rendered.location);
+        let role =
+            wait_for_role(cluster, location, &plan.edit.server, timeout, self.progress).await;
+        let patience = if role.status == Status::Failed {
+            Duration::ZERO
+        } else {
+            SETTLING.min(timeout)
+        };
+        Ok([
+            rollout.verdict(installer.client, patience).await,
+            vec![role],
+        ]
+        .concat())
+    }
+
+    async fn installed_values(&self) -> Result<Option<String>> {
+        if self.installer.is_none() {
+            return Ok(None);
+        }
+        let record = self.request.release.record().await?;
+        Ok(record
+            .filter(Record::is_installed)
+            .map(|record| record.text))
+    }
+}
+
+impl SetupPlan {
+    /// Whose access the edit of the values changes, among the namespaces that the cluster has now.
+    /// `None` if they cannot be read, or if the values alone are no whole policy.
+    pub async fn access_changes(&self, client: &Client) -> Option<AccessReport> {
+        let policy = |values: &Values| Policy::of_values(&values.to_string()).ok();
+        let before = if self.before.grants_anything() {
+            Some(policy(&self.before)?)
+        } else {
+            None
+        };
+        let query = AccessQuery {
+            policy: &policy(&self.foreseen())?,
+            against: Some(&Before(before)),
+            namespaces: &namespaces::read(client, None).await.ok()?,
+            only: None,
+            image: None,
+        };
+        Some(query.answer())
+    }
 }

@@ -1,44 +1,35 @@
 //! Reads what a plan depends on, from Azure and the cluster. Nothing here changes anything.
 
-use std::{path::Path, time::Duration};
+use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use futures::{StreamExt, stream};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{
-    Federation, RegistryName, Request, Route, issuer, names,
-    plan::{Found, Observed},
-    render::commands,
+    Federation, IdentityChoice, SetupRequest, issuer, names,
+    observed::{FoundIdentity, ManagedIdentity, Observed},
+    service_principal::{self, PrincipalFiles},
 };
 use crate::{
     azure::{
         Http, acr,
         arm::{
-            ActiveCloud, Arm, Cluster, IDENTITIES, Ids, REGISTRIES, Registry, ResourceId,
-            Subscription,
+            Arm, Cluster, IDENTITIES, Ids, Registry, RegistryName, ResourceId, Subscription,
+            search::{at_most_one, chosen, in_each},
         },
         claims::Claims,
     },
-    config::{Cloud, Host, Identity, Proof, Rights, credentials::CredentialsFile, syntax},
+    config::{Cloud, Identity, Proof, Rights, credentials::CredentialsFile, syntax},
     k8s::{api, connect},
-    rules::problem::{Kind, Problem},
+    rules::problem::Kind,
+    tools::values_file::Values,
 };
-
-const CONCURRENCY: usize = 8;
-
-/// The cluster of the current context.
-pub struct Kubernetes {
-    pub name: String,
-    /// An error matters only to a route that needs the cluster.
-    pub config: Result<kube::Config>,
-}
 
 pub struct Discovery<'a> {
     http: &'a Http,
-    arm: &'a Arm<'a>,
+    arm: &'a Arm,
     cloud: &'a Cloud,
-    request: &'a Request,
+    request: &'a SetupRequest,
     subscriptions: Vec<Subscription>,
     tenant: String,
     pub registry: Registry,
@@ -46,12 +37,8 @@ pub struct Discovery<'a> {
 
 impl<'a> Discovery<'a> {
     /// Finds the registry.
-    pub async fn begin(
-        http: &'a Http,
-        arm: &'a Arm<'a>,
-        cloud: &'a Cloud,
-        request: &'a Request,
-    ) -> Result<Self> {
+    pub async fn begin(http: &'a Http, arm: &'a Arm, request: &'a SetupRequest) -> Result<Self> {
+        let cloud = &arm.cloud.cloud;
         if let RegistryName::Server(host) = &request.registry {
             ensure!(
                 cloud.hosts(host),
@@ -62,7 +49,7 @@ impl<'a> Discovery<'a> {
         }
         let subscriptions = arm.subscriptions().await?;
         let searched = chosen(&subscriptions, request.subscription.as_deref())?;
-        let registry = find_registry(arm, &searched, &request.registry).await?;
+        let registry = arm.find_registry(&searched, &request.registry).await?;
         let home = searched
             .iter()
             .find(|subscription| subscription.id == registry.id.subscription);
@@ -79,35 +66,39 @@ impl<'a> Discovery<'a> {
         })
     }
 
-    /// Finds the identity, and the roles that it has.
-    pub async fn finish(self, kubernetes: Kubernetes) -> Result<Observed> {
-        let found = match &self.request.route {
-            Route::Federated(federation) => self.managed(federation, kubernetes).await?,
-            Route::ServicePrincipal(file) => self.service_principal(file).await?,
-            Route::Kubelet(cluster) => self.kubelet(cluster.as_deref(), kubernetes).await?,
-        };
-        let assignments = match found.ids() {
-            Some(ids) => {
-                self.arm
-                    .assignments(&self.registry.id.to_string(), &ids.object_id)
-                    .await?
+    /// Finds the identity, and the roles that it has. A `cluster` that is an error matters only
+    /// to an identity that has to ask it.
+    pub async fn finish(self, cluster: Result<kube::Config>, values: &Values) -> Result<Observed> {
+        let identity = match &self.request.identity {
+            IdentityChoice::Federated(federation) => {
+                self.managed(federation, cluster, values).await?
             }
-            None => Vec::new(),
+            IdentityChoice::ServicePrincipal(file) => self.service_principal(file).await?,
+            IdentityChoice::Kubelet(name) => self.kubelet(name.as_deref(), cluster).await?,
         };
-        Ok(Observed {
+        let mut observed = Observed {
             cloud: self.cloud.clone(),
             tenant: self.tenant,
             registry: self.registry,
-            found,
-            assignments,
-            own_image: None,
-        })
+            identity,
+            assignments: Vec::new(),
+        };
+        if let Some(ids) = observed.ids() {
+            let scope = observed.registry.id.to_string();
+            observed.assignments = self.arm.assignments(&scope, &ids.object_id).await?;
+        }
+        Ok(observed)
     }
 
-    async fn managed(&self, federation: &Federation, kubernetes: Kubernetes) -> Result<Found> {
+    async fn managed(
+        &self,
+        federation: &Federation,
+        cluster: Result<kube::Config>,
+        values: &Values,
+    ) -> Result<FoundIdentity> {
         let (issuer, own_keys) = match &federation.issuer {
             Some(issuer) => (issuer.clone(), None),
-            None => read_issuer(kubernetes.config?).await?,
+            None => read_issuer(cluster?).await?,
         };
         if !federation.skip_issuer_check
             && let Err(why) = issuer::check(self.http, &issuer, own_keys.as_ref()).await
@@ -116,49 +107,79 @@ impl<'a> Discovery<'a> {
                 "Entra could not verify this cluster's tokens, because its issuer {issuer:?} {why}. \
                  Nothing was changed.\n\nPublish the issuer (on AKS: `az aks update -g GROUP -n CLUSTER --enable-oidc-issuer`), \
                  or pass --skip-issuer-check if only this machine cannot reach it. {}",
-                commands::service_principal_offer(&self.registry)
+                service_principal::offer(&self.registry)
             )));
         }
 
-        let name = federation.identity_name.clone().unwrap_or_else(|| {
-            names::identity(&kubernetes.name, &issuer, federation.team.as_deref())
-        });
-        let mut id = ResourceId {
-            kind: IDENTITIES,
-            name,
-            ..self.registry.id.clone()
-        };
-        if let Some(group) = &federation.resource_group {
-            id.group.clone_from(group);
-        } else {
-            // A run for another registry may have made it in another group.
-            let mut namesakes = self.arm.resources(&id.subscription, IDENTITIES).await?;
-            namesakes.retain(|other| other.name.eq_ignore_ascii_case(&id.name));
-            id =
-                at_most_one(namesakes, ToString::to_string, "pass --resource-group")?.unwrap_or(id);
-        }
+        let id = self.identity_id(federation, &issuer, values).await?;
         let found = self.arm.identity(&id).await?;
-        // An earlier release set no tag, but nothing else gives an identity this name.
-        let is_setups = found
-            .as_ref()
-            .is_some_and(|found| found.is_tagged || federation.identity_name.is_none());
-        let ids = found.map(|found| found.ids);
-        let credentials = match ids {
+        let credentials = match found {
             Some(_) => self.arm.credentials(&id).await?,
             None => Vec::new(),
         };
-        Ok(Found::Managed {
+        Ok(FoundIdentity::Managed(ManagedIdentity {
             id,
-            ids,
-            is_setups,
+            is_tagged: found.as_ref().is_some_and(|found| found.is_tagged),
+            ids: found.map(|found| found.ids),
             issuer,
             credentials,
-        })
+        }))
+    }
+
+    /// That of the identity which this cluster has, whoever made it and whatever they called the
+    /// cluster. Failing one, the id that a new one gets.
+    async fn identity_id(
+        &self,
+        federation: &Federation,
+        issuer: &str,
+        values: &Values,
+    ) -> Result<ResourceId> {
+        let (team, group) = (
+            federation.team.as_deref(),
+            federation.resource_group.as_ref(),
+        );
+        let default_name = || names::identity(federation.cluster_name.as_deref(), issuer, team);
+        let new = ResourceId {
+            kind: IDENTITIES,
+            name: federation
+                .identity_name
+                .clone()
+                .unwrap_or_else(default_name),
+            group: group.unwrap_or(&self.registry.id.group).clone(),
+            subscription: self.registry.id.subscription.clone(),
+        };
+        let is_named = federation.identity_name.is_some() || federation.cluster_name.is_some();
+        if is_named && group.is_some() {
+            return Ok(new);
+        }
+        // A run for another registry may have made it in another group.
+        let mut found = self.arm.resources(&new.subscription, IDENTITIES).await?;
+        found.retain(|one| {
+            let is_it = if is_named {
+                one.name.eq_ignore_ascii_case(&new.name)
+            } else {
+                names::is_identity(&one.name, issuer, team)
+            };
+            is_it && group.is_none_or(|group| one.group.eq_ignore_ascii_case(group))
+        });
+        if found.len() > 1 {
+            let mut in_use = Vec::new();
+            for id in &found {
+                let managed = self.arm.identity(id).await?;
+                let is_in_values = managed.is_some_and(|managed| {
+                    values.uses(&json!({ "clientId": managed.ids.client_id }))
+                });
+                in_use.extend(is_in_values.then(|| id.clone()));
+            }
+            found = if in_use.is_empty() { found } else { in_use };
+        }
+        let advice = "pass --identity-name and --resource-group";
+        Ok(at_most_one(found, ToString::to_string, advice)?.unwrap_or(new))
     }
 
     /// Its own token tells its object id, so no right in Microsoft Graph is needed.
-    async fn service_principal(&self, path: &Path) -> Result<Found> {
-        let offer = || commands::service_principal_offer(&self.registry);
+    async fn service_principal(&self, path: &Path) -> Result<FoundIdentity> {
+        let offer = || service_principal::offer(&self.registry);
         ensure!(
             path.exists(),
             "{} does not exist. {}",
@@ -191,15 +212,17 @@ impl<'a> Discovery<'a> {
             let refresh = acr::exchange(self.http, server, &token).await?;
             acr::assess(self.http, server, &Rights::PullOnly, &refresh, None).await
         };
-        Ok(Found::ServicePrincipal {
+        Ok(FoundIdentity::ServicePrincipal {
             ids: Ids {
                 client_id: file.principal.client_id,
                 object_id: id("oid")?,
             },
-            file: path.into(),
-            certificate: match file.proof {
-                Some(Proof::CertificateFile(path)) => Some(path),
-                _ => None,
+            files: PrincipalFiles {
+                credentials: path.into(),
+                certificate: match file.proof {
+                    Some(Proof::CertificateFile(path)) => Some(path),
+                    _ => None,
+                },
             },
             can_write: assessment
                 .await
@@ -207,15 +230,14 @@ impl<'a> Discovery<'a> {
         })
     }
 
-    async fn kubelet(&self, given: Option<&str>, kubernetes: Kubernetes) -> Result<Found> {
+    async fn kubelet(
+        &self,
+        given: Option<&str>,
+        cluster: Result<kube::Config>,
+    ) -> Result<FoundIdentity> {
         let wanted = match given {
             Some(name) => name.to_owned(),
-            None => kubernetes
-                .config?
-                .cluster_url
-                .host()
-                .unwrap_or_default()
-                .to_owned(),
+            None => cluster?.cluster_url.host().unwrap_or_default().to_owned(),
         };
         let is_wanted = |cluster: &Cluster| {
             let mut names = cluster.hosts.iter().chain([&cluster.id.name]);
@@ -247,106 +269,8 @@ impl<'a> Discovery<'a> {
                 cluster.id.name
             ))
         })?;
-        Ok(Found::Kubelet { id, ids })
+        Ok(FoundIdentity::Kubelet { id, ids })
     }
-}
-
-fn chosen(all: &[Subscription], wanted: Option<&str>) -> Result<Vec<Subscription>> {
-    let mut chosen = all.to_vec();
-    if let Some(wanted) = wanted {
-        chosen.retain(|one| one.id.eq_ignore_ascii_case(wanted) || one.display_name == wanted);
-    }
-    ensure!(
-        !chosen.is_empty(),
-        "`az login` sees no subscription{} in this tenant; check `az account list`, or pass --tenant",
-        wanted
-            .map(|wanted| format!(" {wanted:?}"))
-            .unwrap_or_default()
-    );
-    Ok(chosen)
-}
-
-/// Looks it up as the user of `az login`, since a login server may have a hash after the name.
-pub async fn login_server(http: &Http, name: &RegistryName) -> Result<Host> {
-    let cloud = ActiveCloud::of_cli().await?;
-    let arm = Arm::new(http, &cloud, None, Duration::ZERO, &|_| {});
-    Ok(find_registry(&arm, &arm.subscriptions().await?, name)
-        .await?
-        .login_server)
-}
-
-async fn find_registry(
-    arm: &Arm<'_>,
-    subscriptions: &[Subscription],
-    wanted: &RegistryName,
-) -> Result<Registry> {
-    let (name, server) = match wanted {
-        RegistryName::Id(id) => return Ok(arm.registry(id).await?),
-        RegistryName::Name(name) => (name.as_str(), None),
-        // A name has no dash, so any that follows begins the hash.
-        RegistryName::Server(host) => (
-            host.split(['-', '.']).next().unwrap_or_default(),
-            Some(host.token_issuer()),
-        ),
-    };
-    let mut registries = Vec::new();
-    let (ids, unread) = in_each(subscriptions, |id| arm.resources(id, REGISTRIES)).await?;
-    for id in ids {
-        if id.name.eq_ignore_ascii_case(name) {
-            registries.push(arm.registry(&id).await?);
-        }
-    }
-    registries.retain(|registry| {
-        server
-            .as_ref()
-            .is_none_or(|host| *host == registry.login_server)
-    });
-    let registry = at_most_one(
-        registries,
-        |registry| registry.id.to_string(),
-        "pass its login server or resource id",
-    )?;
-    Ok(registry.ok_or_else(|| {
-        Kind::Refused.because(format!(
-            "Found no registry {} in {} subscription(s). Check the name and that you have the \
-             Reader role on it, or pass --tenant.{unread}",
-            server.as_deref().unwrap_or(name),
-            subscriptions.len()
-        ))
-    })?)
-}
-
-/// Also says which subscriptions could not be read, if any. Fails only if none could.
-async fn in_each<'s, T, F>(
-    subscriptions: &'s [Subscription],
-    list: impl Fn(&'s str) -> F,
-) -> Result<(Vec<T>, String), Problem>
-where
-    F: Future<Output = Result<Vec<T>, Problem>>,
-{
-    let lists = stream::iter(subscriptions).map(|subscription| list(&subscription.id));
-    let (mut found, mut problems) = (Vec::new(), Vec::new());
-    for list in lists.buffered(CONCURRENCY).collect::<Vec<_>>().await {
-        match list {
-            Ok(items) => found.extend(items),
-            Err(problem) => problems.push(problem),
-        }
-    }
-    match (problems.len(), problems.into_iter().next()) {
-        (_, None) => Ok((found, String::new())),
-        (count, Some(first)) if count == subscriptions.len() => Err(first),
-        (count, Some(first)) => Ok((found, format!(" {count} could not be read. {first}"))),
-    }
-}
-
-fn at_most_one<T>(mut found: Vec<T>, id: impl Fn(&T) -> String, advice: &str) -> Result<Option<T>> {
-    let ids: Vec<_> = found.iter().map(id).collect();
-    ensure!(
-        ids.len() <= 1,
-        "several resources have that name; {advice}:\n  {}",
-        ids.join("\n  ")
-    );
-    Ok(found.pop())
 }
 
 /// The issuer of the cluster's tokens, and the keys that sign them.

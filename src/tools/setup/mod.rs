@@ -1,56 +1,66 @@
 //! From a registry's name to an identity that may pull from it, and the Helm values that use it.
 //!
-//! [`discover`] only reads. [`Plan::new`] decides, and the plan is then printed, [`apply`]'d, or
-//! rendered as a script or a Terraform module.
+//! [`Discovery`] only reads. [`resources`] then lists what there is and what there should be in
+//! Azure. The plan, the script, the Terraform module and the removal are all views of that list.
 
 mod apply;
-pub mod cluster;
-mod decide;
 mod discover;
+pub mod emit;
 mod issuer;
+mod json;
 pub mod names;
-pub mod own_image;
-pub mod plan;
+mod observed;
+mod plan;
 pub mod remove;
-pub mod render;
-pub mod role;
+mod resources;
+mod safeguards;
+pub mod service_principal;
 #[cfg(test)]
 mod tests;
+mod wait_for_role;
 
-use std::{path::PathBuf, str::FromStr};
+use std::path::PathBuf;
 
 pub use self::{
-    apply::{Applied, apply},
-    discover::{Discovery, Kubernetes, login_server},
-    plan::{Observed, Plan},
+    apply::{Setup, SetupResult},
+    discover::Discovery,
+    observed::Observed,
+    plan::SetupPlan,
 };
-use crate::{
-    azure::arm::{REGISTRIES, ResourceId},
-    config::Host,
-    tools::install::helm::Release,
-};
+use super::{install::helm::Release, values_file::ImageName};
+use crate::azure::arm::RegistryName;
 
 /// What the user asked for. Every name in it has been checked.
 #[derive(Debug)]
-pub struct Request {
+pub struct SetupRequest {
     pub registry: RegistryName,
     /// An id or a display name.
     pub subscription: Option<String>,
-    pub route: Route,
+    pub identity: IdentityChoice,
     /// Sorted and unique. Empty means the whole registry.
     pub repositories: Vec<String>,
     pub release: Release,
-    /// For the printed command.
-    pub chart: String,
+    /// pullkey's own, for the values.
+    pub image: Option<ImageName>,
     /// For an identity that it creates, if not the registry's.
     pub location: Option<String>,
-    /// Whether setup goes on to install pullkey.
-    pub installs: bool,
+    pub mode: SetupMode,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SetupMode {
+    /// Changes Azure and the values file.
+    Grant,
+    /// The same, and then installs.
+    Install,
+    /// Prints the changes to Azure, for another tool to make.
+    Emit,
+    Remove,
 }
 
 /// Which identity will pull.
 #[derive(Debug)]
-pub enum Route {
+pub enum IdentityChoice {
     Federated(Federation),
     ServicePrincipal(PathBuf),
     /// With the AKS cluster's name or resource id, unless the kubeconfig tells.
@@ -63,34 +73,18 @@ pub struct Federation {
     /// The namespace whose identity it is. With none, it is pullkey's own.
     pub team: Option<String>,
     pub identity_name: Option<String>,
+    /// A word to put into the identity's default name.
+    pub cluster_name: Option<String>,
     pub resource_group: Option<String>,
     pub issuer: Option<String>,
     pub skip_issuer_check: bool,
 }
 
-#[derive(Clone, Debug)]
-pub enum RegistryName {
-    Name(String),
-    Server(Host),
-    Id(ResourceId),
-}
-
-impl FromStr for RegistryName {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let text = text.trim();
-        if text.starts_with('/') {
-            let id: ResourceId = text.parse()?;
-            (id.kind == REGISTRIES)
-                .then_some(Self::Id(id))
-                .ok_or("is not the id of a registry".into())
-        } else if text.contains('.') {
-            text.parse().map(Self::Server)
-        } else if !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric()) {
-            Ok(Self::Name(text.into()))
-        } else {
-            Err("a registry's name has only letters and digits; give a login server whole, with its suffix".into())
+impl SetupRequest {
+    pub fn team(&self) -> Option<&str> {
+        match &self.identity {
+            IdentityChoice::Federated(federation) => federation.team.as_deref(),
+            IdentityChoice::ServicePrincipal(_) | IdentityChoice::Kubelet(_) => None,
         }
     }
 }

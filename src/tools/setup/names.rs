@@ -1,49 +1,56 @@
 //! Names that follow from the inputs alone, so that every run finds what an earlier one made.
 
-use uuid::Uuid;
+use crate::azure::arm::{ResourceId, Role, name_digest, name_guid};
 
-use crate::azure::arm::{ResourceId, Role};
-
-pub const IMAGE_TOKEN_PREFIX: &str = "pullkey-image-";
+/// Who makes a federated credential. It can have no tag, so its name has to tell.
+#[derive(Clone, Copy)]
+pub enum Maker {
+    Setup,
+    /// The script or the Terraform module.
+    AnotherTool,
+    /// Release 0.1.0 used one name for both.
+    Either,
+}
 
 pub fn subject(namespace: &str, account: &str) -> String {
     format!("system:serviceaccount:{namespace}:{account}")
 }
 
-/// The issuer's digest keeps apart clusters that are all called `default` or `kubernetes`.
-pub fn identity(cluster: &str, issuer: &str, team: Option<&str>) -> String {
-    let words = [
-        "pullkey",
-        &slug(cluster),
-        &digest(&[issuer]),
-        team.unwrap_or_default(),
-    ];
-    words
-        .into_iter()
-        .filter(|word| !word.is_empty())
-        .collect::<Vec<_>>()
-        .join("-")
+/// The issuer tells which cluster it is for. `cluster` only makes that readable.
+pub fn identity(cluster: Option<&str>, issuer: &str, team: Option<&str>) -> String {
+    match &*slug(cluster.unwrap_or_default()) {
+        "" => format!("pullkey{}", ending(issuer, team)),
+        cluster => format!("pullkey-{cluster}{}", ending(issuer, team)),
+    }
 }
 
-pub fn credential(namespace: &str, issuer: &str, subject: &str) -> String {
-    format!("{namespace}-{}", digest(&[issuer, subject]))
+/// Whether [`identity`] gives that name, for some name of the cluster.
+pub fn is_identity(name: &str, issuer: &str, team: Option<&str>) -> bool {
+    name.starts_with("pullkey-") && name.ends_with(&ending(issuer, team))
 }
 
+pub fn credential(namespace: &str, issuer: &str, subject: &str, maker: Maker) -> String {
+    let suffix = match maker {
+        Maker::Setup => "-setup",
+        Maker::AnotherTool => "-emitted",
+        Maker::Either => "",
+    };
+    format!("{namespace}-{}{suffix}", name_digest(&[issuer, subject]))
+}
+
+/// Anybody else gives an assignment a random name.
 pub fn assignment(registry: &ResourceId, role: Role, object_id: &str) -> String {
-    guid(&[&registry.to_string().to_lowercase(), role.id, object_id])
-}
-
-/// Each installation has a token of its own, since a password cannot be read back to be shared.
-pub fn image_token(cluster_id: &str, namespace: &str, installation: &str) -> String {
-    format!(
-        "{IMAGE_TOKEN_PREFIX}{}",
-        digest(&[cluster_id, namespace, installation])
-    )
+    name_guid(&[&registry.to_string().to_lowercase(), role.id, object_id])
 }
 
 /// The Secret that holds a service principal's credentials file.
 pub fn credentials_secret(installation: &str, client_id: &str) -> String {
     format!("{installation}-{client_id:.8}")
+}
+
+fn ending(issuer: &str, team: Option<&str>) -> String {
+    let team = team.map(|team| format!("-{team}")).unwrap_or_default();
+    format!("-{}{team}", name_digest(&[issuer]))
 }
 
 fn slug(text: &str) -> String {
@@ -52,12 +59,4 @@ fn slug(text: &str) -> String {
     format!("{:.40}", words.join("-"))
         .trim_end_matches('-')
         .to_ascii_lowercase()
-}
-
-fn guid(parts: &[&str]) -> String {
-    Uuid::new_v5(&Uuid::NAMESPACE_URL, parts.join("\n").as_bytes()).to_string()
-}
-
-fn digest(parts: &[&str]) -> String {
-    format!("{:.8}", guid(parts))
 }

@@ -1,256 +1,191 @@
-//! What should exist and how far it does, as plain data. The field names are part of the JSON output.
+//! What setup would change in Azure and in the values. Nothing here does any input or output.
 
 use std::path::PathBuf;
 
-use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::names;
+use super::{
+    SetupRequest,
+    observed::{FoundIdentity, Observed},
+    resources::{self, Resource, Spec},
+    safeguards,
+};
 use crate::{
-    azure::arm::{Assignment, Credential, Ids, Registry, ResourceId, Role},
-    config::Cloud,
-    tools::values_file::{Edit, Values},
+    config::Recipients,
+    rules::problem::Problem,
+    tools::{
+        install::own_image::OwnImage,
+        step::{Action, Step},
+        values_file::{Edit, ImageSettings, Values, ValuesFile},
+    },
 };
 
-/// The keys of the Secret that holds a service principal's files.
-pub const CREDENTIALS_KEY: &str = "credentials.json";
-pub const CERTIFICATE_KEY: &str = "certificate.pem";
-
-/// What discovery saw.
 #[derive(Debug)]
-pub struct Observed {
-    pub cloud: Cloud,
-    pub tenant: String,
-    pub registry: Registry,
-    pub found: Found,
-    /// The identity's, on the registry or above it.
-    pub assignments: Vec<Assignment>,
-    /// If setup is to build it.
-    pub own_image: Option<OwnImage>,
-}
-
-#[derive(Debug)]
-pub enum Found {
-    Managed {
-        id: ResourceId,
-        ids: Option<Ids>,
-        /// Whether setup made it.
-        is_setups: bool,
-        issuer: String,
-        credentials: Vec<Credential>,
-    },
-    ServicePrincipal {
-        ids: Ids,
-        file: PathBuf,
-        certificate: Option<PathBuf>,
-        can_write: bool,
-    },
-    Kubelet {
-        id: ResourceId,
-        ids: Ids,
-    },
-}
-
-impl Found {
-    /// Like [`Identity::in_values`], with no plan.
-    pub fn in_values(&self, team: Option<&str>, tenant: &str, installation: &str) -> Value {
-        match self {
-            Self::Managed { ids, .. } => federated_in_values(team, tenant, ids.as_ref()),
-            Self::ServicePrincipal {
-                ids, certificate, ..
-            } => principal_in_values(
-                &names::credentials_secret(installation, &ids.client_id),
-                certificate.is_some(),
-            ),
-            Self::Kubelet { ids, .. } => kubelet_in_values(ids),
-        }
-    }
-
-    pub fn ids(&self) -> Option<&Ids> {
-        match self {
-            Self::Managed { ids, .. } => ids.as_ref(),
-            Self::ServicePrincipal { ids, .. } | Self::Kubelet { ids, .. } => Some(ids),
-        }
-    }
-}
-
-#[derive(Debug, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Plan {
-    pub tenant_id: String,
-    pub registry: Registry,
-    pub identity: Identity,
-    pub role: RoleStep,
-    /// For finding the repositories under a prefix, where `role` does not allow that.
-    pub catalog_role: Option<RoleStep>,
-    pub own_image: Option<OwnImage>,
-    pub values: ValuesStep,
+pub struct SetupPlan {
+    pub observed: Observed,
+    /// Those that are wanted, in the order in which they are made.
+    pub(super) resources: Vec<Resource>,
+    /// The name of the chart's objects.
+    pub(super) installation: String,
+    pub(super) file: PathBuf,
+    /// The values before the change, and whether they are in that file yet.
+    pub(super) before: Values,
+    file_exists: bool,
+    pub(super) edit: Edit,
+    /// pullkey's own, if setup is to write it into the values.
+    pub(super) image: Option<ImageSettings>,
+    pub(super) own_image: Option<OwnImage>,
     pub warnings: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Action {
-    Create,
-    Change,
-    Keep,
-}
-
-#[derive(Debug, Serialize)]
-#[serde(
-    tag = "type",
-    rename_all = "camelCase",
-    rename_all_fields = "camelCase"
-)]
-pub enum Identity {
-    Federated(Federated),
-    ServicePrincipal {
-        #[serde(flatten)]
-        ids: Ids,
-        file: PathBuf,
-        certificate: Option<PathBuf>,
-        /// The Secret that the files go into.
-        secret: String,
-    },
-    Kubelet {
-        resource_id: ResourceId,
-        #[serde(flatten)]
-        ids: Ids,
-    },
-}
-
-#[derive(Debug, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Federated {
-    pub resource_id: ResourceId,
-    /// `None` until it has been created.
-    #[serde(flatten)]
-    pub ids: Option<Ids>,
-    /// Where it is created, if it is.
-    pub location: String,
-    pub team: Option<String>,
-    pub credential: Credential,
-    pub credential_action: Action,
-}
-
-/// pullkey's image in the user's registry, and the token with which the nodes pull it.
-#[derive(Debug, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct OwnImage {
-    pub tag: String,
-    pub architecture: String,
-    pub image_action: Action,
-    pub token: String,
-    pub token_action: Action,
-    /// In pullkey's namespace. It holds the token's password.
-    pub secret: String,
-    pub password_action: Action,
-}
-
-/// A role on the registry alone.
-#[derive(Debug, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct RoleStep {
-    pub action: Action,
-    #[serde(flatten)]
-    pub role: Role,
-    /// The name of the assignment, if there is one already.
-    pub assignment: Option<String>,
-    pub condition: Option<String>,
-}
-
-#[derive(Debug, Serialize)]
-pub struct ValuesStep {
-    pub action: Action,
-    pub file: PathBuf,
-    #[serde(flatten)]
-    pub edit: Edit,
-    /// The entry that the edit sets, as it is afterwards.
-    #[serde(skip)]
-    pub entry: Option<Value>,
-}
-
-impl Identity {
-    pub fn ids(&self) -> Option<&Ids> {
-        match self {
-            Self::Federated(federated) => federated.ids.as_ref(),
-            Self::ServicePrincipal { ids, .. } | Self::Kubelet { ids, .. } => Some(ids),
-        }
+impl SetupPlan {
+    pub fn new(
+        request: &SetupRequest,
+        observed: Observed,
+        file: &ValuesFile,
+    ) -> Result<Self, Problem> {
+        let installation = file.values.installation(&request.release.name);
+        let mut resources = resources::list(request, &observed, &file.values)?;
+        resources.retain(|resource| resource.is_wanted);
+        let edit = observed.edit(request, &installation);
+        let warnings = safeguards::check(request, &observed, &resources, &edit, file)?;
+        Ok(Self {
+            observed,
+            resources,
+            installation,
+            file: file.path.clone(),
+            before: file.values.clone(),
+            file_exists: file.exists(),
+            edit,
+            image: request.image.clone().map(Into::into),
+            own_image: None,
+            warnings,
+        })
     }
 
-    pub fn team(&self) -> Option<&str> {
-        match self {
-            Self::Federated(federated) => federated.team.as_deref(),
-            _ => None,
-        }
+    /// Has the values name the image that `install` builds, so that plain Helm can use them too.
+    pub(super) fn use_own_image(&mut self, own: &OwnImage) {
+        (self.image, self.own_image) = (Some(own.settings()), Some(own.clone()));
     }
 
-    /// Its entry under `identities`.
-    pub fn in_values(&self, tenant: &str) -> Value {
-        match self {
-            Self::Federated(Federated { team, ids, .. }) => {
-                federated_in_values(team.as_deref(), tenant, ids.as_ref())
-            }
-            Self::ServicePrincipal {
-                certificate,
-                secret,
-                ..
-            } => principal_in_values(secret, certificate.is_some()),
-            Self::Kubelet { ids, .. } => kubelet_in_values(ids),
-        }
-    }
-}
-
-pub fn principal_in_values(secret: &str, has_certificate: bool) -> Value {
-    let reference = |key| json!({ "name": secret, "key": key });
-    let mut identity =
-        json!({ "type": "servicePrincipal", "credentialsRef": reference(CREDENTIALS_KEY) });
-    if has_certificate {
-        identity["certificateRef"] = reference(CERTIFICATE_KEY);
-    }
-    identity
-}
-
-fn kubelet_in_values(ids: &Ids) -> Value {
-    json!({ "type": "managedIdentity", "clientId": ids.client_id })
-}
-
-pub(super) fn federated_in_values(team: Option<&str>, tenant: &str, ids: Option<&Ids>) -> Value {
-    match team {
-        Some(_) => json!({ "type": "namespace", "tenantId": tenant }),
-        None => {
-            json!({ "type": "workloadIdentity", "tenantId": tenant, "clientId": ids.map(|ids| &ids.client_id) })
-        }
-    }
-}
-
-impl Plan {
-    pub fn roles(&self) -> impl Iterator<Item = &RoleStep> {
-        [&self.role].into_iter().chain(&self.catalog_role)
+    pub(super) fn applied_to(&self, values: &Values) -> Values {
+        self.with_image(values.with(&self.edit))
     }
 
     /// The values as they will be, with a placeholder for the id of an identity that is not there yet.
-    pub fn foreseen(&self, values: &Values) -> Values {
-        let mut edit = self.values.edit.clone();
+    pub(super) fn foreseen(&self) -> Values {
+        let mut edit = self.edit.clone();
         if let Some(id @ Value::Null) = edit.identity.get_mut("clientId") {
             *id = uuid::Uuid::nil().to_string().into();
         }
-        values.with(&edit)
+        self.with_image(self.before.with(&edit))
+    }
+
+    fn with_image(&self, values: Values) -> Values {
+        match &self.image {
+            Some(image) => values.with_image(image),
+            None => values,
+        }
+    }
+
+    pub(super) fn values_action(&self) -> Action {
+        match (
+            self.file_exists,
+            self.applied_to(&self.before) == self.before,
+        ) {
+            (false, _) => Action::Create,
+            (true, false) => Action::Change,
+            (true, true) => Action::Keep,
+        }
     }
 
     pub fn changes_azure(&self) -> bool {
-        self.roles().any(|step| step.action != Action::Keep)
-            || matches!(&self.identity, Identity::Federated(federated) if federated.credential_action != Action::Keep)
+        self.resources
+            .iter()
+            .any(|resource| resource.action() != Action::Keep)
     }
 
-    pub fn changes_anything(&self) -> bool {
-        let of_image = self
-            .own_image
+    pub fn steps(&self) -> Vec<Step> {
+        let existing = match &self.observed.identity {
+            FoundIdentity::Managed(_) => None,
+            FoundIdentity::ServicePrincipal { ids, .. } => {
+                let step =
+                    Action::Keep.on("service principal", format!("client id {}", ids.client_id));
+                Some(step.with(format!("object id {}", ids.object_id)))
+            }
+            FoundIdentity::Kubelet { id, ids } => {
+                let step = Action::Keep.on("kubelet identity", id.to_string());
+                Some(
+                    step.with(format!("client id {}", ids.client_id))
+                        .with(format!("object id {}", ids.object_id)),
+                )
+            }
+        };
+        let mut values = self
+            .values_action()
+            .on("Helm values", self.file.display().to_string());
+        values.details = self.who_gets_what();
+        let image = self.image.iter().map(|image| &image.name.repository);
+        values
+            .details
+            .extend(image.map(|repository| format!("pullkey's image from {repository}")));
+        let resources = self
+            .resources
             .iter()
-            .flat_map(|own| [own.image_action, own.token_action, own.password_action]);
-        self.changes_azure()
-            || of_image
-                .chain([self.values.action])
-                .any(|action| action != Action::Keep)
+            .map(|resource| self.step_for(resource));
+        existing
+            .into_iter()
+            .chain(resources)
+            .chain([values])
+            .collect()
+    }
+
+    fn step_for(&self, resource: &Resource) -> Step {
+        let step = |name| resource.action().on(resource.what(), name);
+        let Edit {
+            namespace,
+            repositories,
+            ..
+        } = &self.edit;
+        match &resource.spec {
+            Spec::Identity { id, .. } => step(format!("{} in {}", id.name, id.group)),
+            Spec::Credential { credential, .. } => {
+                step(credential.subject.clone().unwrap_or_default())
+                    .with(format!("from {}", credential.issuer))
+            }
+            Spec::Role { role, .. } => {
+                let mut step = step(format!(
+                    "{} on {}",
+                    role.name, self.observed.registry.id.name
+                ));
+                let is_limited = namespace.is_some() && !repositories.is_empty();
+                step.details
+                    .extend(is_limited.then(|| format!("only {}", repositories.join(", "))));
+                step
+            }
+        }
+    }
+
+    /// What the entry that setup sets gives, and to whom.
+    fn who_gets_what(&self) -> Vec<String> {
+        let (server, team) = (&self.edit.server, &self.edit.namespace);
+        let Some(entry) = self.before.entry_after(&self.edit) else {
+            return vec![format!("the entries for {server} stay as they are")];
+        };
+        let recipients = match (team, Recipients::in_values(&entry)) {
+            (Some(team), _) => format!("namespace {team}, in place of any other entry"),
+            (None, Some(Recipients::All)) => "every opted-in namespace".into(),
+            (None, _) => "the namespaces that its entry names".into(),
+        };
+        let patterns = entry["repositories"].as_array().into_iter().flatten();
+        let what = match &patterns.filter_map(Value::as_str).collect::<Vec<_>>()[..] {
+            [] if entry["allowPush"] == true => "the whole registry, push included".into(),
+            [] => "the whole registry".into(),
+            patterns => format!("only {}", patterns.join(", ")),
+        };
+        vec![
+            format!("{server} for {recipients}, with this identity"),
+            what,
+        ]
     }
 }

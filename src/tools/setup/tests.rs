@@ -1,14 +1,24 @@
 use std::path::Path;
 
+use serde_json::json;
+
 use super::{
-    plan::{Action, Found, Identity, Observed, OwnImage},
+    names::Maker,
+    observed::{FoundIdentity, ManagedIdentity},
+    resources::Spec,
+    service_principal::PrincipalFiles,
     *,
 };
 use crate::{
-    azure::arm::{Assignment, Credential, IDENTITIES, Ids, Mode, Registry, Role},
+    azure::arm::{
+        Assignment, Credential, IDENTITIES, Ids, Mode, REGISTRIES, Registry, ResourceId, Role,
+    },
     config::cloud,
     rules::problem::Problem,
-    tools::{install::helm::installation_name, values_file::ValuesFile},
+    tools::{
+        install::own_image::OwnImage,
+        values_file::{Values, ValuesFile},
+    },
 };
 
 const GUID: &str = "11111111-2222-3333-4444-555555555555";
@@ -29,6 +39,8 @@ struct Case {
     team: Option<&'static str>,
     repositories: &'static [&'static str],
     legacy: bool,
+    is_untagged: bool,
+    emits: bool,
     identity_name: Option<&'static str>,
     values: Option<String>,
     credentials: Vec<Credential>,
@@ -36,11 +48,11 @@ struct Case {
 }
 
 impl Case {
-    fn plan(self) -> Result<Plan, Problem> {
-        let request = Request {
+    fn inputs(self) -> (SetupRequest, Observed, ValuesFile) {
+        let request = SetupRequest {
             registry: RegistryName::Id(registry_id()),
             subscription: None,
-            route: Route::Federated(Federation {
+            identity: IdentityChoice::Federated(Federation {
                 team: self.team.map(Into::into),
                 identity_name: self.identity_name.map(Into::into),
                 ..Federation::default()
@@ -51,9 +63,13 @@ impl Case {
                 namespace: "system".into(),
                 ..Release::default()
             },
-            chart: String::new(),
+            image: None,
             location: None,
-            installs: false,
+            mode: if self.emits {
+                SetupMode::Emit
+            } else {
+                SetupMode::Grant
+            },
         };
         let observed = Observed {
             cloud: cloud::KNOWN[0].clone(),
@@ -62,13 +78,14 @@ impl Case {
                 id: registry_id(),
                 location: "westeurope".into(),
                 login_server: "contoso.azurecr.io".parse().unwrap(),
+                is_private: false,
                 permission_mode: if self.legacy {
                     Mode::Legacy
                 } else {
                     Mode::Abac
                 },
             },
-            found: Found::Managed {
+            identity: FoundIdentity::Managed(ManagedIdentity {
                 id: ResourceId {
                     kind: IDENTITIES,
                     ..registry_id()
@@ -77,29 +94,35 @@ impl Case {
                     client_id: GUID.into(),
                     object_id: GUID.into(),
                 }),
-                is_setups: true,
+                is_tagged: !self.is_untagged,
                 issuer: ISSUER.into(),
                 credentials: self.credentials,
-            },
+            }),
             assignments: self.assignments,
-            own_image: None,
         };
-        Plan::new(
-            &request,
+        (
+            request,
             observed,
-            &ValuesFile::parse(Path::new("v"), self.values).unwrap(),
+            ValuesFile::parse(Path::new("v"), self.values).unwrap(),
         )
     }
 
+    fn plan(self) -> Result<SetupPlan, Problem> {
+        let (request, observed, file) = self.inputs();
+        SetupPlan::new(&request, observed, &file)
+    }
+
+    /// The plan as `-o json` has it.
+    fn json(self) -> serde_json::Value {
+        json!(self.plan().unwrap())
+    }
+
     fn credential(self) -> Credential {
-        match self.plan().unwrap().identity {
-            Identity::Federated(identity) => identity.credential,
-            other => panic!("{other:?}"),
-        }
+        serde_json::from_value(self.json()["identity"]["credential"].take()).unwrap()
     }
 }
 
-impl Plan {
+impl SetupPlan {
     /// Between them, these have every field.
     pub fn examples() -> [Self; 2] {
         let prefixed = Case {
@@ -108,21 +131,14 @@ impl Plan {
         };
         let [mut federated, mut other] =
             [prefixed, Case::default()].map(|case| case.plan().unwrap());
-        federated.own_image = Some(OwnImage {
-            tag: String::new(),
-            architecture: String::new(),
-            image_action: Action::Keep,
-            token: String::new(),
-            token_action: Action::Keep,
-            secret: String::new(),
-            password_action: Action::Keep,
-        });
-        other.values.edit.image = "registry.example/pullkey:1".parse().ok();
-        other.identity = Identity::ServicePrincipal {
-            ids: other.identity.ids().unwrap().clone(),
-            file: "sp.json".into(),
-            certificate: None,
-            secret: String::new(),
+        federated.use_own_image(&OwnImage::example());
+        other.observed.identity = FoundIdentity::ServicePrincipal {
+            ids: other.observed.ids().unwrap().clone(),
+            files: PrincipalFiles {
+                credentials: "sp.json".into(),
+                certificate: None,
+            },
+            can_write: false,
         };
         [federated, other]
     }
@@ -153,25 +169,76 @@ fn the_subject_follows_the_charts_naming_rule() {
         subject("fullnameOverride: own"),
         "system:serviceaccount:system:own"
     );
-    assert_eq!(installation_name("my-pullkey-2", None), "my-pullkey-2");
     assert_eq!(
-        installation_name("x", Some(&format!("{}-b", "a".repeat(62)))),
-        "a".repeat(62)
+        Values::default().installation("my-pullkey-2"),
+        "my-pullkey-2"
     );
+    let long = Values::parse(&format!("fullnameOverride: {}-b", "a".repeat(62)));
+    assert_eq!(long.unwrap().installation("x"), "a".repeat(62));
 }
 
 #[test]
-fn an_identitys_name_fits_azure_and_tells_clusters_apart() {
-    let name = names::identity("arn:aws:eks:eu-west-1:1/Prod é", ISSUER, None);
+fn an_identitys_name_fits_azure_and_is_known_by_its_issuer_and_team() {
+    let name = names::identity(Some("arn:aws:eks:eu-west-1:1/Prod é"), ISSUER, None);
     assert!(
         name.starts_with("pullkey-arn-aws-eks-eu-west-1-1-prod-"),
         "{name}"
     );
-    assert_ne!(
-        names::identity("default", ISSUER, None),
-        names::identity("default", "https://b.example/", None)
+    for name in [name, names::identity(None, ISSUER, None)] {
+        assert!(names::is_identity(&name, ISSUER, None));
+        assert!(!names::is_identity(&name, "https://b.example/", None));
+        assert!(!names::is_identity(&name, ISSUER, Some("shop")));
+    }
+    let of_team = names::identity(None, ISSUER, Some("my-shop"));
+    assert!(
+        !names::is_identity(&of_team, ISSUER, None)
+            && !names::is_identity(&of_team, ISSUER, Some("shop"))
     );
-    assert!(names::identity(&"a".repeat(300), ISSUER, Some(&"t".repeat(63))).len() <= 128);
+    assert!(names::identity(Some(&"a".repeat(300)), ISSUER, Some(&"t".repeat(63))).len() <= 128);
+}
+
+#[test]
+fn a_credential_is_setups_only_if_its_name_or_setups_other_work_says_so() {
+    let named = |maker| {
+        let credential = Case::default().credential();
+        let name = names::credential(
+            "system",
+            ISSUER,
+            credential.subject.as_ref().unwrap(),
+            maker,
+        );
+        Credential { name, ..credential }
+    };
+    let emitted = Case {
+        emits: true,
+        ..Case::default()
+    };
+    assert_eq!(emitted.credential(), named(Maker::AnotherTool));
+    let mut setups_role = reader(&registry_id().to_string(), None);
+    setups_role[0].name = names::assignment(&registry_id(), Role::puller(Mode::Abac), GUID);
+    for (maker, is_untagged, assignments, is_ours) in [
+        (Maker::Setup, true, vec![], true),
+        (Maker::AnotherTool, false, setups_role.clone(), false),
+        (Maker::Either, false, vec![], true),
+        (Maker::Either, true, setups_role, true),
+        (
+            Maker::Either,
+            true,
+            reader(&registry_id().to_string(), None),
+            false,
+        ),
+    ] {
+        let case = Case {
+            credentials: vec![named(maker)],
+            is_untagged,
+            assignments,
+            ..Case::default()
+        };
+        let (request, observed, file) = case.inputs();
+        let all = resources::list(&request, &observed, &file.values).unwrap();
+        assert!(matches!(all[1].spec, Spec::Credential { .. }));
+        assert_eq!((all[0].is_ours, all[1].is_ours), (!is_untagged, is_ours));
+    }
 }
 
 #[test]
@@ -201,13 +268,9 @@ fn a_limited_role_is_never_widened_by_leaving_the_limit_out() {
         assignments,
         ..Case::default()
     }
-    .plan()
-    .unwrap()
-    .role;
-    assert_eq!(
-        (grant.action, grant.condition.as_deref()),
-        (Action::Keep, Some("limit"))
-    );
+    .json()["role"]
+        .take();
+    assert_eq!([&grant["action"], &grant["condition"]], ["keep", "limit"]);
 }
 
 #[test]
@@ -233,7 +296,7 @@ fn a_limit_that_would_not_hold_is_refused_or_pointed_out() {
     }
     .plan()
     .unwrap();
-    assert_eq!(plan.role.action, Action::Create);
+    assert_eq!(json!(plan)["role"]["action"], "create");
     assert!(
         plan.warnings
             .concat()
@@ -249,8 +312,8 @@ fn the_shared_identitys_role_is_not_limited_by_one_entrys_repositories() {
     }
     .plan()
     .unwrap();
-    assert_eq!(plan.role.condition, None);
-    assert_eq!(plan.values.edit.repositories, ["shop/api"]);
+    assert_eq!(json!(plan)["role"]["condition"], json!(null));
+    assert_eq!(plan.edit.repositories, ["shop/api"]);
 }
 
 #[test]
@@ -260,7 +323,7 @@ fn an_inherited_role_is_enough() {
         ..Case::default()
     }
     .plan();
-    assert_eq!(plan.unwrap().role.action, Action::Keep);
+    assert_eq!(json!(plan.unwrap())["role"]["action"], "keep");
 }
 
 #[test]
@@ -312,7 +375,7 @@ fn changing_the_limit_of_a_shared_identity_names_who_else_it_affects() {
         };
         let plan = case.plan().unwrap();
         let warnings = plan.warnings.concat();
-        assert_eq!(plan.role.action, Action::Change);
+        assert_eq!(json!(plan)["role"]["action"], "change");
         assert_eq!(warnings.contains("pull only shop/api"), others.is_some());
         assert!(
             others.is_none_or(|others| warnings.contains(others)),
@@ -340,7 +403,7 @@ fn a_new_values_file_comes_with_the_way_to_keep_an_installations_grants() {
 
 #[test]
 fn terraform_only_reads_an_identity_that_exists() {
-    let module = render::terraform(&Case::default().plan().unwrap());
+    let module = emit::terraform(&Case::default().plan().unwrap());
     assert!(!module.contains(r#"resource "azurerm_user_assigned_identity""#));
     assert!(module.contains("= data.azurerm_user_assigned_identity.pullkey.principal_id"));
     assert!(module.contains("destroy = false"));
@@ -349,7 +412,7 @@ fn terraform_only_reads_an_identity_that_exists() {
 #[test]
 fn a_prefix_brings_the_catalog_role_only_to_a_shared_identity_on_an_abac_registry() {
     for (repositories, team, legacy, expected) in [
-        (&["{labels.team}/*"], None, false, Some(Action::Create)),
+        (&["{labels.team}/*"], None, false, Some("create")),
         (&["shop/api"], None, false, None),
         (&["shop/*"], None, true, None),
         (&["shop/*"], Some("shop"), false, None),
@@ -362,14 +425,11 @@ fn a_prefix_brings_the_catalog_role_only_to_a_shared_identity_on_an_abac_registr
         }
         .plan()
         .unwrap();
-        assert_eq!(plan.catalog_role.as_ref().map(|step| step.action), expected);
+        assert_eq!(json!(plan)["catalogRole"]["action"].as_str(), expected);
         let lister = Role::CATALOG_LISTER;
+        assert_eq!(emit::script(&plan).contains(lister.id), expected.is_some());
         assert_eq!(
-            render::script(&plan).contains(lister.id),
-            expected.is_some()
-        );
-        assert_eq!(
-            render::terraform(&plan).contains(lister.name),
+            emit::terraform(&plan).contains(lister.name),
             expected.is_some()
         );
     }
@@ -385,7 +445,8 @@ fn a_teams_role_is_limited_to_its_prefix_and_cannot_follow_a_label() {
         }
         .plan()
     };
-    let condition = plan(&["{namespace}/*"]).unwrap().role.condition.unwrap();
+    let condition = json!(plan(&["{namespace}/*"]).unwrap())["role"]["condition"].take();
+    let condition = condition.as_str().unwrap();
     assert!(
         condition.ends_with("StringStartsWithIgnoreCase 'shop/'))"),
         "{condition}"
@@ -433,7 +494,7 @@ fn a_deny_is_never_overruled_in_silence() {
 #[test]
 fn a_plan_says_who_gets_what_and_widens_no_entry_that_was_narrowed() {
     let plan = |team, repositories, entries: &str| {
-        let identity = Case::default().plan().unwrap().values.edit.identity;
+        let identity = Case::default().plan().unwrap().edit.identity;
         let values = format!("{{registries: [{entries}], identities: {{default: {identity}}}}}");
         let case = Case {
             team,
@@ -442,7 +503,7 @@ fn a_plan_says_who_gets_what_and_widens_no_entry_that_was_narrowed() {
             ..Case::default()
         };
         case.plan()
-            .map(|plan| render::summary(&plan, &console::Style::new()) + &plan.warnings.concat())
+            .map(|plan| format!("{:?} {:?}", plan.steps().last(), plan.warnings))
     };
     let prefix = "{server: contoso.azurecr.io, repositories: ['{namespace}/*']}";
     let narrowed = "{server: contoso.azurecr.io, namespaces: ['shop-*']}";
@@ -469,7 +530,7 @@ fn a_plan_says_who_gets_what_and_widens_no_entry_that_was_narrowed() {
         (
             None,
             narrowed,
-            ["keep    Helm values", "the namespaces that its entry names"],
+            ["Keep", "the namespaces that its entry names"],
         ),
         (None, anothers, ["stay as they are", "Nobody gains access"]),
     ] {

@@ -1,16 +1,24 @@
 //! Runs `az`, Helm or kubectl. No shell is involved, and no secret is ever an argument.
 
-use std::{ffi::OsStr, io, path::Path, process::Stdio};
+use std::{
+    ffi::OsStr,
+    io,
+    path::Path,
+    process::Stdio,
+    thread,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result, anyhow};
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
-    process::Command,
+    process::{Child, Command},
 };
 
 use crate::rules::problem::printable;
 
 const LAST_LINES: usize = 15;
+const TIME_TO_STOP: Duration = Duration::from_secs(20);
 
 pub struct Program<'a> {
     name: &'static str,
@@ -70,22 +78,17 @@ impl<'a> Program<'a> {
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped());
-        let mut child =
-            self.command
-                .kill_on_drop(true)
-                .spawn()
-                .map_err(|error| match error.kind() {
-                    io::ErrorKind::NotFound => {
-                        anyhow!("`{name}` is not installed, or is not on the PATH")
-                    }
-                    _ => anyhow!("cannot run `{name}`: {error}"),
-                })?;
-        let pipes = child
-            .stdin
-            .take()
-            .zip(child.stdout.take())
-            .zip(child.stderr.take());
-        let ((mut input, output), mut errors) = pipes.context("a pipe is missing")?;
+        let spawned = self.command.kill_on_drop(true).spawn();
+        let mut running = Running(spawned.map_err(|error| match error.kind() {
+            io::ErrorKind::NotFound => anyhow!("`{name}` is not installed, or is not on the PATH"),
+            _ => anyhow!("cannot run `{name}`: {error}"),
+        })?);
+        // The two outputs stay with the child, so that it can still write while it is being stopped.
+        let child = &mut running.0;
+        let pipes = (child.stdin.take())
+            .zip(child.stdout.as_mut())
+            .zip(child.stderr.as_mut());
+        let ((mut input, output), errors) = pipes.context("a pipe is missing")?;
         let (mut stdout, mut stderr) = (String::new(), Vec::new());
         // It may end without reading, and its exit code says whether that matters.
         let feed = async move { Ok(input.write_all(self.input.as_bytes()).await.ok()) };
@@ -98,13 +101,35 @@ impl<'a> Program<'a> {
             }
             Ok(())
         };
-        let (.., status) =
-            tokio::try_join!(feed, follow, errors.read_to_end(&mut stderr), child.wait())?;
+        tokio::try_join!(feed, follow, errors.read_to_end(&mut stderr))?;
+        let status = child.wait().await?;
         Ok(Output {
             succeeded: status.success(),
             stdout,
             stderr: String::from_utf8_lossy(&stderr).into(),
         })
+    }
+}
+
+/// A program that is asked to stop when its work is abandoned, as after Ctrl-C. Helm then notes
+/// that its change has failed. If it were killed, the release would stay locked.
+struct Running(Child);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        // On Windows, Ctrl-C reaches every program of the console.
+        #[cfg(unix)]
+        if let Some(pid) = self
+            .0
+            .id()
+            .and_then(|id| rustix::process::Pid::from_raw(id.try_into().ok()?))
+        {
+            rustix::process::kill_process(pid, rustix::process::Signal::INT).ok();
+        }
+        let start = Instant::now();
+        while matches!(self.0.try_wait(), Ok(None)) && start.elapsed() < TIME_TO_STOP {
+            thread::sleep(Duration::from_millis(20));
+        }
     }
 }
 

@@ -12,7 +12,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use tempfile::NamedTempFile;
 
 use super::{Values, yaml};
-use crate::config::{text, values};
+use crate::config::text;
 
 #[derive(Debug)]
 pub struct ValuesFile {
@@ -40,10 +40,8 @@ impl ValuesFile {
     }
 
     pub fn parse(path: &Path, text: Option<String>) -> Result<Self> {
-        let shown = path.display();
-        let tree = values::tree(text.as_deref().unwrap_or_default())
-            .with_context(|| format!("{shown} is not valid YAML"))?;
-        let values = Values::new(tree).map_err(|why| anyhow!("{shown} {why}"))?;
+        let values = Values::parse(text.as_deref().unwrap_or_default());
+        let values = values.map_err(|why| anyhow!("{} {why}", path.display()))?;
         Ok(Self {
             path: path.into(),
             values,

@@ -10,8 +10,6 @@ fn edit(team: Option<&str>) -> Edit {
         identity: json!({ "type": if team.is_some() { "namespace" } else { "managedIdentity" } }),
         namespace: team.map(Into::into),
         repositories: Vec::new(),
-        image: None,
-        bootstrap: None,
         cloud: None,
     }
 }
@@ -130,11 +128,22 @@ fn an_identity_that_says_more_is_used_as_it_is() {
 
 #[test]
 fn a_new_image_drops_the_old_digest() {
-    let edit = Edit {
-        image: "localhost:5000/pullkey:1.10".parse().ok(),
-        ..edit(None)
-    };
-    let image = &merged("image: {digest: 'sha256:0', pullPolicy: Never}", &edit)["image"];
+    let settings = "localhost:5000/pullkey:1.10"
+        .parse::<ImageName>()
+        .unwrap()
+        .into();
+    let old = Values::parse("image: {digest: 'sha256:0', pullPolicy: Never}").unwrap();
+    let assignments = [
+        "image.repository=localhost:5000/pullkey",
+        "image.tag=1.10",
+        "image.digest=",
+    ];
+    assert_eq!(old.image_assignments(&settings), assignments);
+    assert_eq!(
+        Values::default().image_assignments(&settings),
+        assignments[..2]
+    );
+    let image = &old.with_image(&settings).0["image"];
     assert_eq!(
         *image,
         json!({ "repository": "localhost:5000/pullkey", "tag": "1.10", "pullPolicy": "Never" })
@@ -182,6 +191,45 @@ fn order_comments_and_quoting_are_kept() {
     );
 }
 
+#[test]
+fn a_comment_stays_with_its_entry_when_a_team_goes_above_it() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("values.yaml");
+    let identities = "identities:\n  teams: {type: namespace}\nregistries:\n";
+    let for_all = format!("  # Everybody else.\n  # Ask first.\n  - server: {SERVER}\n");
+    let team =
+        format!("  - server: {SERVER}\n    identity: teams\n    namespaces:\n      - shop\n");
+    for above in [
+        "",
+        "  # Another registry.\n  - server: b.azurecr.io # Old.\n",
+    ] {
+        fs::write(&path, [identities, above, &for_all].concat()).unwrap();
+        let expected = [identities, above, &team, &for_all].concat();
+        assert_eq!(saved(&path, &edit(Some("shop"))), (expected, None));
+    }
+}
+
+#[test]
+fn undoing_takes_out_every_entry_that_needs_the_identitys_role() {
+    let identities =
+        "identities: {default: {type: managedIdentity}, other: {type: servicePrincipal}}";
+    let others = format!("{{server: {SERVER}, namespaces: [bank], identity: other}}");
+    let own = format!(
+        "{{server: {SERVER}, namespaces: ['shop-*']}}, {{server: contoso.eastus.geo.azurecr.io}}"
+    );
+    let argocd = format!("argocd: {{namespace: cd, registries: [{{server: {SERVER}}}]}}");
+    let before = Values::parse(&format!(
+        "{{registries: [{others}, {own}], {argocd}, {identities}}}"
+    ));
+    let after = format!(
+        "{{registries: [{others}], argocd: {{namespace: cd}}, identities: {{other: {{type: servicePrincipal}}}}}}"
+    );
+    assert_eq!(
+        before.unwrap().without(&edit(None)),
+        Values::parse(&after).unwrap()
+    );
+}
+
 const ANCHORED: &str = "registries: &all [{server: a.azurecr.io}]\nargocd: {registries: *all}\n";
 
 #[test]
@@ -191,29 +239,28 @@ fn the_old_file_is_kept_when_an_anchor_cannot_be() {
 
 #[test]
 fn an_edit_can_be_undone_and_spares_what_others_need() {
-    let own = Edit {
-        image: "contoso.azurecr.io/pullkey:1".parse().ok(),
+    let (own, values) = (edit(None), |text: &str| Values::parse(text).unwrap());
+    let image = ImageSettings {
+        name: "contoso.azurecr.io/pullkey:1".parse().unwrap(),
         bootstrap: Some(Bootstrap {
             secret: "own".into(),
             architecture: "arm64".into(),
         }),
-        ..edit(None)
     };
-    let values = |text: &str| Values::new(config::values::tree(text).unwrap()).unwrap();
     for text in [
         "",
         "{image: {pullPolicy: Never}, imagePullSecrets: [{name: x}], nodeSelector: {a: b}, cloud: {}}",
     ] {
-        assert_eq!(values(text).with(&own).without(&own), values(text));
+        let changed = values(text).with(&own).with_image(&image);
+        assert_eq!(
+            changed.without(&own).without_image(Some("own")),
+            values(text)
+        );
     }
     let shared = values("argocd: {registries: [{server: b.azurecr.io}]}")
         .with(&own)
         .without(&own);
-    assert!(
-        shared.uses(&own.identity)
-            && shared.text("/image/tag").is_some()
-            && shared.0["registries"].is_null()
-    );
+    assert!(shared.uses(&own.identity) && shared.0["registries"].is_null());
     let theirs = values(
         "{registries: [{server: contoso.azurecr.io}], identities: {default: {type: servicePrincipal}}}",
     );

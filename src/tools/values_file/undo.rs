@@ -1,35 +1,53 @@
-//! Takes out of Helm values what an edit put in.
+//! Takes a registry and its identity out of the values.
 
-use serde_json::Value;
+use serde_json::{Map, Value, json};
 
-use super::{ARCHITECTURE, Edit, Values, identity_of, remove};
+use super::{Edit, Values, edit::identity_of, remove};
+use crate::config::Host;
+
+/// For the lists of entries: the map that has each, as a JSON pointer.
+const PARENTS: [&str; 2] = ["", "/argocd"];
 
 impl Values {
+    /// Without each entry that needs the identity's role on that registry, whoever wrote it.
     pub fn without(&self, edit: &Edit) -> Self {
+        let names = self.names_for(&edit.identity);
+        let needs_role = |entry: &Value| {
+            let server = entry["server"]
+                .as_str()
+                .and_then(|text| text.parse::<Host>().ok());
+            gives_access(entry)
+                && server.is_some_and(|server| server.token_issuer() == edit.server.token_issuer())
+                && names.contains(&identity_of(entry))
+                && edit
+                    .namespace
+                    .iter()
+                    .all(|team| entry["namespaces"] == json!([team]))
+        };
         let mut rest = self.clone();
-        if let Some(name) = self.name_of(&edit.identity) {
-            if let Some(entries) = rest.0.get_mut("registries").and_then(Value::as_array_mut) {
-                entries.retain(|entry| !(edit.is_for(entry) && identity_of(entry) == name));
+        for pointer in PARENTS {
+            if let Some(parent) = rest.0.pointer_mut(pointer)
+                && let Some(Value::Array(entries)) = parent.get_mut("registries")
+                && entries.iter().any(needs_role)
+            {
+                entries.retain(|entry| !needs_role(entry));
+                if entries.is_empty() {
+                    remove(parent, "registries");
+                }
             }
-            if !rest.uses(&edit.identity) {
+        }
+        for name in names {
+            if !rest.grants().any(|entry| identity_of(entry) == name) {
                 remove(&mut rest.0["identities"], name);
             }
         }
-        // pullkey needs its image for as long as it serves anything.
-        if !rest.grants_anything() {
-            rest.drop_image(edit);
-            if edit.cloud.is_some() && rest.0.get("cloud") == edit.cloud.as_ref() {
-                remove(&mut rest.0, "cloud");
-            }
+        if !rest.grants_anything()
+            && edit.cloud.is_some()
+            && rest.0.get("cloud") == edit.cloud.as_ref()
+        {
+            remove(&mut rest.0, "cloud");
         }
-        if let Some(tree) = rest.0.as_object_mut() {
-            let is_empty = |value: &Value| {
-                value.as_array().is_some_and(Vec::is_empty)
-                    || value.as_object().is_some_and(serde_json::Map::is_empty)
-            };
-            tree.retain(|key, value| self.0.get(key) == Some(value) || !is_empty(value));
-        }
-        rest
+        self.tidied(rest.0)
     }
 
     pub fn grants_anything(&self) -> bool {
@@ -37,45 +55,42 @@ impl Values {
     }
 
     pub fn uses(&self, identity: &Value) -> bool {
-        self.name_of(identity)
-            .is_some_and(|name| self.grants().any(|entry| identity_of(entry) == name))
+        let names = self.names_for(identity);
+        self.grants()
+            .any(|entry| names.contains(&identity_of(entry)))
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.as_object().is_some_and(serde_json::Map::is_empty)
+        self.0.as_object().is_some_and(Map::is_empty)
+    }
+
+    /// The identities that sign in as `wanted` does, however they are written.
+    fn names_for(&self, wanted: &Value) -> Vec<&str> {
+        let telling_keys: &[&str] = match wanted["type"].as_str() {
+            _ if wanted.get("clientId").is_some() => &["clientId"],
+            Some("servicePrincipal") => &["credentialsRef"],
+            _ => &["type", "tenantId"],
+        };
+        let is_same = |identity: &Value| {
+            telling_keys
+                .iter()
+                .all(|key| identity.get(key) == wanted.get(key))
+        };
+        let identities = self.0["identities"].as_object().into_iter().flatten();
+        identities
+            .filter(|(_, identity)| is_same(identity))
+            .map(|(name, _)| name.as_str())
+            .collect()
     }
 
     fn grants(&self) -> impl Iterator<Item = &Value> {
-        let entries = [&self.0["registries"], &self.0["argocd"]["registries"]]
-            .into_iter()
-            .filter_map(Value::as_array)
-            .flatten();
-        entries.filter(|entry| entry["deny"] != true && entry["addRepositories"].is_null())
+        let lists = PARENTS
+            .iter()
+            .filter_map(|pointer| self.0.pointer(pointer)?["registries"].as_array());
+        lists.flatten().filter(|entry| gives_access(entry))
     }
+}
 
-    fn drop_image(&mut self, edit: &Edit) {
-        if edit
-            .image
-            .as_ref()
-            .is_none_or(|image| self.text("/image/repository") != Some(&image.repository))
-        {
-            return;
-        }
-        for key in ["repository", "tag", "digest"] {
-            remove(&mut self.0["image"], key);
-        }
-        let Some(bootstrap) = &edit.bootstrap else {
-            return;
-        };
-        if let Some(secrets) = self
-            .0
-            .get_mut("imagePullSecrets")
-            .and_then(Value::as_array_mut)
-        {
-            secrets.retain(|entry| entry["name"] != bootstrap.secret);
-        }
-        if let Some(selector) = self.0.get_mut("nodeSelector") {
-            remove(selector, ARCHITECTURE);
-        }
-    }
+fn gives_access(entry: &Value) -> bool {
+    entry["deny"] != true && entry["addRepositories"].is_null()
 }

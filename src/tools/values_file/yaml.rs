@@ -57,20 +57,41 @@ pub fn rewrite(text: &str, old: &Value, new: &Value) -> Result<Rewritten> {
 }
 
 fn edit(text: &str, old: &Value, new: &Value) -> Option<String> {
-    let file: YamlFile = text.parse().ok()?;
-    update(&YamlNode::Mapping(file.document()?.as_mapping()?), old, new)?;
-    Some(file.to_string())
+    let (file, mut inserted): (YamlFile, _) = (text.parse().ok()?, Vec::new());
+    update(
+        &YamlNode::Mapping(file.document()?.as_mapping()?),
+        old,
+        new,
+        &mut inserted,
+    )?;
+    let text = file.to_string();
+    let line_at = |offset: u32| Some(text.get(..offset as usize)?.matches('\n').count());
+    let mut lines: Vec<_> = text.split_inclusive('\n').collect();
+    // The editor puts a new entry right above the next one, and so below that one's comment.
+    for node in inserted {
+        let range = node.byte_range();
+        let first = line_at(range.start)?;
+        let body = text.get(range.start as usize..range.end as usize)?;
+        let end = first + body.trim_end().lines().count();
+        let above = lines.get(..first)?.iter().rev();
+        let comments = above
+            .take_while(|line| line.trim_start().starts_with('#'))
+            .count();
+        lines.get_mut(first - comments..end)?.rotate_left(comments);
+    }
+    Some(lines.concat())
 }
 
-/// Changes `node` in place. `None` if it has to be replaced whole.
-fn update(node: &YamlNode, old: &Value, new: &Value) -> Option<()> {
+/// Changes `node` in place. `None` if it has to be replaced whole. `inserted` gets each new entry
+/// of a list that stands above an old one.
+fn update(node: &YamlNode, old: &Value, new: &Value, inserted: &mut Vec<YamlNode>) -> Option<()> {
     match (node, old, new) {
         _ if old == new => {}
         (YamlNode::Mapping(map), Value::Object(old), Value::Object(kept)) if !old.is_empty() => {
             for (key, value) in in_order(new) {
                 let found = map.get(key).zip(old.get(key));
                 if found
-                    .and_then(|(node, old)| update(&node, old, value))
+                    .and_then(|(node, old)| update(&node, old, value, inserted))
                     .is_none()
                 {
                     map.set(key, to_node(value, map.is_flow_style())?);
@@ -93,9 +114,13 @@ fn update(node: &YamlNode, old: &Value, new: &Value) -> Option<()> {
             for (offset, value) in new.iter().enumerate() {
                 let (index, fresh) = (start + offset, to_node(value, list.is_flow_style())?);
                 match old.get(offset) {
-                    Some(old) if update(&list.get(index)?, old, value).is_some() => {}
+                    Some(old) if update(&list.get(index)?, old, value, inserted).is_some() => {}
                     Some(_) => _ = list.set(index, fresh),
-                    None => list.insert(index, fresh),
+                    None => {
+                        list.insert(index, fresh);
+                        inserted
+                            .extend(list.get(index).filter(|_| end > 0 && !list.is_flow_style()));
+                    }
                 }
             }
             for _ in new.len()..old.len() {

@@ -27,7 +27,7 @@ const CASES: [(&str, &str, bool); 22] = [
     ("exempt", "enforce-mountable-secrets", true),
     ("hostSpelling", "Write the host as", true),
     ("hostNotGranted", "`registries`", false),
-    ("repositoryNotGranted", "`repositories`", true),
+    ("repositoryNotGranted", "`addRepositories`", true),
     ("noIdentity", "must bring its own identity", false),
     ("foreignSecret", "is not pullkey's", false),
     ("noToken", "no token", false),

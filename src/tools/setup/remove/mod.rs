@@ -1,189 +1,207 @@
 //! Undoes what the same flags would make, and nothing that others made or still need.
 //!
-//! Each thing is known by its name or a mark, and goes before whatever it was found by. So an
-//! interrupted run resumes.
+//! Every read comes before the first change. The release stops using the role before the role
+//! goes, and each thing goes before whatever it is found by. So an interrupted run leaves nothing
+//! running that lacks what it needs, and the next run resumes.
 
 mod decide;
-mod traces;
+mod release;
+mod users;
 
-use std::time::Duration;
+use anyhow::Result;
 
-use anyhow::{Context, Result, bail};
-use backon::{BackoffBuilder, ConstantBuilder};
-use kube::Client;
-use serde::Serialize;
-
-use super::{Request, cluster::Home};
+use self::{
+    decide::Needs,
+    release::{ClusterRemoval, ReleaseChange},
+};
+use super::{
+    SetupRequest,
+    observed::{Observed, trusted_account},
+    resources::{self, Spec},
+};
 use crate::{
-    azure::{
-        Http,
-        arm::{Arm, Registry, ResourceId},
-    },
-    rules::problem::Problem,
+    azure::arm::{Arm, Assignment, Registry},
     tools::{
-        cleanup,
+        cluster::image_password,
+        install::{Installer, own_image::self_built_in, rollout::Rollout},
+        step::{Action, Step},
         values_file::{Values, ValuesFile},
     },
 };
 
-/// The field names here and in [`Step`] are part of the JSON output.
-#[derive(Serialize)]
+const NO_CLUSTER: &str = "The cluster is not looked at. If pullkey still runs there, it loses this registry. \
+    Whatever --install made stays: the release, pullkey's image and its token.";
+const SHARED_IDENTITY: &str = "Any other cluster that uses this identity loses the role too.";
+
+pub struct Remover<'a> {
+    pub request: &'a SetupRequest,
+    pub arm: &'a Arm,
+    /// `None` if the user has said that the cluster is gone.
+    pub installer: Option<&'a Installer<'a>>,
+    pub file: &'a ValuesFile,
+    pub progress: &'a dyn Fn(&str),
+}
+
 pub struct Removal {
     pub registry: Registry,
     pub steps: Vec<Step>,
     pub warnings: Vec<String>,
-}
-
-#[derive(Debug, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Step {
-    pub what: &'static str,
-    pub name: String,
-    /// Why it stays, if it does.
-    pub kept_because: Option<&'static str>,
-    #[serde(skip)]
-    job: Job,
-}
-
-#[derive(Debug)]
-enum Job {
-    Release,
-    /// What the release had put into namespaces.
-    PullSecrets {
-        secret: String,
-        installation: String,
-    },
-    Values(Values),
-    Image {
-        digest: String,
-    },
-    Token,
-    Secret,
-    Role {
-        assignment: String,
-    },
-    Credential {
-        identity: ResourceId,
-    },
-    Identity(ResourceId),
-}
-
-pub struct Remover<'a> {
-    pub http: &'a Http,
-    pub arm: &'a Arm<'a>,
-    /// `None` if the cluster cannot be reached.
-    pub home: Option<&'a Home<'a>>,
-    pub request: &'a Request,
-    pub file: &'a ValuesFile,
+    cluster: Option<ClusterRemoval>,
+    /// What the file is to hold, if that changes.
+    values: Option<Values>,
+    in_azure: Vec<(Step, Spec)>,
 }
 
 impl Removal {
-    pub fn changes_anything(&self) -> bool {
-        self.steps.iter().any(|step| step.kept_because.is_none())
+    /// The upgrade of a release that stays.
+    pub fn rollout(&self) -> Option<&Rollout> {
+        match &self.cluster.as_ref()?.change {
+            ReleaseChange::Upgrade(plan) => Some(&plan.rollout),
+            ReleaseChange::Uninstall(..) | ReleaseChange::Leave => None,
+        }
     }
 }
 
 impl Remover<'_> {
-    /// Returns what the user has to finish, of the things that nothing else waits for.
-    pub async fn carry_out(
-        &self,
-        removal: &Removal,
-        progress: &dyn Fn(&str),
-    ) -> Result<Vec<String>> {
-        let (registry, mut unfinished) = (&removal.registry, Vec::new());
-        let home = || self.home.context("there is no cluster");
-        for Step {
-            what, name, job, ..
-        } in removal
-            .steps
-            .iter()
-            .filter(|step| step.kept_because.is_none())
-        {
-            progress(&format!("Removing the {what} {name}"));
-            match job {
-                Job::Release => self.request.release.uninstall().await?,
-                Job::PullSecrets {
-                    secret,
-                    installation,
-                } => {
-                    let failure = clean_up(home()?.client, secret, installation).await.err();
-                    unfinished.extend(failure.map(|error| {
-                        let cleanup = self.request.release.cluster.pullkey("cleanup");
-                        format!("Some pull Secrets are left: {error:#}. Run: {cleanup} --name={installation} --secret-name={secret}")
-                    }));
-                }
-                Job::Values(values) => _ = self.file.write(values)?,
-                Job::Image { digest } => {
-                    let deleted = async {
-                        traces::open(self.http, self.arm, registry)
-                            .await?
-                            .delete(digest)
-                            .await
-                    };
-                    unfinished.extend(
-                        deleted
-                            .await
-                            .err()
-                            .map(|problem| image_is_left(registry, name, &problem)),
-                    );
-                }
-                Job::Token => self.arm.delete_token(&registry.id, name).await?,
-                Job::Secret => home()?.delete(name).await?,
-                Job::Role { assignment } => self.arm.unassign(&registry.id, assignment).await?,
-                Job::Credential { identity } => self.arm.delete_credential(identity, name).await?,
-                Job::Identity(id) => self.arm.delete_identity(id).await?,
+    /// Changes nothing.
+    pub async fn plan(&self, observed: &Observed) -> Result<Removal> {
+        let (request, in_file) = (self.request, &self.file.values);
+        let (mut steps, mut warnings, mut cluster) = (Vec::new(), Vec::new(), None);
+        if let Some(installer) = self.installer {
+            let plan = cluster.insert(
+                Box::pin(ClusterRemoval::plan(installer, request, observed, in_file)).await?,
+            );
+            steps = plan.steps(&request.release.name);
+            if let ReleaseChange::Uninstall(uninstall, _) = &plan.change {
+                warnings.clone_from(&uninstall.warnings);
             }
+        } else {
+            warnings.push(NO_CLUSTER.into());
+        }
+        let in_force = cluster.as_ref().map_or(in_file, |cluster| &cluster.values);
+        let installation = in_force.installation(&request.release.name);
+        let edit = observed.edit(request, &installation);
+
+        let rest = self.without_image(in_file.without(&edit), &installation);
+        let users = cluster.as_ref().map(|cluster| &cluster.users);
+        let needs = Needs {
+            serves_elsewhere: (request.team().is_none() && rest.uses(&edit.identity))
+                || users.is_some_and(|users| users.own_uses_elsewhere),
+            has_other_user: users.is_some_and(|users| users.others_use_role),
+            roles: self.all_roles(observed).await?,
+        };
+        let mut values = (rest != *in_file && self.file.exists()).then_some(rest);
+        if trusts_only_others(request, observed, &installation) {
+            let (name, namespace) = (&request.release.name, &request.release.namespace);
+            warnings.push(format!(
+                "The identity trusts other accounts, and not that of release {name} in {namespace}, so the values stay. \
+                 Check --release, --namespace and --team."
+            ));
+            values = None;
+        }
+        if values.is_some() {
+            let step = Action::Remove.on("Helm values", self.file.path.display().to_string());
+            steps.push(step.with(format!(
+                "the entries for {} that use this identity",
+                edit.server
+            )));
+        }
+        let in_azure = decide::removals(
+            resources::list(request, observed, in_force)?,
+            observed,
+            &needs,
+        );
+        steps.extend(in_azure.iter().map(|(step, _)| step.clone()));
+        if observed.managed().is_none()
+            && in_azure
+                .iter()
+                .any(|(step, _)| step.action == Action::Remove)
+        {
+            warnings.push(SHARED_IDENTITY.into());
+        }
+        Ok(Removal {
+            registry: observed.registry.clone(),
+            steps,
+            warnings,
+            cluster,
+            values,
+            in_azure,
+        })
+    }
+
+    /// Returns what the user has to finish, of the things that nothing else waits for.
+    pub async fn carry_out(&self, removal: &Removal) -> Result<Vec<String>> {
+        let (cluster, mut unfinished) = (removal.cluster.as_ref().zip(self.installer), Vec::new());
+        if let Some((cluster, installer)) = cluster {
+            unfinished = Box::pin(cluster.carry_out(installer)).await?;
+        }
+        if let Some(values) = &removal.values {
+            self.file.write(values)?;
+        }
+        for (step, spec) in removal
+            .in_azure
+            .iter()
+            .filter(|(step, _)| step.action == Action::Remove)
+        {
+            (self.progress)(&format!("Removing the {} {}", step.what, step.name));
+            match spec {
+                Spec::Credential {
+                    identity,
+                    credential,
+                } => {
+                    self.arm
+                        .delete_credential(identity, &credential.name)
+                        .await?;
+                }
+                Spec::Role { assignment, .. } => {
+                    if let Some(name) = assignment {
+                        self.arm.unassign(&removal.registry.id, name).await?;
+                    }
+                }
+                Spec::Identity { id, .. } => self.arm.delete_identity(id).await?,
+            }
+        }
+        if let Some((cluster, installer)) = cluster {
+            cluster.finish(installer).await?;
         }
         Ok(unfinished)
     }
-}
 
-/// The release's objects take a moment to go, and until then `cleanup` refuses.
-async fn clean_up(client: &Client, secret: &str, installation: &str) -> Result<()> {
-    let request = cleanup::CleanupQuery {
-        secret_name: secret.into(),
-        name: installation.into(),
-        registries: Vec::new(),
-    };
-    let mut pauses = ConstantBuilder::new()
-        .with_delay(Duration::from_secs(2))
-        .with_max_times(5)
-        .build();
-    let mut items = loop {
-        match (Box::pin(request.plan(client)).await, pauses.next()) {
-            (Err(_), Some(pause)) => tokio::time::sleep(pause).await,
-            (plan, _) => break plan?.items,
+    /// pullkey needs its image for as long as it serves anything. After that, one that setup put there goes.
+    fn without_image(&self, values: Values, installation: &str) -> Values {
+        let given = self.request.image.as_ref().map(|image| &*image.repository);
+        if values.grants_anything() {
+            values
+        } else if self_built_in(&values, installation).is_some() {
+            values.without_image(Some(&image_password::secret_name(installation)))
+        } else if given.is_some() && given == values.text("/image/repository") {
+            values.without_image(None)
+        } else {
+            values
         }
-    };
-    cleanup::carry_out(client, &mut items).await;
-    match items.into_iter().find_map(|item| item.problem) {
-        Some(problem) => bail!(problem),
-        None => Ok(()),
     }
-}
 
-fn image_is_left(registry: &Registry, image: &str, problem: &Problem) -> String {
-    let code = problem.code.as_deref().unwrap_or(&problem.message);
-    format!(
-        "The image {image} is left, since you could not delete it ({code}). Somebody who may can run: \
-         az acr repository delete --name={} --image={image}",
-        registry.id.name
-    )
-}
-
-#[cfg(test)]
-impl Removal {
-    pub fn example(registry: Registry) -> Self {
-        let step = Step {
-            what: "Helm release",
-            name: "pullkey".into(),
-            kept_because: None,
-            job: Job::Release,
+    /// A managed identity's roles in the whole subscription. `None` if the user may not list them.
+    async fn all_roles(&self, observed: &Observed) -> Result<Option<Vec<Assignment>>> {
+        let Some(ids) = observed.managed().and(observed.ids()) else {
+            return Ok(None);
         };
-        Self {
-            registry,
-            steps: vec![step],
-            warnings: Vec::new(),
+        let subscription = format!("/subscriptions/{}", observed.registry.id.subscription);
+        match self.arm.assignments(&subscription, &ids.object_id).await {
+            Err(problem) if problem.code.as_deref() == Some("AuthorizationFailed") => Ok(None),
+            roles => Ok(Some(roles?)),
         }
     }
+}
+
+/// Whether the identity is in use, but not by this release, whose name is then probably mistyped.
+fn trusts_only_others(request: &SetupRequest, observed: &Observed, installation: &str) -> bool {
+    let credentials = observed
+        .managed()
+        .map_or(&[][..], |managed| &managed.credentials);
+    let (_, subject) = trusted_account(request, installation);
+    !credentials.is_empty()
+        && credentials
+            .iter()
+            .all(|one| one.subject.as_ref() != Some(&subject))
 }

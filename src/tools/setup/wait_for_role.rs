@@ -18,7 +18,7 @@ use crate::{
 
 const POLL: Duration = Duration::from_secs(5);
 
-pub async fn wait(
+pub async fn wait_for_role(
     cluster: &Target,
     location: &Location,
     server: &Host,
@@ -27,7 +27,7 @@ pub async fn wait(
 ) -> Finding {
     let start = Instant::now();
     loop {
-        let (status, why) = match try_once(cluster, location, server).await {
+        let (status, why, may_pass) = match try_once(cluster, location, server).await {
             Ok(None) => {
                 return Status::Ok.on(Link::Role, format!("{server} lets pullkey's identity in."));
             }
@@ -35,9 +35,10 @@ pub async fn wait(
             Err(error) => (
                 Status::NotChecked,
                 format!("Cannot run `pullkey check` in pullkey's pod: {error:#}"),
+                false,
             ),
         };
-        if status != Status::Failed || start.elapsed() + POLL > patience {
+        if !may_pass || start.elapsed() + POLL > patience {
             return status.on(Link::Role, printable(&why));
         }
         let waited = humantime::format_duration(Duration::from_secs(start.elapsed().as_secs()));
@@ -48,12 +49,12 @@ pub async fn wait(
     }
 }
 
-/// The first link that failed, if one did. A namespace's own identity is never tried.
+/// The first link that failed, if one did, and whether time could mend it. A namespace's own identity is never tried.
 async fn try_once(
     cluster: &Target,
     location: &Location,
     server: &Host,
-) -> Result<Option<(Status, String)>> {
+) -> Result<Option<(Status, String, bool)>> {
     let deployment = format!("deployment/{}", location.name);
     let exec = [
         "exec",
@@ -83,7 +84,9 @@ async fn try_once(
         let found = findings
             .iter()
             .find(|finding| finding["status"] == serde_json::json!(status))?;
-        Some((status, found["message"].as_str()?.to_owned()))
+        // A fault with no code from Azure lies on the way there, such as an untrusted certificate.
+        let may_pass = status == Status::Failed && found["code"].is_string();
+        Some((status, found["message"].as_str()?.to_owned(), may_pass))
     };
     Ok(first(Status::Failed).or(first(Status::NotChecked).filter(|_| first(Status::Ok).is_none())))
 }

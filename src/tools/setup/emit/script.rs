@@ -1,9 +1,12 @@
 //! The Azure part of a plan, as a script for the Azure CLI.
 
 use crate::{
-    azure::arm::Assignment,
+    azure::arm::{Assignment, Credential, ResourceId, Role},
     tools::{
-        setup::plan::{Action, Federated, Identity, Plan, RoleStep},
+        setup::{
+            SetupPlan,
+            resources::{Presence, Spec},
+        },
         shell::Shell,
     },
 };
@@ -22,35 +25,58 @@ fn flag(name: &str, value: &str) -> String {
     Shell::Posix.flag(name, value)
 }
 
-pub fn script(plan: &Plan) -> String {
-    let mut parts = vec![HEADER.to_owned()];
-    if let Identity::Federated(identity) = &plan.identity {
-        parts.extend(federated(identity));
-    }
-    parts.extend(
-        plan.roles()
-            .map(|step| format!("# {}\n{}", step.role.name, assignment(plan, step))),
-    );
+pub fn script(plan: &SetupPlan) -> String {
+    let commands = plan
+        .resources
+        .iter()
+        .filter_map(|resource| match &resource.spec {
+            // Creating an identity again would drop its tags.
+            Spec::Identity { .. } if resource.presence == Presence::Present => None,
+            Spec::Identity { id, location } => Some(create_identity(id, location)),
+            Spec::Credential {
+                identity,
+                credential,
+            } => Some(federate(identity, credential)),
+            Spec::Role {
+                role,
+                assignment,
+                condition,
+            } => {
+                let changed = assignment
+                    .as_deref()
+                    .filter(|_| resource.presence == Presence::Differs);
+                Some(format!(
+                    "# {}\n{}",
+                    role.name,
+                    assign(plan, *role, changed, condition.as_deref())
+                ))
+            }
+        });
+    let parts: Vec<_> = [HEADER.into()].into_iter().chain(commands).collect();
     parts.join("\n\n")
 }
 
-fn federated(identity: &Federated) -> Vec<String> {
-    let (id, credential) = (&identity.resource_id, &identity.credential);
-    let place = [
+fn place(id: &ResourceId) -> impl Iterator<Item = String> {
+    [
         flag("subscription", &id.subscription),
         flag("resource-group", &id.group),
+    ]
+    .into_iter()
+}
+
+fn create_identity(id: &ResourceId, location: &str) -> String {
+    let own = [
+        flag("name", &id.name),
+        flag("location", location),
+        flag("query", "principalId"),
     ];
-    let mut commands = Vec::new();
-    // Creating an identity again would drop its tags.
-    if identity.ids.is_none() {
-        let own = [
-            flag("name", &id.name),
-            flag("location", &identity.location),
-            flag("query", "principalId"),
-        ];
-        let create = az("identity create", place.iter().cloned().chain(own), "tsv");
-        commands.push(format!("object_id=$({create})"));
-    }
+    format!(
+        "object_id=$({})",
+        az("identity create", place(id).chain(own), "tsv")
+    )
+}
+
+fn federate(id: &ResourceId, credential: &Credential) -> String {
     let trust = [
         flag("identity-name", &id.name),
         flag("name", &credential.name),
@@ -58,22 +84,19 @@ fn federated(identity: &Federated) -> Vec<String> {
         flag("subject", credential.subject.as_deref().unwrap_or_default()),
         flag("audiences", &credential.audiences.concat()),
     ];
-    commands.push(az(
+    az(
         "identity federated-credential create",
-        place.into_iter().chain(trust),
+        place(id).chain(trust),
         "none",
-    ));
-    commands
+    )
 }
 
-fn assignment(plan: &Plan, grant: &RoleStep) -> String {
-    let (registry, ids) = (&plan.registry.id, plan.identity.ids());
-    if let (Action::Change, Some(name), Some(ids)) = (grant.action, &grant.assignment, ids) {
+/// `changed` is the name of an assignment whose condition has to change.
+fn assign(plan: &SetupPlan, role: Role, changed: Option<&str>, condition: Option<&str>) -> String {
+    let (registry, ids) = (&plan.observed.registry.id, plan.observed.ids());
+    if let Some((name, ids)) = changed.zip(ids) {
         // `az role assignment create` leaves an existing assignment's condition as it is.
-        let (path, body) =
-            grant
-                .role
-                .assignment(registry, name, &ids.object_id, grant.condition.as_deref());
+        let (path, body) = role.assignment(registry, name, &ids.object_id, condition);
         let url = format!("{path}?api-version={}", Assignment::API);
         return az(
             "rest",
@@ -88,13 +111,13 @@ fn assignment(plan: &Plan, grant: &RoleStep) -> String {
     let mut flags = vec![
         flag("subscription", &registry.subscription),
         flag("scope", &registry.to_string()),
-        flag("role", grant.role.id),
+        flag("role", role.id),
         ids.map_or(r#"--assignee-object-id="$object_id""#.into(), |ids| {
             flag("assignee-object-id", &ids.object_id)
         }),
         flag("assignee-principal-type", "ServicePrincipal"),
     ];
-    if let Some(condition) = &grant.condition {
+    if let Some(condition) = condition {
         flags.extend([
             flag("condition", condition),
             flag("condition-version", "2.0"),

@@ -1,9 +1,10 @@
 //! Has the registry build the image, or says how to do it with Docker.
 
-use std::path::Path;
+use std::io;
 
 use tempfile::TempDir;
 
+use super::{OwnImage, REPOSITORY};
 use crate::{
     azure::{
         arm::{Mode, Registry},
@@ -11,13 +12,11 @@ use crate::{
     },
     rules::problem::{Kind, Problem},
     tools::{
-        install::embedded::{
-            REPOSITORY, {self},
-        },
-        setup::plan::OwnImage,
+        install::embedded,
         shell::{
             flag,
             program::{Program, last_lines},
+            quote,
         },
     },
 };
@@ -26,7 +25,7 @@ use crate::{
 const TIMEOUT: &str = "--timeout=14400";
 
 /// What `az` says, and what it means.
-const REFUSALS: [(&str, &str); 4] = [
+const REFUSALS: [(&str, &str); 5] = [
     (
         "TasksOperationsNotAllowed",
         "This subscription may not use ACR Tasks, as is usual with free credits, a trial or a student's.",
@@ -43,6 +42,10 @@ const REFUSALS: [(&str, &str); 4] = [
         "is not allowed access",
         "The registry's firewall shuts its own builders out.",
     ),
+    (
+        "unauthorized: authentication required",
+        "The build could not push. On an ABAC registry, that takes the roles Repository Writer and Catalog Lister.",
+    ),
 ];
 
 /// The error says why not.
@@ -52,11 +55,7 @@ pub async fn run(
     base: Option<&str>,
     progress: &dyn Fn(&str),
 ) -> Result<(), String> {
-    let unpack = || {
-        TempDir::with_prefix("pullkey-source-")
-            .and_then(|source| embedded::write_source(source.path()).map(|()| source))
-    };
-    let source = unpack().map_err(|error| format!("Cannot unpack the source: {error}."))?;
+    let source = unpack_source().map_err(|error| format!("Cannot unpack the source: {error}."))?;
     let (id, is_abac) = (&registry.id, registry.permission_mode == Mode::Abac);
     let flags = [
         ("subscription", id.subscription.clone()),
@@ -82,35 +81,39 @@ pub async fn run(
         return Ok(());
     }
     let said = last_lines(&(output.stdout + &output.stderr));
-    let usual = if is_abac {
-        "On an ABAC registry, a build also takes the roles Repository Writer and Catalog Lister."
-    } else {
-        "The build failed."
-    };
     let known = REFUSALS.iter().find(|(words, _)| said.contains(words));
     Err(format!(
         "{} It said:\n\n{said}",
-        known.map_or(usual, |(_, meaning)| meaning)
+        known.map_or("The build failed.", |(_, meaning)| meaning)
     ))
 }
 
-/// Leaves the source in the working directory, for the commands that it gives.
+/// Leaves the source in a temporary directory, for the commands that it gives.
 pub fn another_way(registry: &Registry, own: &OwnImage, base: Option<&str>, why: &str) -> Problem {
-    let (directory, image) = (
-        format!("pullkey-{}", own.tag),
-        format!("{}/{REPOSITORY}:{}", registry.login_server, own.tag),
-    );
-    if let Err(error) = embedded::write_source(Path::new(&directory)) {
-        return Kind::Refused.because(format!("{why}\n\nIn a directory that it may write to, setup also leaves the source for Docker: {error}."));
-    }
+    let directory = match unpack_source() {
+        Ok(directory) => quote(&directory.keep().display().to_string()),
+        Err(error) => {
+            return Kind::Refused.because(format!(
+                "{why}\n\nCannot unpack the source for Docker: {error}."
+            ));
+        }
+    };
+    let image = own.reference();
     let base = base
         .map(|base| flag("build-arg", &format!("BASE={base}")) + " ")
         .unwrap_or_default();
     Kind::Refused.because(format!(
-        "{why}\n\nTo build the image with Docker instead, run these, and then setup again:\n\n  \
+        "{why}\n\nTo build the image with Docker instead, run these where the registry can be reached:\n\n  \
          az acr login --subscription={} --name={}\n  \
          docker build --platform=linux/{} {base}--tag={image} {directory}\n  \
-         docker push {image}",
+         docker push {image}\n\n\
+         Then run this again. If this machine cannot reach the registry, add --image={image}",
         registry.id.subscription, registry.id.name, own.architecture
     ))
+}
+
+fn unpack_source() -> io::Result<TempDir> {
+    let source = TempDir::with_prefix("pullkey-source-")?;
+    embedded::write_source(source.path())?;
+    Ok(source)
 }

@@ -1,6 +1,12 @@
 //! The Azure part of a plan, as a Terraform module.
 
-use crate::tools::setup::plan::{Action, Federated, Identity, Plan};
+use crate::{
+    azure::arm::{Credential, ResourceId, Role},
+    tools::setup::{
+        SetupPlan,
+        resources::{Presence, Spec},
+    },
+};
 
 const IDENTITY: &str = "azurerm_user_assigned_identity";
 const REPLACED: &str = "\
@@ -8,8 +14,8 @@ const REPLACED: &str = "\
 # until the new one works, which can take ten minutes.
 ";
 
-pub fn terraform(plan: &Plan) -> String {
-    let registry = &plan.registry;
+pub fn terraform(plan: &SetupPlan) -> String {
+    let registry = &plan.observed.registry;
     let subscription = &registry.id.subscription;
     let mut blocks = vec![format!(
         r#"# Lets pullkey pull from a registry. Give the module an azurerm provider for subscription {subscription}.
@@ -23,70 +29,87 @@ terraform {{
   }}
 }}"#
     )];
-    let (client_id, object_id) = match &plan.identity {
-        Identity::Federated(identity) => {
-            let (address, declaration) = managed_identity(identity);
-            blocks.extend([declaration, credential(identity, &address)]);
-            (
-                format!("{address}.client_id"),
-                format!("{address}.principal_id"),
-            )
-        }
-        Identity::ServicePrincipal { ids, .. } | Identity::Kubelet { ids, .. } => {
-            (string(&ids.client_id), string(&ids.object_id))
-        }
+    // An identity that exists is only read, so no apply can replace it.
+    let address = match plan.observed.ids() {
+        Some(_) => format!("data.{IDENTITY}.pullkey"),
+        None => format!("{IDENTITY}.pullkey"),
     };
-
-    for (grant, name) in plan.roles().zip(["pullkey", "catalog"]) {
-        let mut arguments = vec![
-            ("scope", string(&registry.id.to_string())),
-            ("role_definition_name", string(grant.role.name)),
-            ("principal_id", object_id.clone()),
-            ("principal_type", string("ServicePrincipal")),
-        ];
-        if let Some(condition) = &grant.condition {
-            arguments.extend([
-                ("condition", string(condition)),
-                ("condition_version", string("2.0")),
-            ]);
-        }
-        let note = grant.condition.as_ref().map_or("", |_| REPLACED);
-        blocks.push(
-            note.to_owned()
-                + &resource(
-                    "azurerm_role_assignment",
-                    name,
-                    grant.assignment.is_some(),
-                    &arguments,
-                ),
-        );
+    let (client_id, object_id) = match (plan.observed.managed(), plan.observed.ids()) {
+        (None, Some(ids)) => (string(&ids.client_id), string(&ids.object_id)),
+        _ => (
+            format!("{address}.client_id"),
+            format!("{address}.principal_id"),
+        ),
+    };
+    for one in &plan.resources {
+        let exists = one.presence != Presence::Missing;
+        blocks.push(match &one.spec {
+            Spec::Identity { id, location } => managed_identity(id, location, exists),
+            Spec::Credential { credential, .. } => {
+                federated_credential(credential, &address, exists)
+            }
+            Spec::Role {
+                role,
+                assignment,
+                condition,
+            } => role_assignment(
+                *role,
+                &registry.id,
+                &object_id,
+                condition.as_deref(),
+                assignment.is_some(),
+            ),
+        });
     }
     blocks.extend([
         block(
             r#"output "tenant_id""#,
-            &[("value", string(&plan.tenant_id))],
+            &[("value", string(&plan.observed.tenant))],
         ),
         block(r#"output "client_id""#, &[("value", client_id)]),
     ]);
     blocks.join("\n\n")
 }
 
-/// Its address and its declaration. One that exists is only read, so no apply can replace it.
-fn managed_identity(identity: &Federated) -> (String, String) {
-    let id = &identity.resource_id;
+fn role_assignment(
+    role: Role,
+    registry: &ResourceId,
+    object_id: &str,
+    condition: Option<&str>,
+    exists: bool,
+) -> String {
+    let mut arguments = vec![
+        ("scope", string(&registry.to_string())),
+        ("role_definition_name", string(role.name)),
+        ("principal_id", object_id.into()),
+        ("principal_type", string("ServicePrincipal")),
+    ];
+    if let Some(condition) = condition {
+        arguments.extend([
+            ("condition", string(condition)),
+            ("condition_version", string("2.0")),
+        ]);
+    }
+    let name = if role == Role::CATALOG_LISTER {
+        "catalog"
+    } else {
+        "pullkey"
+    };
+    let note = condition.map_or("", |_| REPLACED);
+    note.to_owned() + &resource("azurerm_role_assignment", name, exists, &arguments)
+}
+
+fn managed_identity(id: &ResourceId, location: &str, exists: bool) -> String {
     let mut arguments = vec![
         ("name", string(&id.name)),
         ("resource_group_name", string(&id.group)),
     ];
-    if identity.ids.is_none() {
-        arguments.push(("location", string(&identity.location)));
-        return (
-            format!("{IDENTITY}.pullkey"),
-            resource(IDENTITY, "pullkey", false, &arguments),
-        );
+    if !exists {
+        arguments.push(("location", string(location)));
+        return resource(IDENTITY, "pullkey", false, &arguments);
     }
     let data = block(&format!(r#"data "{IDENTITY}" "pullkey""#), &arguments);
-    let declaration = format!(
+    format!(
         "{data}
 
 # If an earlier version of this module made the identity, it must not be destroyed now.
@@ -96,12 +119,10 @@ removed {{
     destroy = false
   }}
 }}"
-    );
-    (format!("data.{IDENTITY}.pullkey"), declaration)
+    )
 }
 
-fn credential(identity: &Federated, address: &str) -> String {
-    let credential = &identity.credential;
+fn federated_credential(credential: &Credential, address: &str, exists: bool) -> String {
     let trust = [
         ("name", string(&credential.name)),
         ("user_assigned_identity_id", format!("{address}.id")),
@@ -118,7 +139,7 @@ fn credential(identity: &Federated, address: &str) -> String {
     resource(
         "azurerm_federated_identity_credential",
         "pullkey",
-        identity.credential_action != Action::Create,
+        exists,
         &trust,
     )
 }

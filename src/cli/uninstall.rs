@@ -1,0 +1,96 @@
+//! `pullkey uninstall`
+
+use std::process::ExitCode;
+
+use anyhow::Context;
+
+use super::{
+    consent::{Answer, Consent, Proposal},
+    flags::{KubeFlags, ReleaseFlags},
+    plan,
+    report::{self, Progress},
+};
+use crate::tools::{install::uninstall::Uninstaller, step, values_file::Values};
+
+/// Remove the Helm release, and what it wrote in the cluster
+///
+/// That is each namespace's pull Secret and the references to it, Argo CD's Secrets, the Lease, and
+/// the Secrets for pullkey's own certificate and image. An interrupted run resumes.
+///
+/// Azure is left alone. `pullkey setup --remove` does this, and then also undoes Azure.
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  pullkey uninstall --dry-run
+  pullkey uninstall
+  pullkey uninstall --release edge -n edge-system --yes")]
+pub struct Args {
+    #[command(flatten)]
+    release: ReleaseFlags,
+    #[command(flatten)]
+    consent: Consent,
+    #[command(flatten)]
+    kube: KubeFlags,
+}
+
+impl Args {
+    pub async fn run(self) -> anyhow::Result<ExitCode> {
+        let (release, client) = (
+            self.release.on(self.kube.target()),
+            self.kube.connect().await?,
+        );
+        let progress = Progress::default();
+        let uninstaller = Uninstaller {
+            client: &client,
+            release: &release,
+            progress: &*progress.listener(),
+        };
+        let planning = async {
+            let record = release.record().await?;
+            let plan = uninstaller
+                .plan(record.as_ref(), &Values::default())
+                .await?;
+            anyhow::Ok((uninstaller.token_commands(&plan).await?, plan))
+        };
+        let (token_commands, removal) =
+            report::while_showing("Looking", Box::pin(planning)).await?;
+        if !step::changes_anything(&removal.steps) {
+            report::print(&format!(
+                "There is no release {} in {}. `pullkey cleanup` removes any Secrets that an earlier one has left.",
+                release.name, release.namespace
+            ))?;
+            return Ok(ExitCode::SUCCESS);
+        }
+
+        let text = plan::steps(&removal.steps, &self.consent.style());
+        let proposal = Proposal {
+            plan: &text,
+            warnings: &removal.warnings,
+            question: Some("Remove these?"),
+        };
+        match self.consent.seek(&proposal)? {
+            Answer::DryRun => return report::print(&text).map(|()| ExitCode::SUCCESS),
+            Answer::Declined => return Ok(ExitCode::FAILURE),
+            Answer::Agreed => {}
+        }
+        let removing = async {
+            uninstaller.carry_out(&removal).await?;
+            uninstaller.finish(&removal).await
+        };
+        let removed = Box::pin(removing)
+            .await
+            .context("the removal stopped part-way, and running it again resumes");
+        removed.map_err(report::failure)?;
+        progress.clear();
+        // Everything but the commands is a comment, so the whole can be pasted into a shell.
+        let mut lines = vec![
+            "# pullkey is uninstalled. Its identity and its roles are still in Azure.".to_owned(),
+        ];
+        if !token_commands.is_empty() {
+            lines.push("# So is the token for its own image. These delete that:".into());
+            lines.extend(token_commands);
+        }
+        report::print(&lines.join("\n"))?;
+        Ok(ExitCode::SUCCESS)
+    }
+}

@@ -1,0 +1,95 @@
+//! Applies the chart's objects as a dry run, to learn what Helm would meet.
+
+use anyhow::{Context, Result, bail};
+use futures::future::try_join_all;
+use kube::{
+    Api, Client,
+    api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams},
+};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::{
+    k8s::api,
+    rules::problem::{Kind, printable},
+};
+
+/// The field manager of Helm's own writes.
+const HELM: &str = "helm";
+
+/// Fails if the cluster refuses the webhook's registration, which Helm creates last of all.
+pub async fn check_registration(client: &Client, objects: &[Value]) -> Result<()> {
+    for object in objects
+        .iter()
+        .filter(|object| object["kind"] == "MutatingWebhookConfiguration")
+    {
+        match apply(client, object, PatchParams::apply(HELM).force()).await? {
+            Err(error) if error.is_denial() => bail!(Kind::Refused.because(printable(&format!(
+                "The cluster refuses pullkey's MutatingWebhookConfiguration: {error}. pullkey cannot work without it. \
+                 Installing takes a cluster administrator's rights, and AKS Automatic allows no such webhook before Kubernetes 1.36."
+            )))),
+            result => _ = result.context("cannot try the webhook's registration")?,
+        }
+    }
+    Ok(())
+}
+
+/// What others have done to the installed objects that an upgrade to `objects` would undo, as a sentence each.
+pub async fn edits(client: &Client, objects: &[Value], installed: &[Value]) -> Result<Vec<String>> {
+    let title = |object: &Value| {
+        let [kind, name] = [&object["kind"], &object["metadata"]["name"]]
+            .map(|text| text.as_str().unwrap_or_default());
+        format!("{kind} {name}")
+    };
+    let edits_of = async |object: &Value| {
+        let name = title(object);
+        Ok(
+            match apply(client, object, PatchParams::apply(HELM)).await? {
+                // A dry run that creates an object gives it no version.
+                Ok(applied) if applied.metadata.resource_version.is_none() => {
+                    vec![format!("{name} has been deleted.")]
+                }
+                Err(api::Error::Refused(status)) if status.code == 409 => {
+                    let causes = status.details.iter().flat_map(|details| &details.causes);
+                    let edits = causes
+                        .filter_map(|cause| Some((&cause.field, cause.message.split('"').nth(1)?)));
+                    edits
+                        .filter(|(_, manager)| *manager != HELM)
+                        .map(|(field, manager)| {
+                            printable(&format!("{manager} has changed {field} in {name}."))
+                        })
+                        .collect()
+                }
+                // If it still matters when Helm applies the objects in their order, Helm reports it.
+                Err(error) if error.is_denial() || error.is_not_found() => Vec::new(),
+                Err(error) => {
+                    return Err(error)
+                        .with_context(|| format!("cannot compare {name} with the chart"));
+                }
+                Ok(_) => Vec::new(),
+            },
+        )
+    };
+    let known = objects
+        .iter()
+        .filter(|object| installed.iter().any(|old| title(old) == title(object)));
+    Ok(try_join_all(known.map(edits_of)).await?.concat())
+}
+
+async fn apply(
+    client: &Client,
+    object: &Value,
+    params: PatchParams,
+) -> Result<api::Result<DynamicObject>> {
+    let unreadable = "cannot read an object that Helm rendered";
+    let DynamicObject {
+        types, metadata, ..
+    } = DynamicObject::deserialize(object).context(unreadable)?;
+    let resource = ApiResource::from_gvk(&GroupVersionKind::try_from(types.context(unreadable)?)?);
+    let objects = match &metadata.namespace {
+        Some(namespace) => Api::namespaced_with(client.clone(), namespace, &resource),
+        None => Api::all_with(client.clone(), &resource),
+    };
+    let name = metadata.name.context(unreadable)?;
+    Ok(api::call(objects.patch(&name, &params.dry_run(), &Patch::Apply(object))).await)
+}

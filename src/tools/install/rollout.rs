@@ -1,0 +1,267 @@
+//! What Helm would do to the release, and whose access that changes.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use k8s_openapi::api::{apps::v1::Deployment, core::v1::PodSpec};
+use kube::Client;
+use serde::Deserialize;
+use serde_json::Value;
+use tokio::time::{Instant, sleep};
+
+use super::{
+    dry_run,
+    helm::{ChartInput, Record, Release},
+    namespace::ReleaseNamespace,
+};
+use crate::tools::{
+    access::{AccessQuery, AccessReport, Before, sources::Policy},
+    checks,
+    cluster::{
+        image_password,
+        installation::{self, Installation, Location},
+        namespaces,
+        server::{self, ServerState, pod_template},
+    },
+    finding::{Finding, Link, Status, any_failed},
+    step::Action,
+    values_file::{ImageSettings, Values},
+};
+
+const POLL: Duration = Duration::from_secs(1);
+
+/// Values that both pullkey and the chart accept, and the objects that they make.
+pub struct RenderedRelease {
+    pub location: Location,
+    /// As the user wrote them.
+    pub values: Values,
+    pub policy: Policy,
+    /// In place of the values' own.
+    pub image: Option<ImageSettings>,
+    input: ChartInput,
+    objects: Vec<Value>,
+}
+
+pub struct Rollout {
+    pub rendered: RenderedRelease,
+    /// `Keep` if the release is as the values say, and works.
+    pub action: Action,
+    pub access: AccessReport,
+    /// Whether the running policy is known, so that `access` has all that changes.
+    pub is_compared: bool,
+    /// The top-level values that an upgrade changes, apart from the image's name.
+    pub changed_values: Vec<String>,
+    /// pullkey's own image as it runs now.
+    pub old_image: Option<String>,
+    /// What others have done to the release's objects, which the upgrade undoes.
+    pub edits: Vec<String>,
+    force: bool,
+    /// The command that returns to the last revision that worked.
+    way_back: String,
+}
+
+impl RenderedRelease {
+    /// Needs Helm, and no cluster.
+    pub async fn new(
+        release: &Release,
+        text: String,
+        image: Option<ImageSettings>,
+    ) -> Result<Self> {
+        let policy = Policy::of_values(&text)?;
+        let values = Values::parse(&text).map_err(|why| anyhow!("it {why}"))?;
+        let assignments = image
+            .iter()
+            .flat_map(|image| values.image_assignments(image))
+            .collect();
+        let input = ChartInput {
+            values: text,
+            assignments,
+        };
+        Ok(Self {
+            location: release.location(&values),
+            objects: release.render(&input).await?,
+            values,
+            policy,
+            image,
+            input,
+        })
+    }
+
+    /// The same values with another image.
+    pub async fn with_image(self, release: &Release, image: Option<ImageSettings>) -> Result<Self> {
+        if image == self.image {
+            return Ok(self);
+        }
+        Self::new(release, self.input.values, image).await
+    }
+
+    /// That of pullkey's own pods.
+    pub fn pod(&self) -> PodSpec {
+        let deployment = self
+            .objects
+            .iter()
+            .find(|object| object["kind"] == "Deployment");
+        let deployment = deployment.and_then(|object| Deployment::deserialize(object).ok());
+        deployment
+            .as_ref()
+            .and_then(pod_template)
+            .cloned()
+            .unwrap_or_default()
+    }
+
+    /// The image is left out, because the plan shows it on a line of its own.
+    fn changes_from(&self, installed: &Values) -> Vec<String> {
+        let secret = image_password::secret_name(&self.location.name);
+        let [old, new] =
+            [installed, &self.values].map(|values| values.without_image(Some(&secret)));
+        old.differing_keys(&new)
+    }
+}
+
+impl Rollout {
+    /// Changes nothing. `record` is that of the release, if it is installed.
+    pub async fn plan(
+        client: &Client,
+        release: &Release,
+        record: Option<&Record>,
+        rendered: RenderedRelease,
+    ) -> Result<Self> {
+        let location = &rendered.location;
+        let force = record.is_some() && release.needs_force().await?;
+        let way_back = match record.and_then(Record::last_that_worked) {
+            Some(revision) => release.rollback_command(revision, force),
+            None => release.pullkey_command("uninstall"),
+        };
+        match record.map(Record::status) {
+            Some("uninstalling") => bail!(
+                "an uninstall has not finished. First run: {}",
+                release.pullkey_command("uninstall")
+            ),
+            Some(status) if status.starts_with("pending") => {
+                bail!(
+                    "Helm is changing this release, or was killed while it was ({status}). If nothing is running, first run: {way_back}"
+                )
+            }
+            _ => {}
+        }
+        dry_run::check_registration(client, &rendered.objects).await?;
+
+        let (mut action, mut edits, mut running) = (Action::Create, Vec::new(), Ok(None));
+        if let Some(record) = record {
+            let installed = release.installed_objects().await?;
+            edits = dry_run::edits(client, &rendered.objects, &installed).await?;
+            let installation = Installation::read(client, location.clone()).await;
+            let is_current = record.status() == "deployed"
+                && installed == rendered.objects
+                && edits.is_empty()
+                && installation.mismatch.is_none()
+                && !is_damaged(&examine(client, &installation).await);
+            action = if is_current {
+                Action::Keep
+            } else {
+                Action::Change
+            };
+            // A release whose ConfigMap is damaged is one that an upgrade mends.
+            running = Policy::of_installation(client, installation)
+                .await
+                .map(Some);
+        }
+        let is_compared = running.is_ok();
+        let query = AccessQuery {
+            policy: &rendered.policy,
+            against: Some(&Before(running.unwrap_or_default())),
+            namespaces: &namespaces::read(client, None).await?,
+            only: None,
+            image: None,
+        };
+        let mut access = query.answer();
+        let secret = &rendered.policy.settings.secret_name;
+        let rival = installation::rival(client, location, secret).await;
+        access
+            .findings
+            .extend(rival.map(|rival| checks::server::rivalry(&rival, secret)));
+        let namespace = ReleaseNamespace {
+            client,
+            name: &release.namespace,
+        };
+        let deployment = namespace.deployment(&location.name).await?;
+        Ok(Self {
+            changed_values: record
+                .map(|record| rendered.changes_from(&record.values))
+                .unwrap_or_default(),
+            old_image: deployment
+                .as_ref()
+                .and_then(pod_template)
+                .and_then(image_of),
+            rendered,
+            action,
+            access,
+            is_compared,
+            edits,
+            force,
+            way_back,
+        })
+    }
+
+    pub fn new_image(&self) -> String {
+        image_of(&self.rendered.pod()).unwrap_or_default()
+    }
+
+    /// The error says how to go back.
+    pub async fn carry_out(
+        &self,
+        client: &Client,
+        release: &Release,
+        timeout: Duration,
+    ) -> Result<()> {
+        if self.action == Action::Keep {
+            return Ok(());
+        }
+        let Err(error) = release
+            .upgrade(&self.rendered.input, timeout, self.force)
+            .await
+        else {
+            return Ok(());
+        };
+        let why = server::why_not_ready(client, &self.rendered.location)
+            .await
+            .unwrap_or_default();
+        let advice = format!(
+            "Mend that and run this again. Or, to go back, run: {}",
+            self.way_back
+        );
+        Err(anyhow!("{error:#}\n{why}\n{advice}")).context("Helm failed")
+    }
+
+    /// The doctor's findings about the installation, once they are sound or `patience` has run out.
+    pub async fn verdict(&self, client: &Client, patience: Duration) -> Vec<Finding> {
+        let start = Instant::now();
+        loop {
+            let installation = Installation::read(client, self.rendered.location.clone()).await;
+            let findings = examine(client, &installation).await;
+            if start.elapsed() >= patience || !any_failed(&findings) {
+                return findings;
+            }
+            sleep(POLL).await;
+        }
+    }
+}
+
+pub fn image_of(pod: &PodSpec) -> Option<String> {
+    pod.containers.first()?.image.clone()
+}
+
+async fn examine(client: &Client, installation: &Installation) -> Vec<Finding> {
+    checks::of_server(
+        &Box::pin(ServerState::read(client, installation)).await,
+        None,
+    )
+}
+
+/// Whether an upgrade could mend something. Helm can do nothing about Azure, or the image's password.
+fn is_damaged(findings: &[Finding]) -> bool {
+    let is_for_helm = |finding: &Finding| ![Link::Identity, Link::OwnImage].contains(&finding.link);
+    findings
+        .iter()
+        .any(|finding| finding.status == Status::Failed && is_for_helm(finding))
+}
