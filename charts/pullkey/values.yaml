@@ -67,7 +67,7 @@ argocd:
 
 # pullkey's own image.
 image:
-  # Required. No image is published: build the Dockerfile, or have `pullkey setup --install` do it.
+  # Required. No image is published: build the Dockerfile, or have `pullkey install` do it.
   repository: ""
   # Defaults to the chart's appVersion. Put it in quotes: YAML reads 0123456 as another number.
   tag: ""

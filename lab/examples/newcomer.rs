@@ -1,15 +1,18 @@
 //! `./dev test --from-source`: the README's first screen, from an empty directory, with the image
 //! really compiled from the source that `az acr build` uploads.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use lab::{
     Command, Lab, Scratch,
     azure::{ArmRole, Role},
-    kubectl, pullkey,
+    kubectl,
 };
 
 #[tokio::main]
 async fn main() -> Result<()> {
+    let program = std::env::args()
+        .nth(1)
+        .context("give the program that `cargo install` made")?;
     let (lab, empty) = (Lab::join().await?, Scratch::new()?);
     let tenant = lab.azure.tenant();
     let (registry, user) = (tenant.registry_at("contoso"), tenant.application());
@@ -19,8 +22,8 @@ async fn main() -> Result<()> {
     let (az, before) = (tenant.real_az_login(&user).await?, tenant.inventory());
     let setup = async |flag: &str| {
         println!("\n$ pullkey setup --registry contoso {flag} --yes");
-        let setup =
-            pullkey(&["setup", "--registry", "contoso", flag, "--yes"]).env("PATH", az.path()?);
+        let setup = Command::new(&program, &["setup", "--registry", "contoso", flag, "--yes"])
+            .env("PATH", az.path()?);
         let output = setup.current_dir(empty.path()).patiently().output().await?;
         println!("{}{}", output.stderr, output.stdout);
         ensure!(

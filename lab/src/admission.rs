@@ -46,19 +46,49 @@ impl Namespace {
         message: &str,
         probe: &[&str],
     ) -> Result<Policy> {
+        let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": [operation], "resources": [resource]});
+        let constraints = json!({
+            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": self.name}},
+            "resourceRules": [rule],
+        });
+        let validation = json!({"expression": format!("!({when})"), "messageExpression": message});
+        self.enforce(constraints, validation, probe).await
+    }
+
+    /// Refuses the creation of that webhook registration, as AKS Automatic does with any.
+    pub async fn refuse_registration(&self, name: &str) -> Result<Policy> {
+        let (group, resource) = (
+            "admissionregistration.k8s.io",
+            "mutatingwebhookconfigurations",
+        );
+        let rule = json!({"apiGroups": [group], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": [resource], "resourceNames": [name]});
+        let registration = json!({"apiVersion": format!("{group}/v1"), "kind": "MutatingWebhookConfiguration", "metadata": {"name": name}});
+        let files = crate::Scratch::new()?;
+        let probe = [
+            "create",
+            "--filename",
+            &files.write("probe.json", registration.to_string())?,
+        ];
+        self.enforce(
+            json!({"resourceRules": [rule]}),
+            json!({"expression": "false"}),
+            &probe,
+        )
+        .await
+    }
+
+    async fn enforce(
+        &self,
+        constraints: Value,
+        validation: Value,
+        probe: &[&str],
+    ) -> Result<Policy> {
         let name = unique("policy");
         let object = |kind, spec| {
             let api_version = "admissionregistration.k8s.io/v1";
             json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, "spec": spec})
         };
-        let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": [operation], "resources": [resource]});
-        let policy = json!({
-            "matchConstraints": {
-                "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": self.name}},
-                "resourceRules": [rule],
-            },
-            "validations": [{"expression": format!("!({when})"), "messageExpression": message}],
-        });
+        let policy = json!({"matchConstraints": constraints, "validations": [validation]});
         let binding = json!({"policyName": name, "validationActions": ["Deny"]});
         let items = [
             object("ValidatingAdmissionPolicy", policy),

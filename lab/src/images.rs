@@ -1,5 +1,7 @@
 //! Filling registries.
 
+use std::{env, path::Path};
+
 use anyhow::Result;
 use base64::{Engine, engine::general_purpose::STANDARD as BASE64};
 use serde_json::{Value, json};
@@ -30,11 +32,25 @@ impl Registry {
 impl StandIn {
     /// Pushes a busybox that sleeps as `name`, such as `shop/api:1`, and returns its full reference.
     pub async fn push(&self, registry: &Registry, name: &str) -> Result<String> {
-        let image = format!("{}/{name}", registry.host);
-        let push = crane(&["push"])
-            .arg(self.directory.join("busybox.tar"))
-            .arg(&image);
-        push.docker_config(&registry.owner_config()?).run().await?;
-        Ok(image)
+        push_archive(&self.directory.join("busybox.tar"), registry, name).await
     }
+}
+
+impl Registry {
+    /// Pushes the lab's own image of pullkey as `pullkey:TAG`, as if the registry had built it.
+    pub async fn push_pullkey(&self, tag: &str) -> Result<String> {
+        push_archive(
+            env::var("LAB_IMAGE")?.as_ref(),
+            self,
+            &format!("pullkey:{tag}"),
+        )
+        .await
+    }
+}
+
+pub async fn push_archive(archive: &Path, registry: &Registry, name: &str) -> Result<String> {
+    let image = format!("{}/{name}", registry.host);
+    let push = crane(&["push"]).arg(archive).arg(&image);
+    push.docker_config(&registry.owner_config()?).run().await?;
+    Ok(image)
 }

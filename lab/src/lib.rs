@@ -16,6 +16,7 @@ mod private_registry;
 mod proxy;
 mod recorded;
 mod replica;
+mod saboteur;
 mod scratch;
 mod secret;
 mod setup;
@@ -30,7 +31,7 @@ pub use self::{
     chart::{CHART, object, objects, parent_chart, project},
     cluster::{Lab, Reply},
     command::{Command, Output, crane, flux, helm, helm3, kubectl, pullkey},
-    images::docker_config,
+    images::{docker_config, push_archive},
     installation::Installation,
     local::LocalServer,
     metrics::Metrics,
@@ -41,6 +42,7 @@ pub use self::{
     proxy::Proxy,
     recorded::{Playback, Recorded},
     replica::Replica,
+    saboteur::Saboteur,
     scratch::{Scratch, from_powershell},
     secret::PullSecret,
     setup::Setup,

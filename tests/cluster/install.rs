@@ -1,7 +1,11 @@
 //! `pullkey install`
 
+use std::{env, fs, os::unix::fs::PermissionsExt};
+
 use anyhow::{Context, Result};
-use lab::{Command, Lab, Scratch, Setup, from_powershell, pullkey};
+use lab::{
+    CHART, Command, Lab, Output, Scratch, Setup, eventually, from_powershell, pullkey, until,
+};
 use serde_json::json;
 
 use crate::check::assert_says;
@@ -35,7 +39,6 @@ async fn bad_values_are_refused_before_the_cluster_is_touched() -> Result<()> {
             "registries[0].repositories",
         ),
         (json!({"replicaCount": "two"}), "replicaCount"),
-        (json!({"image": null}), "pass --image"),
         (json!({}), "kubeconfig"),
     ] {
         setup.pullkey.set(&change);
@@ -83,7 +86,12 @@ async fn it_shows_the_change_asks_installs_and_says_how_to_go_back() -> Result<(
         .kubectl(&["delete", "service", name])
         .run()
         .await?;
-    assert!(run(&["--yes"]).await?.succeeded());
+    let restored = run(&["--yes"]).await?;
+    assert!(restored.succeeded(), "{restored:?}");
+    assert_says(
+        &restored.stderr,
+        &[&format!("Service {name} has been deleted")],
+    );
     assert_eq!(revisions().await?, 2);
 
     setup.pullkey.set(
@@ -96,7 +104,7 @@ async fn it_shows_the_change_asks_installs_and_says_how_to_go_back() -> Result<(
         &[
             "narrowed",
             "These values change:",
-            "lab.local/absent:1",
+            "from lab.local/pullkey:dev to lab.local/absent:1",
             &format!("helm rollback {name} 2"),
         ],
     );
@@ -104,11 +112,19 @@ async fn it_shows_the_change_asks_installs_and_says_how_to_go_back() -> Result<(
         &run(&["--dry-run"]).await?.stdout,
         &["runs another configuration", "narrowed"],
     );
-    let (_, way_back) = failed
-        .stderr
-        .split_once("to go back, run: ")
-        .context("no way back")?;
-    Command::new("bash", &["-c", way_back]).run().await?;
+    set_resources(&setup).await?;
+    go_back(&failed).await?;
+    set_resources(&setup).await?;
+    let undone = run(&["--yes"]).await?;
+    assert!(undone.succeeded(), "{undone:?}");
+    assert_says(
+        &undone.stderr,
+        &[
+            "undoes these edits",
+            "kubectl-set has changed",
+            "requests.cpu",
+        ],
+    );
 
     // Plain Helm takes the release over, and gives it back.
     setup.pullkey.upgrade(json!({})).await?;
@@ -127,6 +143,166 @@ async fn it_shows_the_change_asks_installs_and_says_how_to_go_back() -> Result<(
         &refused.stdout,
         &["AADSTS700213", "first broken link: identity"],
     );
+    Ok(())
+}
+
+async fn set_resources(setup: &Setup) -> Result<()> {
+    let edit = [
+        "set",
+        "resources",
+        "deployment",
+        &setup.pullkey.name,
+        "--requests=cpu=7m",
+    ];
+    setup.pullkey.namespace.kubectl(&edit).run().await.map(drop)
+}
+
+/// Runs the command that an error ends with.
+async fn go_back(failed: &Output) -> Result<()> {
+    let (_, command) = failed.stderr.rsplit_once(" run: ").context("no way back")?;
+    let consent = if command.starts_with("pullkey") {
+        " --yes"
+    } else {
+        ""
+    };
+    let command = command.trim_end().to_owned() + consent;
+    Command::new("bash", &["-c", &command])
+        .run()
+        .await
+        .map(drop)
+}
+
+#[tokio::test]
+async fn what_would_fail_is_named_before_anything_is_made() -> Result<()> {
+    let (lab, files) = (Lab::join().await?, Scratch::new()?);
+    let setup = lab.prepare().await?;
+    let home = &setup.pullkey.namespace;
+    let is_refused = async |words: &[&str]| {
+        for flag in ["--dry-run", "--yes"] {
+            let output = install(&setup, &files, &[flag])?.output().await?;
+            assert_eq!(output.code, Some(1), "{output:?}");
+            assert_says(&output.stderr, words);
+        }
+        let made = home.kubectl(&["get", "secrets", "--selector=owner=helm", "--output=name"]);
+        assert_eq!(made.run().await?, "");
+        anyhow::Ok(())
+    };
+    let mut identities = setup.pullkey.values()["identities"].take();
+    identities["vendor"] = json!({"type": "static", "username": "me", "passwordRef": {"name": "login", "key": "password"}});
+    setup.pullkey.set(&json!({"identities": identities}));
+    let reference = format!(
+        "identities.vendor.passwordRef names the key password of Secret {}/login",
+        home.name
+    );
+    is_refused(&[&reference, "does not exist"]).await?;
+    home.put_secret("login", &[("token", b"x")]).await?;
+    is_refused(&[&reference, "has no such key"]).await?;
+    home.put_secret("login", &[("password", b"x")]).await?;
+
+    let policy = home.refuse_registration(&setup.pullkey.name).await?;
+    is_refused(&[
+        "refuses pullkey's MutatingWebhookConfiguration",
+        "AKS Automatic",
+    ])
+    .await?;
+    policy.remove().await
+}
+
+#[tokio::test]
+async fn an_interrupted_run_resumes_and_a_killed_helm_has_a_way_back() -> Result<()> {
+    let (lab, files, temporary) = (Lab::join().await?, Scratch::new()?, Scratch::new()?);
+    let setup = lab.prepare().await?;
+    let is_pending = async |revision: &str| {
+        let selector = format!(
+            "--selector=owner=helm,version={revision},status in (pending-install, pending-upgrade)"
+        );
+        let find = || {
+            setup
+                .pullkey
+                .namespace
+                .kubectl(&["get", "secrets", &selector, "--output=name"])
+                .run()
+        };
+        until("Helm has begun", find, |names| !names.is_empty()).await
+    };
+    let stuck = ["--yes", "--image=lab.local/absent:1"];
+    let failed = install(&setup, &files, &[&stuck[..], &["--timeout=1s"]].concat())?
+        .output()
+        .await?;
+    assert_says(&failed.stderr, &["to go back, run: pullkey uninstall"]);
+    go_back(&failed).await?;
+
+    let command = install(&setup, &files, &stuck)?.env("TMPDIR", temporary.path());
+    let mut running = command.spawn(&files.path().join("log"))?;
+    is_pending("1").await?;
+    let id = running.id().context("it has ended")?.to_string();
+    Command::new("kill", &["-INT", &id]).run().await?;
+    assert_eq!(running.wait().await?.code(), Some(130));
+    assert_eq!(fs::read_dir(temporary.path())?.count(), 0);
+    install(&setup, &files, &["--yes"])?.run().await?;
+
+    let upgrade = [
+        "upgrade",
+        &setup.pullkey.name,
+        CHART,
+        "--wait",
+        "--reuse-values",
+        "--set=image.tag=absent",
+    ];
+    let mut helm = setup
+        .pullkey
+        .helm(&upgrade)
+        .spawn(&files.path().join("log"))?;
+    is_pending("3").await?;
+    helm.kill().await?;
+    let refused = install(&setup, &files, &["--yes"])?.output().await?;
+    assert_says(
+        &refused.stderr,
+        &["was killed while it was", "helm rollback"],
+    );
+    go_back(&refused).await?;
+    install(&setup, &files, &["--yes"])?.run().await.map(drop)
+}
+
+#[tokio::test]
+async fn an_old_helm_installs_and_uninstall_leaves_nothing() -> Result<()> {
+    let (lab, files) = (Lab::join().await?, Scratch::new()?);
+    let setup = lab.prepare().await?;
+    let helm = files.write("helm", "#!/bin/sh\nexec helm3.14 \"$@\"\n")?;
+    fs::set_permissions(helm, fs::Permissions::from_mode(0o700))?;
+    let path = format!("{}:{}", files.path().display(), env::var("PATH")?);
+    install(&setup, &files, &["--yes"])?
+        .env("PATH", &path)
+        .run()
+        .await?;
+    let (shop, name, home) = (
+        setup.served_namespace().await?,
+        &setup.pullkey.name,
+        &setup.pullkey.namespace,
+    );
+    set_resources(&setup).await?;
+    // Helm 4 goes on applying an older one's release on the client, and refuses to force that.
+    install(&setup, &files, &["--yes"])?.run().await?;
+
+    let uninstall = |flag| {
+        pullkey(&["uninstall", "--release", name, "-n", &home.name, flag]).env("PATH", &path)
+    };
+    let plan = uninstall("--dry-run").run().await?;
+    assert_says(&plan, &["remove  Helm release", "in 1 namespace,"]);
+    assert_says(&uninstall("--context=lab").failure().await?, &["--yes"]);
+    let frozen = shop.freeze_account("default").await?;
+    assert_says(
+        &uninstall("--yes").failure().await?,
+        &["frozen", "running it again resumes"],
+    );
+    frozen.remove().await?;
+    eventually("the policy is gone", || uninstall("--yes").run()).await?;
+    for namespace in [&shop, home] {
+        let left = namespace.kubectl(&["get", "secrets,deployments,leases", "--output=name"]);
+        assert_eq!(left.run().await?, "");
+    }
+    shop.account_lists("default", &[]).await?;
+    assert_says(&uninstall("--yes").run().await?, &["There is no release"]);
     Ok(())
 }
 

@@ -5,13 +5,15 @@ mod clients;
 mod emit;
 mod guards;
 mod install;
+mod own_image;
 mod remove;
+mod sabotage;
 
-use std::{fs, path::PathBuf, time::Duration};
+use std::{collections::BTreeSet, fs, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use lab::{
-    CHART, Command, Installation, Lab, Output,
+    Command, Installation, Lab, Output,
     azure::{ArmRole, AzureCli, Cloud, Mode, PrincipalRecord, Registry, Role, Tenant},
     pullkey,
 };
@@ -87,20 +89,27 @@ impl User {
     }
 
     fn command_for(&self, registry: &str, args: &[&str]) -> Result<Command> {
-        Ok(
-            pullkey(&["setup", "--registry", registry, "--chart", CHART])
-                .args(&[
-                    "--release",
-                    &self.pullkey.name,
-                    "--namespace",
-                    &self.pullkey.namespace.name,
-                ])
-                .args(args)
-                .arg("--values")
-                .arg(self.path("values.yaml"))
-                .current_dir(self.directory.path())
-                .env("PATH", self.az.path()?),
-        )
+        self.with_values(&["setup", "--registry", registry], args)
+    }
+
+    /// `pullkey install`, with the file that setup wrote.
+    fn install(&self, args: &[&str]) -> Result<Command> {
+        self.with_values(&["install"], args)
+    }
+
+    fn with_values(&self, command: &[&str], args: &[&str]) -> Result<Command> {
+        Ok(pullkey(command)
+            .args(&[
+                "--release",
+                &self.pullkey.name,
+                "--namespace",
+                &self.pullkey.namespace.name,
+            ])
+            .args(args)
+            .arg("--values")
+            .arg(self.path("values.yaml"))
+            .current_dir(self.directory.path())
+            .env("PATH", self.az.path()?))
     }
 
     /// Runs setup, and makes sure that it shows no secret.
@@ -125,10 +134,37 @@ impl User {
 
     /// Pastes what setup printed into a shell.
     async fn follow(&self, printed: &Output, namespace: &str) -> Result<()> {
-        let script = printed.stdout.replace("YOUR_NAMESPACE", namespace);
-        let shell = Command::new("bash", &["-euo", "pipefail", "-c", &script]);
-        shell.current_dir(self.directory.path()).run().await?;
-        Ok(())
+        self.paste(&printed.stdout.replace("YOUR_NAMESPACE", namespace))
+            .await
+    }
+
+    async fn paste(&self, script: &str) -> Result<()> {
+        let shell =
+            Command::new("bash", &["-euo", "pipefail", "-c", script]).env("PATH", self.az.path()?);
+        shell
+            .current_dir(self.directory.path())
+            .run()
+            .await
+            .map(drop)
+    }
+
+    /// All that setup and install could leave: in Azure, in the values file and in the cluster.
+    async fn traces(&self) -> Result<(BTreeSet<String>, String, String)> {
+        let kinds = "secrets,deployments,leases,mutatingwebhookconfigurations,clusterroles";
+        let names = self
+            .pullkey
+            .namespace
+            .kubectl(&["get", kinds, "--output=name"])
+            .run()
+            .await?;
+        let own = names
+            .lines()
+            .filter(|name| name.starts_with("secret/") || name.contains(&self.pullkey.name));
+        Ok((
+            self.tenant.inventory(),
+            self.values_text()?,
+            own.collect::<Vec<_>>().join(" "),
+        ))
     }
 
     async fn reaches_a_running_pod(&self, printed: &Output) -> Result<()> {
@@ -184,6 +220,8 @@ async fn with_a_new_identity(cloud: Cloud, mode: Mode) -> Result<()> {
 
     let first = user.setup(&[]).await?;
     assert!(first.stderr.contains("Retrying"), "{}", first.stderr);
+    let install = format!("pullkey install --release={}", user.pullkey.name);
+    assert!(first.stdout.contains(&install), "{}", first.stdout);
     assert_eq!(user.roles(), [pull_role(mode)]);
     let (writes, values) = (user.tenant.arm_writes(), user.values_text()?);
     assert!(values.starts_with(&seeded), "{values}");

@@ -3,7 +3,7 @@ tests/chart/cases.yaml holds these checks to those of the binary. */}}
 
 {{- define "pullkey.validate" -}}
 {{- if not .Values.image.repository -}}
-  {{- fail "image.repository is required, because no image is published: build the Dockerfile, push the image to a registry that your nodes can pull from, and name it here. `pullkey setup --install` does all three." -}}
+  {{- fail "image.repository is required, because no image is published: build the Dockerfile, push the image to a registry that your nodes can pull from, and name it here. `pullkey install` does all three." -}}
 {{- end -}}
 {{- if not (regexMatch `^([A-Za-z0-9.-]+(:[0-9]+)?/|\[[0-9a-fA-F:]+\](:[0-9]+)?/)?[a-z0-9]+([._/-]+[a-z0-9]+)*$` .Values.image.repository) -}}
   {{- fail "image.repository must be a name such as registry.example/pullkey: in lower case, with no https://, tag or digest." -}}

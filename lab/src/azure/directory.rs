@@ -162,6 +162,7 @@ pub struct RegistryRecord {
     pub catalog: BTreeSet<String>,
     /// The repository and the digest of each that was pushed.
     pub manifests: BTreeSet<(String, String)>,
+    pub(super) pushed_at: Option<Instant>,
     /// The actions of each.
     pub scope_maps: BTreeMap<String, Vec<String>>,
     pub named_tokens: BTreeMap<String, NamedToken>,

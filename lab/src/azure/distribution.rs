@@ -1,6 +1,11 @@
 //! `/v2/`: ACR's own rules, in front of a real registry that trusts the stand-in's key.
 
-use std::{collections::HashMap, fs, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    fs,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result};
 use axum::{
@@ -19,7 +24,7 @@ use tokio::{
 
 use super::{
     Azure, RegistryRecord,
-    acr::AUTHENTICATION_REQUIRED,
+    acr::{self, AUTHENTICATION_REQUIRED},
     acr_token::{ISSUER, Rights, Scope},
     claims_of,
     http::{Request, json_reply},
@@ -30,6 +35,21 @@ pub(super) async fn answer(azure: &Azure, host: &str, request: &Request) -> Resu
     let Some(token) = backend_token(azure, host, request, needed.as_ref())? else {
         return Ok(challenge(request, needed.as_ref()));
     };
+    let is_lagging = |registry: &RegistryRecord| {
+        registry
+            .pushed_at
+            .is_some_and(|at| at.elapsed() < registry.switches.replica_lag)
+    };
+    if request.method == Method::GET
+        && request.path().contains("/manifests/")
+        && azure.directory().registry(host).is_some_and(is_lagging)
+    {
+        return Ok(acr::error(
+            StatusCode::NOT_FOUND,
+            "MANIFEST_UNKNOWN",
+            "manifest unknown",
+        ));
+    }
     let cell = azure
         .0
         .backends
@@ -62,6 +82,7 @@ fn keep_count(registry: &mut RegistryRecord, name: &str, reference: &str, respon
     if let (StatusCode::CREATED, Some(digest)) = (response.status(), pushed) {
         registry.manifests.insert((name.into(), digest.into()));
         registry.catalog.insert(name.into());
+        registry.pushed_at = Some(Instant::now());
     } else if response.status() == StatusCode::ACCEPTED {
         registry.manifests.remove(&(name.into(), reference.into()));
         if !registry

@@ -117,6 +117,7 @@ impl Tenant {
             assignments: Vec::new(),
             catalog: BTreeSet::new(),
             manifests: BTreeSet::new(),
+            pushed_at: None,
             scope_maps: BTreeMap::new(),
             named_tokens: BTreeMap::new(),
             tokens: HashMap::new(),

@@ -55,6 +55,8 @@ pub struct RegistrySwitches {
     pub arm_audience: bool,
     /// A password of over 6,089 characters gets 400 and a web page.
     pub limits_passwords: bool,
+    /// For this long after a push, manifests are unknown, as on a geo-replica.
+    pub replica_lag: Duration,
     pub catalog: CatalogSwitches,
 }
 
@@ -71,6 +73,7 @@ impl Default for RegistrySwitches {
             password_grant: false,
             arm_audience: true,
             limits_passwords: true,
+            replica_lag: Duration::ZERO,
             catalog: CatalogSwitches::default(),
         }
     }

@@ -228,7 +228,7 @@ impl Arm {
                 problem.message = format!("{} It did not pass in {patience}.", problem.message);
                 return Err(problem);
             }
-            if problem.has_status(429) {
+            if problem.kind == Kind::Throttled {
                 // An identity takes one write in a few seconds, so this is usual.
                 (self.progress)("Retrying, since Azure asks for a pause");
             } else {

@@ -102,6 +102,15 @@ impl User {
         assert_eq!(self.tenant.arm_writes(), writes);
         Ok(printed)
     }
+
+    /// What another tool has made is not setup's to remove.
+    async fn spares_what_was_emitted(&self, args: &[&str]) -> Result<()> {
+        let before = self.tenant.inventory();
+        let plan = self.setup(&[args, &["--remove"]].concat()).await?.stderr;
+        assert_eq!(plan.matches("setup did not make it").count(), 3, "{plan}");
+        assert_eq!(self.tenant.inventory(), before);
+        Ok(())
+    }
 }
 
 #[tokio::test]
@@ -134,8 +143,8 @@ async fn the_script_is_applied_by_the_real_cli_and_a_pod_pulls() -> Result<()> {
         apply(&["--team=shop", repository]).await?;
     }
     user.finds_azure_in_order(&["--team=shop", "--repository=shop/web"])
-        .await
-        .map(drop)
+        .await?;
+    user.spares_what_was_emitted(&["--team=shop"]).await
 }
 
 #[tokio::test]
@@ -173,7 +182,8 @@ async fn the_module_is_applied_by_the_real_provider_and_a_pod_pulls() -> Result<
     user.follow(&user.finds_azure_in_order(&args).await?, &team.name)
         .await?;
     user.pullkey.secret_for(&team, &user.registry.host).await?;
-    team.run(&image).await.map(drop)
+    team.run(&image).await?;
+    user.spares_what_was_emitted(&args[..2]).await
 }
 
 #[tokio::test]

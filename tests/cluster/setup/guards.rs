@@ -103,11 +103,6 @@ async fn an_interrupted_run_resumes() -> Result<()> {
     let [identity] = &user.identities()[..] else {
         panic!("there is not one identity")
     };
-    assert!(
-        identity.name.starts_with("pullkey-lab-"),
-        "{}",
-        identity.name
-    );
     assert_eq!(identity.federated_credentials.len(), 1);
     assert_eq!(
         user.values()?["identities"]["default"]["clientId"],
@@ -250,6 +245,44 @@ async fn a_second_registry_shares_the_identity_wherever_it_is() -> Result<()> {
         user.values()?["registries"],
         json!([{"server": user.registry.host}, {"server": second.host}])
     );
+    Ok(())
+}
+
+#[tokio::test]
+async fn colleagues_who_call_the_cluster_differently_share_one_identity() -> Result<()> {
+    let user = User::owner(&Lab::join().await?, Mode::Legacy).await?;
+    user.setup(&["--cluster-name=Prod"]).await?;
+    let first = user.identities().remove(0).name;
+    assert!(first.starts_with("pullkey-prod-"), "{first}");
+    user.write_values(&user.pullkey.values())?;
+    user.setup(&[]).await?;
+    assert_eq!(user.identities().len(), 1);
+
+    // Where there are two already, the values tell which is meant.
+    user.setup(&["--cluster-name=other"]).await?;
+    assert!(
+        user.setup(&[])
+            .await?
+            .stdout
+            .contains("Nothing needed changing")
+    );
+    user.write_values(&user.pullkey.values())?;
+    user.is_refused(&["--yes"], 2, &[&first, "--identity-name"])
+        .await
+}
+
+#[tokio::test]
+async fn the_plan_names_a_team_whose_prefix_becomes_the_whole_registry() -> Result<()> {
+    let user = User::owner(&Lab::join().await?, Mode::Legacy).await?;
+    let team = user.pullkey.opted_in_namespace().await?;
+    for (args, words) in [
+        (&["--repository={namespace}/*"][..], "gained"),
+        (&["--team", &team.name], "widened"),
+    ] {
+        let plan = user.setup(args).await?.stderr;
+        let row = plan.lines().find(|line| line.starts_with(&team.name));
+        assert!(row.is_some_and(|row| row.contains(words)), "{plan}");
+    }
     Ok(())
 }
 

@@ -4,15 +4,14 @@
 use std::{env, fs, os::unix::fs::PermissionsExt, time::Duration};
 
 use anyhow::{Context, Result};
-use k8s_openapi::api::core::v1::Secret;
-use lab::{Lab, PullSecret, azure::Mode, crane, pullkey};
+use lab::{Lab, PullSecret, azure::Mode, crane};
 use serde_json::json;
 
 use super::{
     User,
     clients::{assert_az_parses, az_lines},
 };
-use crate::{check::assert_says, doctor::report};
+use crate::check::assert_says;
 
 impl User {
     pub fn forget_the_image(&self) -> Result<()> {
@@ -21,7 +20,7 @@ impl User {
         self.write_values(&values)
     }
 
-    async fn image_secret(&self) -> Result<PullSecret> {
+    pub async fn image_secret(&self) -> Result<PullSecret> {
         self.pullkey
             .namespace
             .pull_secret(&format!("{}-image", self.pullkey.name))
@@ -29,7 +28,7 @@ impl User {
     }
 
     /// All that a run could change.
-    async fn state(&self) -> Result<(Vec<String>, String, String)> {
+    pub async fn state(&self) -> Result<(Vec<String>, String, String)> {
         let history = self
             .pullkey
             .helm(&["history", &self.pullkey.name])
@@ -55,46 +54,6 @@ impl User {
         }
         Ok(format!("{}:{}", directory.display(), env::var("PATH")?))
     }
-
-    async fn a_password_near_its_end_is_announced_and_replaced(&self) -> Result<()> {
-        let (home, name, host) = (
-            &self.pullkey.namespace,
-            &self.pullkey.name,
-            &self.registry.host,
-        );
-        let at = format!("{}/{name}", home.name);
-        let status = async || {
-            let seen = report(&self.lab, pullkey(&["status", "--installation", &at])).await?;
-            anyhow::Ok(seen["findings"].to_string())
-        };
-        let old = self.image_secret().await?;
-        let soon = jiff::Timestamp::now() + Duration::from_hours(29 * 24);
-        home.merge::<Secret>(
-            &format!("{name}-image"),
-            json!({"metadata": {"annotations": {"pullkey/password-expires-at": soon}}}),
-        )
-        .await?;
-        assert_says(
-            &status().await?,
-            &["warning", "a new node cannot start pullkey"],
-        );
-        self.setup(&["--install"]).await?;
-        let new = self.image_secret().await?;
-        assert_ne!(new.password(host)?, old.password(host)?);
-        for secret in [&old, &new] {
-            let image = format!(
-                "{host}/pullkey:{}",
-                self.values()?["image"]["tag"].as_str().context("no tag")?
-            );
-            crane(&["manifest", &image])
-                .docker_config(&secret.config)
-                .run()
-                .await?;
-        }
-        let findings = status().await?;
-        assert!(!findings.contains("cannot start pullkey"), "{findings}");
-        Ok(())
-    }
 }
 
 #[tokio::test]
@@ -112,11 +71,7 @@ async fn one_command_reaches_a_running_pod_and_another_undoes_it() -> Result<()>
     assert!(first.succeeded(), "{}", first.text());
     assert_says(
         &first.stderr,
-        &[
-            "will be installed",
-            "lets pullkey's identity in",
-            "No link is broken",
-        ],
+        &["will be installed", "identity, role", "No link is broken"],
     );
     let arguments = fs::read_to_string(user.path("arguments"))?;
     assert_says(
@@ -156,8 +111,6 @@ async fn one_command_reaches_a_running_pod_and_another_undoes_it() -> Result<()>
     user.setup(&["--install"]).await?;
     assert_eq!((user.state().await?, user.values()?), (state, parsed));
     fs::write(user.path("values.yaml"), written)?;
-    user.a_password_near_its_end_is_announced_and_replaced()
-        .await?;
     assert_eq!(user.tenant.builds().len(), 1);
 
     user.is_refused(&["--remove"], 2, &["remove  managed identity", "--yes"])
@@ -170,14 +123,8 @@ async fn one_command_reaches_a_running_pod_and_another_undoes_it() -> Result<()>
         (before, values)
     );
     for namespace in [&shop, &user.pullkey.namespace] {
-        assert_eq!(
-            namespace
-                .kubectl(&["get", "secrets,deployments,leases", "--output=name"])
-                .run()
-                .await?
-                .replace(&format!("secret/{}-tls\n", user.pullkey.name), ""),
-            ""
-        );
+        let left = namespace.kubectl(&["get", "secrets,deployments,leases", "--output=name"]);
+        assert_eq!(left.run().await?, "");
     }
     assert_says(
         &user.try_setup(&["--remove"]).await?.stdout,
@@ -298,6 +245,10 @@ async fn with_an_image_nothing_is_built_and_a_slow_role_is_waited_for() -> Resul
         .set(|switches| switches.propagation_delay = Duration::ZERO);
     user.registry.grant(&principal, lab::azure::Role::AcrPull);
     assert!(waiting.wait().await?.success(), "{}", log().await?);
+    assert_says(
+        &log().await?,
+        &["a copy of the service principal's credentials"],
+    );
     user.pullkey.opted_in_namespace().await?.run(&image).await?;
     assert!(
         !user
@@ -308,4 +259,64 @@ async fn with_an_image_nothing_is_built_and_a_slow_role_is_waited_for() -> Resul
     );
     assert_eq!(user.tenant.builds().len(), 0);
     Ok(())
+}
+
+#[tokio::test]
+async fn a_second_run_widens_nothing_and_each_identity_is_removed_without_a_trace() -> Result<()> {
+    let lab = Lab::join().await?;
+    let (shop, bank) = (lab.namespace().await?, lab.namespace().await?);
+    let ways = [
+        "",
+        "--identity-name=",
+        "--service-principal=sp.json",
+        "--kubelet-identity=prod",
+        "--team=",
+    ];
+    let cycle = async |way: &str| {
+        let user = User::owner(&lab, Mode::Legacy).await?;
+        let (reused, kubelet) = (
+            user.tenant.managed_identity(),
+            user.tenant.aks_cluster("prod", "prod.example"),
+        );
+        user.service_principal(&user.tenant)?;
+        let flag = match way {
+            "--identity-name=" => format!("{way}{}", reused.name),
+            "--team=" => format!("{way}{}", shop.name),
+            _ => way.to_owned(),
+        };
+        let flags = Vec::from_iter(Some(&*flag).filter(|flag| !flag.is_empty()));
+        let setup = async |mode: &str| user.setup(&[&flags[..], &[mode]].concat()).await;
+        let before = user.traces().await?;
+        // The stand-in takes the place of the node's metadata service.
+        let node = user.tenant.machine()?;
+        if way.starts_with("--kubelet") {
+            node.attach(&kubelet);
+            let mut values = user.values()?;
+            values["identities"]["node"] = json!({"type": "managedIdentity", "clientId": kubelet.client_id, "endpoint": node.endpoint});
+            user.write_values(&values)?;
+        }
+        setup("--install").await?;
+        assert_says(
+            &setup("--install").await?.stdout,
+            &["Nothing needed changing"],
+        );
+        if way.is_empty() {
+            bank.label(user.pullkey.opt_in_labels()).await?;
+            let mut values = user.values()?;
+            values["registries"][0]["namespaces"] = json!(["shop-*"]);
+            user.write_values(&values)?;
+            user.install(&["--yes"])?.run().await?;
+            assert_says(
+                &setup("--install").await?.stderr,
+                &["Nobody's access changes"],
+            );
+            assert_eq!(user.values()?, values);
+        }
+        setup("--remove").await?;
+        assert_eq!(user.traces().await?, before, "{way}");
+        anyhow::Ok(())
+    };
+    futures::future::try_join_all(ways.map(cycle))
+        .await
+        .map(drop)
 }

@@ -1,10 +1,13 @@
 //! `setup --remove` spares whatever setup did not make, or others still need.
 
+use std::fs;
+
 use anyhow::{Context, Result};
 use lab::{
-    Command, Lab,
+    CHART, Lab,
     azure::{Mode, Role},
 };
+use serde_json::json;
 
 use super::User;
 use crate::check::assert_says;
@@ -128,24 +131,135 @@ async fn an_identity_stays_while_another_registry_or_role_needs_it() -> Result<(
 }
 
 #[tokio::test]
-async fn a_release_that_setup_did_not_install_stays() -> Result<()> {
+async fn a_release_loses_the_entry_before_the_role_goes_however_it_was_installed() -> Result<()> {
+    let user = User::owner(&Lab::join().await?, Mode::Legacy).await?;
+    let (argocd, second) = (user.lab.namespace().await?, user.tenant.registry());
+    let before = user.traces().await?;
+    let of_second = |args: &[&str]| user.command_for(&second.name, &[args, &["--yes"]].concat());
+    of_second(&[])?.run().await?;
+    let with_second = user.tenant.inventory();
+    let printed = user.setup(&["--chart", CHART]).await?;
+    assert_says(&printed.stdout, &["helm upgrade --install"]);
+    let mut values = user.values()?;
+    values["argocd"] =
+        json!({"namespace": argocd.name, "registries": [{"server": user.registry.host}]});
+    user.write_values(&values)?;
+    let shop = user.lab.namespace().await?;
+    user.follow(&printed, &shop.name).await?;
+    user.pullkey.secret_for(&shop, &user.registry.host).await?;
+    a_new_file_comes_with_a_command_that_saves_the_releases_values(&user).await?;
+    nothing_is_removed_while_helm_fails(&user).await?;
+
+    let own = |args: &[&str]| user.pullkey.namespace.kubectl(args).run();
+    let (name, flux) = (&user.pullkey.name, "helm.toolkit.fluxcd.io/name");
+    own(&["label", "deployment", name, &format!("{flux}=platform")]).await?;
+    user.is_refused(&["--remove", "--yes"], 2, &["HelmRelease platform"])
+        .await?;
+    own(&["label", "deployment", name, &format!("{flux}-")]).await?;
+
+    let plan = user.setup(&["--remove"]).await?.stderr;
+    assert_says(
+        &plan,
+        &["it serves other registries or teams", &shop.name, "lost"],
+    );
+    assert_eq!(user.tenant.inventory(), with_second);
+    let running = user.pullkey.helm(&["get", "values", name]).run().await?;
+    assert!(!running.contains(&user.registry.host), "{running}");
+
+    of_second(&["--remove"])?.run().await?;
+    let (in_azure, _, in_cluster) = user.traces().await?;
+    assert_eq!((in_azure, in_cluster), (before.0, before.2));
+    for namespace in [&shop, &argocd] {
+        assert_eq!(
+            namespace
+                .kubectl(&["get", "secrets", "--output=name"])
+                .run()
+                .await?,
+            ""
+        );
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_installation_that_is_no_helm_release_keeps_its_role() -> Result<()> {
     let user = User::owner(&Lab::join().await?, Mode::Legacy).await?;
     let namespace = user.lab.namespace().await?;
     user.follow(&user.setup(&[]).await?, &namespace.name)
         .await?;
-    user.setup(&["--install"]).await?;
-    nothing_is_removed_while_helm_fails(&user).await?;
-    let said = user.setup(&["--remove"]).await?.stderr;
+    // Argo CD leaves Helm no record. The test keeps it, so that the release can be removed at its end.
+    let records = |verb| {
+        user.pullkey
+            .namespace
+            .kubectl(&[verb, "secrets", "--selector=owner=helm"])
+    };
+    let record = records("get").arg("--output=json").run().await?;
+    records("delete").run().await?;
+    user.is_refused(
+        &["--remove", "--yes"],
+        2,
+        &[
+            "nothing was removed",
+            "Take it out where pullkey is configured",
+        ],
+    )
+    .await?;
+    let uninstall = [
+        "uninstall",
+        "--yes",
+        "--release",
+        &user.pullkey.name,
+        "-n",
+        &user.pullkey.namespace.name,
+    ];
     assert_says(
-        &said,
-        &["setup did not install it", "pullkey stays installed"],
+        &lab::pullkey(&uninstall).failure().await?,
+        &["is not the Helm release"],
     );
-    user.pullkey.leader().await?;
-    let (_, advice) = said.split_once("Take it out with: ").context("no advice")?;
-    let advice = advice.lines().next().context("no command")?;
-    let output = Command::new("bash", &["-c", advice]).run().await?;
-    assert_says(&output, &["uninstalled"]);
+    user.pullkey
+        .namespace
+        .kubectl(&["create", "--filename=-"])
+        .stdin(record)
+        .run()
+        .await
+        .map(drop)
+}
+
+#[tokio::test]
+async fn a_cluster_that_cannot_be_reached_stops_a_removal_unless_it_is_said_to_be_gone()
+-> Result<()> {
+    let user = User::owner(&Lab::join().await?, Mode::Legacy).await?;
+    let before = user.traces().await?;
+    user.setup(&[]).await?;
+    let removal = [
+        "--remove",
+        "--yes",
+        "--kubeconfig=absent",
+        "--issuer",
+        &user.lab.issuer,
+    ];
+    user.is_refused(&removal, 2, &["nothing was removed", "--without-cluster"])
+        .await?;
+    user.setup(&[&removal[2..], &["--remove", "--without-cluster"]].concat())
+        .await?;
+    assert_eq!(user.traces().await?, before);
     Ok(())
+}
+
+async fn a_new_file_comes_with_a_command_that_saves_the_releases_values(user: &User) -> Result<()> {
+    let (values, text) = (user.values()?, user.values_text()?);
+    fs::remove_file(user.path("values.yaml"))?;
+    let warning = user
+        .command_for(&user.registry.name, &["--dry-run"])?
+        .output()
+        .await?
+        .stderr;
+    let (_, command) = warning
+        .split_once("run setup again: ")
+        .context("no command")?;
+    user.paste(command).await?;
+    assert_eq!(user.values()?, values);
+    Ok(fs::write(user.path("values.yaml"), text)?)
 }
 
 async fn nothing_is_removed_while_helm_fails(user: &User) -> Result<()> {

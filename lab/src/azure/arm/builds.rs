@@ -54,6 +54,7 @@ impl Session<'_> {
             BAD,
             "InvalidRunRequest",
         )?;
+        let is_shut_out = self.state().switches.private_registries;
         let registry = self.registry(id)?;
         // On an ABAC registry a build has no rights of its own.
         let as_caller = body["credentials"]["sourceRegistry"]["identity"] == "[caller]"
@@ -62,7 +63,7 @@ impl Session<'_> {
                 .iter()
                 .any(|role| role.allows(Mode::Abac, "pullkey", "push"));
         let (may_push, host) = (
-            registry.mode == Mode::Legacy || as_caller,
+            !is_shut_out && (registry.mode == Mode::Legacy || as_caller),
             registry.host.clone(),
         );
         let log = self.directory.new_blob();

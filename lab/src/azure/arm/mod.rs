@@ -40,6 +40,10 @@ pub enum ArmRole {
 }
 
 #[derive(Clone, Debug, Default)]
+#[expect(
+    clippy::struct_excessive_bools,
+    reason = "the switches are independent"
+)]
 pub struct ArmSwitches {
     /// How long a new identity is unknown to role assignments.
     pub replication_delay: Duration,
@@ -57,6 +61,13 @@ pub struct ArmSwitches {
     pub omits_legacy_mode: bool,
     /// As on free credits.
     pub refuses_tasks: bool,
+    /// Every registry has public network access turned off, which shuts out its builders.
+    pub private_registries: bool,
+    /// The effect of a policy against registry tokens: `Audit` or `Deny`.
+    pub token_policy: Option<&'static str>,
+    /// Nobody may ask beforehand which policies apply.
+    pub hides_policies: bool,
+    pub saboteur: Option<crate::Saboteur>,
     /// How long a password that replaces another takes to work.
     pub password_delay: Duration,
     pub other_subscriptions: Vec<OtherSubscription>,

@@ -30,9 +30,11 @@ impl Session<'_> {
     pub(super) fn describe_registry(&mut self, id: &str) -> Answer {
         let has_mode = self.version(API)? >= "2025";
         let omits_legacy = self.state().switches.omits_legacy_mode;
+        let is_private = self.state().switches.private_registries;
         let registry = self.registry(id)?;
         let mut properties =
             json!({"loginServer": registry.host, "provisioningState": "Succeeded"});
+        properties["publicNetworkAccess"] = if is_private { "Disabled" } else { "Enabled" }.into();
         match registry.mode {
             Mode::Legacy if has_mode && !omits_legacy => {
                 properties["roleAssignmentMode"] = "LegacyRegistryPermissions".into();
@@ -71,7 +73,38 @@ impl Session<'_> {
         Ok(self.begin(StatusCode::CREATED, None))
     }
 
+    pub(super) fn policy_restrictions(&mut self) -> Answer {
+        self.version(&["2023-03-01", "2024-10-01"])?;
+        let switches = self.state().switches.clone();
+        require(
+            !switches.hides_policies,
+            StatusCode::FORBIDDEN,
+            "AuthorizationFailed",
+        )?;
+        let content = &self.body()?["resourceDetails"]["resourceContent"];
+        let is_token = content["type"] == "Microsoft.ContainerRegistry/registries/tokens"
+            && content["properties"]["status"] == "enabled";
+        let assignment = format!(
+            "/subscriptions/{}/providers/Microsoft.Authorization/policyAssignments/no-tokens",
+            self.subscription
+        );
+        let evaluation = switches.token_policy.filter(|_| is_token).map(|effect| {
+            json!({"policyInfo": {"policyAssignmentId": assignment}, "evaluationResult": "NonCompliant", "effectDetails": {"policyEffect": effect}})
+        });
+        let result = json!({"policyEvaluations": Vec::from_iter(evaluation)});
+        Ok((
+            StatusCode::OK,
+            json!({"fieldRestrictions": [], "contentEvaluationResult": result}),
+        ))
+    }
+
     pub(super) fn put_token(&mut self, id: &str, name: &str) -> Answer {
+        let is_forbidden = self.state().switches.token_policy == Some("Deny");
+        require(
+            !is_forbidden,
+            StatusCode::FORBIDDEN,
+            "RequestDisallowedByPolicy",
+        )?;
         let body = self.body()?;
         let registry = self.named(id, name)?;
         let scope_map = part_of(&body["properties"]["scopeMapId"], id, "scopeMaps");
@@ -157,6 +190,7 @@ impl Session<'_> {
     }
 
     pub(super) fn operation(&mut self, id: &str) -> Answer {
+        self.headers.push(("retry-after", "1".into()));
         let operation = self
             .state()
             .operations
@@ -211,6 +245,7 @@ impl Session<'_> {
             },
             url,
         ));
+        self.headers.push(("retry-after", "1".into()));
         self.state().operations.insert(
             id,
             Operation {

@@ -22,8 +22,13 @@ impl Session<'_> {
         let written: Vec<_> = path.split('/').filter(|part| !part.is_empty()).collect();
         let lower = written.join("/").to_lowercase();
         let parts: Vec<_> = lower.split('/').collect();
-        // A log's link is asked for with a POST, which changes nothing.
-        if method != "GET" && !lower.ends_with("/listlogsasurl") {
+        let saboteur = self.state().switches.saboteur.clone();
+        let is_sabotaged =
+            saboteur.is_some_and(|saboteur| saboteur.fails(&format!("ARM {method} {lower}")));
+        require(!is_sabotaged, BAD, "Sabotaged")?;
+        // These are asked with a POST, which changes nothing.
+        let is_question = matches!(parts[..], [.., "listlogsasurl" | "checkpolicyrestrictions"]);
+        if method != "GET" && !is_question {
             self.state().writes.push(path.to_string());
         }
         let rest = match parts[..] {
@@ -56,6 +61,16 @@ impl Session<'_> {
             ("GET", ["providers", "microsoft.containerregistry", "operations", id]) => {
                 self.operation(id)
             }
+            (
+                "POST",
+                [
+                    "resourcegroups",
+                    _,
+                    "providers",
+                    "microsoft.policyinsights",
+                    "checkpolicyrestrictions",
+                ],
+            ) => self.policy_restrictions(),
             (_, ["providers", "microsoft.authorization", rest @ ..]) => {
                 self.of_authorization(method, None, rest)
             }

@@ -1,7 +1,10 @@
-//! `./dev test --upgrade-from COMMIT`: upgrades from that commit to the working tree, twice.
+//! `./dev test --upgrade-from COMMIT`: upgrades from that commit to the working tree, three times.
 //!
 //! With Azure down, no Secret may change and pods must still pull. With Azure up and pods arriving,
-//! no pod may be harmed, and every repository that one names must end up in the Secret.
+//! no pod may be harmed, and every repository that one names must end up in the Secret. And what that
+//! commit's `setup --install` made must be upgraded and then removed.
+
+mod setup;
 
 use std::{cell::Cell, collections::BTreeMap, time::Duration};
 
@@ -32,6 +35,8 @@ struct Args {
     chart: String,
     /// An archive of its image, as lab.local/pullkey:released
     image: String,
+    /// Its program
+    program: String,
 }
 
 /// The UID and the data of each of pullkey's Secrets.
@@ -42,10 +47,15 @@ type Team = (Namespace, String);
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    let Args { chart, image } = Args::parse();
+    let Args {
+        chart,
+        image,
+        program,
+    } = Args::parse();
     let import = Command::new("ctr", &["--namespace=k8s.io", "images", "import", &image]);
     import.run().await?;
     let lab = Lab::exclusive().await?;
+    Box::pin(setup::upgrade_and_remove(&lab, &program, &image)).await?;
     Box::pin(with_azure_down(&lab, &chart)).await?;
     Box::pin(with_pods_arriving(&lab, &chart)).await
 }
