@@ -123,7 +123,7 @@ async fn a_password_lasts_and_one_that_expires_or_is_revoked_is_replaced() -> Re
                 .passwords
                 .values()
                 .all(|one| one.expires_at == jiff::Timestamp::MAX)
-        )
+        );
     });
 
     // As release 0.1.0 left it, eleven months ago.
