@@ -53,6 +53,10 @@ adoptExisting: false
 # new ones (docs/reliability.md). Without this or a prefix, pullkey has no right over pods.
 repairPods: false
 
+# Keep an ACR image that a namespace is not granted from starting out of the node's cache, by setting
+# its pull policy to Always (docs/teams.md).
+guardCachedImages: true
+
 # Added to the Secrets that pullkey writes.
 secretMetadata:
   labels: {}
@@ -61,9 +65,18 @@ secretMetadata:
 # Credentials for Argo CD, which every Argo CD project can use (docs/gitops.md).
 argocd:
   namespace: argocd
-  #  bareHost: false                     # unless an Application's repoURL is a host with no path
+  # Also serve an Application whose repoURL is a registry's host with no path. Some versions of Argo CD
+  # then send the token to a chart's dependency on any host whose name starts the same.
+  bareHost: false
   # Entries take server, identity, repositories and allowPush.
   registries: []
+
+# A label that `registries` reads chooses a grant, so setting it takes a right of its own (docs/teams.md).
+lockLabels:
+  # Without the lock, whoever can label a namespace can give it any team's images.
+  enabled: true
+  # The keys of labels that something else guards, such as capsule.clastix.io/tenant.
+  except: []
 
 # pullkey's own image.
 image:
@@ -82,7 +95,8 @@ imagePullSecrets: []
 replicaCount: 2
 
 # What happens to a new pod in an opted-in namespace when no replica answers:
-# Ignore admits it unpatched, and Fail refuses it (docs/reliability.md).
+# Ignore admits it unpatched, and Fail refuses it (docs/reliability.md). Where images are guarded,
+# the same goes for a change of a pod's images.
 failurePolicy: Ignore
 
 # The webhook's serving certificate. pullkey keeps the caBundle current with every source.

@@ -19,8 +19,3 @@ spec:
     managedNamespaceMetadata:
       labels:
         pullkey/inject: enabled
-  # Hides pullkey's entry in accounts whose manifest has a list of its own.
-  ignoreDifferences:
-    - kind: ServiceAccount
-      jqPathExpressions:
-        - .imagePullSecrets[]? | select(.name == "acr-pull")

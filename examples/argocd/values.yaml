@@ -5,7 +5,6 @@ registries:
   - server: contoso.azurecr.io
 argocd:
   namespace: argocd
-  bareHost: false
   # Every Argo CD project can use this credential, so list the repositories.
   registries:
     - server: contoso.azurecr.io

@@ -82,6 +82,11 @@ impl Lab {
         Ok(config.try_into()?)
     }
 
+    /// Whether the API server takes image volumes and mutating admission policies, which 1.30 lacks.
+    pub fn has_beta_features() -> bool {
+        std::env::var("LAB_K8S").as_deref() != Ok("1.30")
+    }
+
     /// Lets a ServiceAccount of this cluster sign in as `identity`.
     pub fn federate(&self, identity: &Principal, namespace: &str, account: &str) {
         let subject = format!("system:serviceaccount:{namespace}:{account}");

@@ -1,6 +1,7 @@
 //! The lab that pullkey's tests, demo and benchmark share. `lab/README.md` is the guide.
 
 mod admission;
+mod argocd;
 pub mod azure;
 mod chart;
 mod cluster;
@@ -28,6 +29,7 @@ mod workloads;
 
 pub use self::{
     admission::{Policy, patch_in, review},
+    argocd::ArgoCd,
     chart::{CHART, object, objects, parent_chart, project},
     cluster::{Lab, Reply},
     command::{Command, Output, crane, flux, helm, helm3, kubectl, pullkey},

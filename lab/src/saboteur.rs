@@ -89,7 +89,8 @@ impl Saboteur {
                 .split_once("/namespaces/")
                 .and_then(|(_, rest)| rest.split_once('/'));
             let is_own = namespace.is_none_or(|(name, _)| own.iter().any(|one| one == name));
-            let is_spared = !fails_reads && request.method() == "GET" && !path.starts_with("/helm/");
+            let is_spared =
+                !fails_reads && request.method() == "GET" && !path.starts_with("/helm/");
             if is_own && !is_spared && saboteur.fails(&format!("{} {path}", request.method())) {
                 let status = json!({"status": "Failure", "code": 500, "reason": "InternalError", "message": "sabotaged"});
                 (StatusCode::INTERNAL_SERVER_ERROR, status.to_string()).into_response()

@@ -15,7 +15,9 @@ use super::{
 use crate::{
     rules::{access::image::Image, problem::printable},
     tools::{
-        access::{AccessQuery, AccessReport, Before, Holder, sources, sources::Policy},
+        access::{
+            AccessQuery, AccessReport, Before, Holder, from_secret, sources, sources::Policy,
+        },
         cluster::{installation::Location, namespaces},
     },
 };
@@ -24,10 +26,12 @@ use crate::{
 ///
 /// Reads the policy and the namespaces from the cluster, or from files. With --values and
 /// --namespaces it needs no cluster. Azure is never called, and nothing is changed.
+/// For a tenant who may not read the policy, -n shows what the namespace's own Secret says.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   pullkey access
+  pullkey access -n shop
   pullkey access --image contoso.azurecr.io/shop/api
   pullkey access --values values.yaml --against cluster
   pullkey access --values new.yaml --against old.yaml --namespaces namespaces.yaml --strict")]
@@ -61,6 +65,14 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
+        let answer = self.answer().await?;
+        self.output
+            .conclude(!self.strict || answer.is_safe(), answer, |answer| {
+                self.text(answer)
+            })
+    }
+
+    async fn answer(&self) -> anyhow::Result<AccessReport> {
         let image = self.image.as_deref().map(parse_image).transpose()?;
         let is_cluster = self
             .against
@@ -75,6 +87,14 @@ impl Args {
         let installed =
             async || Policy::installed(client().await?, self.installation.as_ref()).await;
 
+        let has_file = [&self.values, &self.against, &self.namespaces]
+            .iter()
+            .any(|flag| flag.is_some());
+        if let Some(namespace) = self.namespace.as_ref().filter(|_| !has_file)
+            && from_secret::is_policy_hidden(client().await?, self.installation.as_ref()).await
+        {
+            return from_secret::report(client().await?, namespace, image.as_ref()).await;
+        }
         let policy = match &self.values {
             Some(path) => Policy::read(path)?,
             None => installed().await?.context(
@@ -111,19 +131,25 @@ impl Args {
             only,
             image: image.as_ref(),
         };
-        let answer = query.answer();
-        self.output
-            .conclude(!self.strict || answer.is_safe(), answer, |answer| {
-                self.text(answer)
-            })
+        let mut answer = query.answer();
+        if let Some(client) = connection.get() {
+            answer
+                .findings
+                .extend(query.shortfalls(client).await.unwrap_or_default());
+        }
+        Ok(answer)
     }
 
     /// A review shows what changes, which would be lost among a thousand rows that do not.
     fn text(&self, answer: &AccessReport) -> String {
         let body = match &answer.namespaces[..] {
             _ if self.against.is_some() => return changes::review(answer),
-            [] if self.image.is_some() => "No namespace may pull it.".into(),
-            [] => "Nothing here is opted in.".into(),
+            [] => match (&self.image, &self.namespace) {
+                (Some(_), Some(namespace)) => format!("{namespace} may not pull it."),
+                (Some(_), None) => "No namespace may pull it.".into(),
+                (None, Some(namespace)) => format!("{namespace} gets nothing from pullkey."),
+                (None, None) => "Nothing here is opted in.".into(),
+            },
             holders => report::table(
                 ["NAMESPACE", "REGISTRY", "ENTRY", "IDENTITY", "REPOSITORIES"],
                 holders.iter().flat_map(holder_rows),
@@ -146,9 +172,9 @@ fn holder_rows(holder: &Holder) -> Vec<[String; 5]> {
     let granted = holder.registries.iter().map(|one| {
         row([
             &one.server,
-            &one.entry.to_string(),
+            &one.entry.map_or("-".into(), |entry| entry.to_string()),
             &one.identity,
-            &changes::reach(&one.grant, &one.grant.rights),
+            &changes::reach(&one.rights, one.is_static),
         ])
     });
     let refused = holder.refusals.iter().map(|made| {

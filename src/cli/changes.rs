@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::report;
 use crate::{
-    config::{Grant, Rights},
+    config::Rights,
     rules::{access::policy::Change, problem::printable},
     tools::access::{AccessReport, Difference, Holding},
 };
@@ -58,7 +58,7 @@ fn cells(one: &Difference, rights: impl Fn(&Holding) -> &Rights) -> [String; 4] 
             let grant = &holding.grant;
             format!(
                 "{} as {}",
-                reach(grant, rights(holding)),
+                reach(rights(holding), grant.acr().is_none()),
                 grant.identity_name
             )
         }
@@ -77,12 +77,12 @@ fn cells(one: &Difference, rights: impl Fn(&Holding) -> &Rights) -> [String; 4] 
     ]
 }
 
-/// What `rights` allow under that grant's identity.
-pub fn reach(grant: &Grant, rights: &Rights) -> String {
+/// What `rights` allow, in a table's cell.
+pub fn reach(rights: &Rights, is_static: bool) -> String {
     match rights {
         Rights::Repositories(patterns) => patterns.join(", "),
         Rights::PullOnly => "(all)".into(),
-        Rights::Any if grant.acr().is_none() => "(whatever the password allows)".into(),
+        Rights::Any if is_static => "(whatever the password allows)".into(),
         Rights::Any => "(all, and may push)".into(),
     }
 }

@@ -62,10 +62,24 @@ pub fn rollout(
         lines.push("The upgrade undoes these edits. To keep one, put it into the values:".into());
         lines.extend(rollout.edits.iter().map(|edit| format!("  {edit}")));
     }
+    lines.extend(lock_changes(rollout));
     if !rollout.is_compared {
         lines.push("Its present policy cannot be read, so a loss of access does not show.".into());
     }
     paragraphs([lines.join("\n"), changes::review(&rollout.access)])
+}
+
+fn lock_changes(rollout: &Rollout) -> Vec<String> {
+    let ([old, new], name) = (&rollout.locked_labels, &rollout.rendered.location.name);
+    let locked = new.difference(old).map(|key| {
+        format!(
+            "The label {key} becomes locked: on a namespace, only cluster administrators and those \
+             bound to the ClusterRole {name}-assign-labels can set, change or remove it."
+        )
+    });
+    let freed = old.difference(new);
+    let freed = freed.map(|key| format!("The label {} is no longer locked.", printable(key)));
+    locked.chain(freed).collect()
 }
 
 /// Those that are not empty, with a blank line between them.

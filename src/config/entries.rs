@@ -285,7 +285,7 @@ impl Resolver<'_> {
         }
         Ok(ArgoCd {
             namespace,
-            bare_host: raw.bare_host.unwrap_or(true),
+            bare_host: raw.bare_host.unwrap_or(false),
             registries,
         })
     }

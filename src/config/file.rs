@@ -24,6 +24,7 @@ pub struct File {
     pub inject_service_accounts: Option<bool>,
     pub adopt_existing: Option<bool>,
     pub repair_pods: Option<bool>,
+    pub guard_cached_images: Option<bool>,
     pub secret_metadata: Option<SecretMetadata>,
     pub argocd: Option<ArgoCd>,
 }

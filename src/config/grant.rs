@@ -29,6 +29,17 @@ pub enum Effect {
     Add(Vec<String>),
 }
 
+impl Effect {
+    /// As written.
+    pub fn patterns(&self) -> &[String] {
+        match self {
+            Self::Grant(grant) => grant.rights.patterns().unwrap_or_default(),
+            Self::Add(patterns) => patterns,
+            Self::Deny => &[],
+        }
+    }
+}
+
 /// A way into a registry: as whom, and with which rights.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, derive_more::Deref)]
 pub struct Grant {

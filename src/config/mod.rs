@@ -42,6 +42,8 @@ pub const DEFAULT_SECRET_NAME: &str = "acr-pull";
 pub const CONFIG_KEY: &str = "config.yaml";
 /// The label or annotation that opts a namespace in, or anything out.
 pub const INJECT: &str = "pullkey/inject";
+/// The label that Kubernetes sets to a namespace's name.
+pub const NAME_LABEL: &str = "kubernetes.io/metadata.name";
 /// The label that marks what pullkey wrote.
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 /// The label by which Argo CD finds its credentials.
@@ -49,6 +51,10 @@ pub const ARGOCD_SECRET_TYPE: &str = "argocd.argoproj.io/secret-type";
 
 /// A configuration that has passed every check.
 #[derive(Debug)]
+#[expect(
+    clippy::struct_excessive_bools,
+    reason = "each is a setting of its own"
+)]
 pub struct Settings {
     /// In the order written: for each server, the first entry that matches a namespace decides.
     pub registries: Vec<Registry>,
@@ -62,6 +68,7 @@ pub struct Settings {
     pub inject_service_accounts: bool,
     pub adopt_existing: bool,
     pub repair_pods: bool,
+    pub guard_cached_images: bool,
     pub secret_metadata: SecretMetadata,
     pub argocd: Option<ArgoCd>,
 }
@@ -98,11 +105,11 @@ impl Settings {
 
     /// Whether some entry of `registries` has a prefix, so that a Secret's names depend on the pods.
     pub fn has_prefix(&self) -> bool {
-        self.registries.iter().any(|entry| match &entry.effect {
-            Effect::Grant(grant) => grant.rights.has_prefix(),
-            Effect::Add(patterns) => patterns.iter().any(|one| pattern::prefix(one).is_some()),
-            Effect::Deny => false,
-        })
+        let mut patterns = self
+            .registries
+            .iter()
+            .flat_map(|entry| entry.effect.patterns());
+        patterns.any(|one| pattern::prefix(one).is_some())
     }
 
     /// Like [`Settings::load`], from the file's text.

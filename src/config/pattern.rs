@@ -42,6 +42,19 @@ pub fn substitute<'v>(
     Ok(filled + rest)
 }
 
+/// The keys of the labels that `pattern` is filled in from.
+pub fn label_keys(pattern: &str) -> Vec<String> {
+    let mut keys = Vec::new();
+    let note = |variable: Variable| {
+        if let Variable::Label(key) = variable {
+            keys.push(key.into());
+        }
+        Ok("")
+    };
+    substitute(pattern, note).ok();
+    keys
+}
+
 /// The error follows the pattern in a sentence, and has the fix.
 pub fn check(pattern: &str) -> Result<(), String> {
     let sample = substitute(pattern, |_| Ok("x"))?;

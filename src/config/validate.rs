@@ -62,6 +62,7 @@ pub fn settings(file: File, servers: &[String], env: &Environment) -> Result<Set
         inject_service_accounts: file.inject_service_accounts.unwrap_or(true),
         adopt_existing: file.adopt_existing.unwrap_or(false),
         repair_pods: file.repair_pods.unwrap_or(false),
+        guard_cached_images: file.guard_cached_images.unwrap_or(true),
         secret_metadata: secret_metadata(file.secret_metadata.unwrap_or_default())?,
         argocd: argocd.filter(|argocd| !argocd.registries.is_empty()),
     })

@@ -6,7 +6,7 @@ use super::{Environment, Error, Settings, file, validate};
 
 const SCHEMA: &str = include_str!("../../charts/pullkey/values.schema.json");
 /// The keys that the chart passes on.
-const CONFIGURATION: [&str; 11] = [
+const CONFIGURATION: [&str; 12] = [
     "registries",
     "identities",
     "cloud",
@@ -16,6 +16,7 @@ const CONFIGURATION: [&str; 11] = [
     "injectServiceAccounts",
     "adoptExisting",
     "repairPods",
+    "guardCachedImages",
     "secretMetadata",
     "argocd",
 ];

@@ -26,6 +26,7 @@ pub enum EventReason {
     FederationFailed,
     PatternDropped,
     RepositoriesLeftOut,
+    ImageNotGranted,
     AccessChanged,
     IdentityFailed,
     PodReplaced,
@@ -47,6 +48,11 @@ impl EventReason {
             self,
             Self::Adopted | Self::AccessChanged | Self::PodReplaced
         )
+    }
+
+    /// How many different ones a namespace gets in an hour. Anybody can name any number of images.
+    pub fn hourly_limit(self) -> Option<usize> {
+        (self == Self::ImageNotGranted).then_some(10)
     }
 
     /// An event on the Secret or, for the reasons that concern one, the account or pod of that name.

@@ -230,7 +230,10 @@ fn shortfall(registry: &RegistryInput, layout: &Layout) -> Option<String> {
     let room =
         format!("A Secret has room for {MAX_NAMES} of one registry, or fewer with long names");
     if is_split && matches!(layout, Layout::ArgoCd(..)) {
-        Some("Argo CD takes one token, which has room for about 40. List fewer".into())
+        Some(
+            "Argo CD takes one token, which has room for about 40. `pullkey status` names them"
+                .into(),
+        )
     } else if let Some(name) = &registry.names.left_out_in_use {
         Some(format!(
             "{room}, and this namespace's pods name more. Those of the oldest pods, such as {name}, cannot be pulled"

@@ -30,7 +30,7 @@ use crate::{
     k8s::api,
     rules::{
         MANAGER,
-        event::{Event, Object},
+        event::{Event, EventReason, Object},
     },
 };
 
@@ -47,7 +47,7 @@ pub struct Events {
     news: mpsc::Sender<Event>,
     hasher: RandomState,
     /// By namespace.
-    raised: Mutex<HashMap<String, HashMap<u64, Instant>>>,
+    raised: Mutex<HashMap<String, HashMap<u64, (EventReason, Instant)>>>,
 }
 
 /// The other ends of the queues.
@@ -89,16 +89,25 @@ impl Events {
         let key = self
             .hasher
             .hash_one((&event.about, event.reason, &event.cause));
-        let is_recent = |at: &Instant| at.elapsed() < REPEAT_AFTER;
-        let mut namespaces = self.raised.lock();
+        let is_recent = |(_, at): &(EventReason, Instant)| at.elapsed() < REPEAT_AFTER;
+        let (reason, mut namespaces) = (event.reason, self.raised.lock());
         let raised = namespaces.entry(event.about.namespace.clone()).or_default();
-        if raised.get(&key).is_some_and(is_recent) || self.problems.try_send(event).is_err() {
+        let is_over_limit = |limit| {
+            let alike = raised
+                .values()
+                .filter(|one| one.0 == reason && is_recent(one));
+            alike.count() >= limit
+        };
+        if raised.get(&key).is_some_and(is_recent)
+            || reason.hourly_limit().is_some_and(is_over_limit)
+            || self.problems.try_send(event).is_err()
+        {
             return;
         }
         if raised.len() == raised.capacity() {
-            raised.retain(|_, at| is_recent(at));
+            raised.retain(|_, one| is_recent(one));
         }
-        raised.insert(key, Instant::now());
+        raised.insert(key, (reason, Instant::now()));
     }
 
     /// Lets each of a namespace's events be raised again at once.

@@ -14,6 +14,7 @@ use super::{
         {self},
     },
     cluster::{
+        argocd,
         dry_run_pod::{
             DryRunPod, {self},
         },
@@ -121,6 +122,10 @@ impl DoctorQuery {
             server: server.as_ref(),
             namespace: &state,
             trials: trials.as_ref(),
+            argocd: self
+                .examine_argocd(client, http, &state.policy)
+                .await
+                .unwrap_or_default(),
         };
         Ok(Diagnosis {
             namespace: name.clone(),
@@ -163,6 +168,7 @@ impl DoctorQuery {
             account: account.into(),
             dry_run,
             flux: flux::read(client, policy.name).await,
+            image_updater: argocd::image_updater(client, policy.name).await,
             warnings: Warnings::read(&Api::namespaced(client.clone(), policy.name)).await,
             sign_ins,
             images,
@@ -170,13 +176,46 @@ impl DoctorQuery {
             has_subject: self.image.is_some() || self.pod.is_some(),
         }
     }
+
+    /// `None` unless this is Argo CD's namespace. Where that has no pull Secret, `--image` is tried as Argo CD.
+    async fn examine_argocd(
+        &self,
+        client: &Client,
+        http: &Http,
+        policy: &NamespacePolicy<'_>,
+    ) -> Option<Vec<Finding>> {
+        let (settings, granted) = (policy.settings()?, policy.argocd()?);
+        let secrets = argocd::secrets(client, &policy.installation?.location, granted).await;
+        let warnings = Warnings::read(&Api::namespaced(client.clone(), policy.name)).await;
+        let mut findings = Vec::new();
+        for secret in &secrets {
+            let expected = checks::argocd::expected(settings, granted, secret);
+            findings.extend(checks::argocd::health(&expected, secret, &warnings));
+        }
+        findings.extend(checks::argocd::all_left_out(&secrets, None));
+        findings.extend(checks::argocd::bare_host(granted));
+
+        let asked = self
+            .image
+            .as_deref()
+            .filter(|_| policy.is_for_argocd_alone());
+        if let Some(text) = asked {
+            match checks::argocd::to_try(&secrets, text) {
+                Ok((image, held)) => findings
+                    .extend(registry::try_image(http, &held.server, &image, &held.password).await),
+                Err(why) => findings.push(Status::Failed.on(Link::Image, why)),
+            }
+        }
+        Some(findings)
+    }
 }
 
 impl Diagnosis {
     /// Whether neither the Secret nor a new pod could be looked at, on which all else depends.
     pub fn is_blind(&self) -> bool {
-        let is_decisive =
-            |finding: &&Finding| [Link::Secret, Link::Admission].contains(&finding.link);
+        let is_decisive = |finding: &&Finding| {
+            [Link::Secret, Link::Admission, Link::ArgoCd].contains(&finding.link)
+        };
         let mut decisive = self.findings.iter().filter(is_decisive);
         decisive.all(|finding| finding.status == Status::NotChecked)
     }

@@ -32,6 +32,7 @@ pub enum Link {
     Certificate,
     #[strum(to_string = "own image")]
     OwnImage,
+    Lock,
     #[strum(to_string = "opt-in")]
     OptIn,
     Grant,
@@ -41,12 +42,14 @@ pub enum Link {
     Admission,
     Pods,
     Flux,
+    ArgoCd,
+    #[strum(to_string = "image updater")]
+    ImageUpdater,
     Credential,
     Image,
     Manifest,
     Tags,
     // The doctor's chain ends here. The rest belong to other commands.
-    ArgoCd,
     Catalog,
     Entry,
     Exchange,

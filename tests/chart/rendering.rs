@@ -284,3 +284,57 @@ async fn the_users_text_stays_text() -> Result<()> {
     );
     Ok(())
 }
+
+#[tokio::test]
+async fn the_guard_and_the_lock_come_only_with_a_grant_that_needs_them() -> Result<()> {
+    let selecting = json!({
+        "matchLabels": {"tier": "a", "pullkey/inject": "enabled"},
+        "matchExpressions": [{"key": "kubernetes.io/metadata.name", "operator": "Exists"}, {"key": "zone", "operator": "Exists"}],
+    });
+    let teams = json!([
+        {"server": HOST, "namespaceSelector": selecting, "deny": true},
+        {"server": HOST, "repositories": ["{labels.example.com/team}/{labels.app}/*", "{namespace}"]},
+        {"server": HOST, "addRepositories": ["{labels.app}", "{labels.extra}"]},
+    ]);
+    let all = "app,example.com/team,extra,tier,zone";
+    for (values, has_guard, locked) in [
+        (json!({}), false, None),
+        (
+            json!({"registries": [{"server": HOST, "repositories": ["{namespace}/*"]}]}),
+            true,
+            None,
+        ),
+        (json!({"registries": teams}), true, Some(all)),
+        (
+            json!({"registries": teams, "guardCachedImages": null, "lockLabels": null}),
+            true,
+            Some(all),
+        ),
+        (
+            json!({"registries": teams, "lockLabels": {"except": ["app", "zone"]}}),
+            true,
+            Some("example.com/team,extra,tier"),
+        ),
+        (
+            json!({"registries": teams, "guardCachedImages": false, "lockLabels": {"enabled": false}}),
+            false,
+            None,
+        ),
+    ] {
+        let objects = render(values.clone()).await?;
+        let webhooks = object(&objects, "MutatingWebhookConfiguration")?["webhooks"].to_string();
+        let lock = objects
+            .iter()
+            .find_map(|one| one["metadata"]["annotations"]["pullkey/locked-labels"].as_str());
+        assert_eq!(
+            (webhooks.contains("guard.admission"), lock),
+            (has_guard, locked),
+            "{values}"
+        );
+        assert_eq!(
+            json!(objects).to_string().contains("assign"),
+            locked.is_some()
+        );
+    }
+    Ok(())
+}

@@ -1,20 +1,23 @@
-//! The credential Secrets in Argo CD's namespace. Argo CD itself is not run.
+//! The credential Secrets in Argo CD's namespace.
+
+mod controller;
 
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
 use k8s_openapi::api::core::v1::Secret;
 use kube::{ResourceExt, api::DeleteParams};
-use lab::{Lab, azure::TOKEN_USER, crane, docker_config, eventually, pullkey};
+use lab::{Lab, Scratch, azure::TOKEN_USER, crane, docker_config, eventually, pullkey};
 use serde_json::json;
 
 use crate::{
     check::assert_says,
     doctor::{location, report},
     flux::{pull_chart, push_chart},
+    install::install,
 };
 
-fn fields(secret: &Secret) -> BTreeMap<&str, &str> {
+pub fn fields(secret: &Secret) -> BTreeMap<&str, &str> {
     let data = secret.data.iter().flatten();
     data.map(|(key, value)| (&**key, str::from_utf8(&value.0).unwrap()))
         .collect()
@@ -28,7 +31,7 @@ async fn argo_cd_gets_a_renewed_credential_for_each_way_that_it_spells_a_registr
     let registries = json!([{"server": host, "repositories": ["charts/shop"]}]);
     let values = json!({
         "registries": null,
-        "argocd": {"namespace": argocd.name, "registries": registries},
+        "argocd": {"namespace": argocd.name, "registries": registries, "bareHost": true},
         "renewEvery": "3s",
     });
     tokio::try_join!(setup.pullkey.install(values), push_chart(&setup.registry))?;
@@ -95,23 +98,28 @@ async fn argo_cd_gets_a_renewed_credential_for_each_way_that_it_spells_a_registr
         )
     };
     assert_says(&status().await?, &["Set argocd.bareHost to false"]);
-    let safer = json!({"namespace": argocd.name, "registries": registries, "bareHost": false});
-    setup.pullkey.upgrade(json!({"argocd": safer})).await?;
+    let bare = format!("{}-{host}-helm-root", setup.pullkey.name);
+    let old = secrets.get(&bare).await?;
+    let defaults = json!({"namespace": argocd.name, "registries": registries});
+    setup.pullkey.set(&json!({"argocd": defaults}));
+    let files = Scratch::new()?;
+    let said = install(&setup, &files, &["--yes"])?.output().await?.text();
+    assert_says(&said, &[&bare, "argocd.bareHost: true keeps it"]);
+    assert!(!argocd.has_secret(&bare).await?, "{said}");
+
+    // Plain Helm would have left it behind.
+    let left = json!({"metadata": {"name": bare, "labels": old.labels()}, "data": old.data});
+    argocd.create("secrets", &left).await?;
     let said = status().await?;
     assert!(!said.contains("bareHost"), "{said}");
     assert_says(
         &said,
         &["-helm-root is pullkey's, but no installation renews it"],
     );
-    let cleanup = [
-        "cleanup",
-        "--yes",
-        "--name",
-        &setup.pullkey.name,
-        "--secret-name",
-        &setup.pullkey.secret_name(),
-    ];
-    pullkey(&cleanup).run().await?;
+    let (name, secret) = (&setup.pullkey.name, &setup.pullkey.secret_name());
+    pullkey(&["cleanup", "--yes", "--name", name, "--secret-name", secret])
+        .run()
+        .await?;
     for (suffix, stays) in [("helm", true), ("helm-root", false), ("oci", true)] {
         assert_eq!(
             argocd

@@ -9,13 +9,13 @@ use kube::{ResourceExt, api::DeleteParams};
 use lab::{
     Lab, Namespace, PullSecret, Setup,
     azure::{Condition, Endpoint, Mode, Role},
-    crane, eventually, eventually_within, idle_pod, kubectl, pod, project, pullkey, unique, until,
+    crane, eventually_within, idle_pod, pod, pullkey, unique, until,
 };
 use serde_json::{Value, json};
 
 use crate::{
     check::assert_says,
-    doctor::{location, report},
+    doctor::{location, report, tenant},
     first_pod::assert_no_pull_failed,
 };
 
@@ -35,7 +35,7 @@ async fn without_the_catalog(lab: &Lab) -> Result<Setup> {
     Ok(setup)
 }
 
-async fn team(lab: &Lab, setup: &Setup, team: &str) -> Result<Namespace> {
+pub async fn team(lab: &Lab, setup: &Setup, team: &str) -> Result<Namespace> {
     let mut labels = setup.pullkey.opt_in_labels();
     labels["team"] = team.into();
     lab.namespace_named(&unique("test"), labels).await
@@ -48,6 +48,23 @@ async fn secret_where(
     accept: impl Fn(&PullSecret) -> bool,
 ) -> Result<PullSecret> {
     until(what, || setup.secret(namespace), accept).await
+}
+
+async fn a_tenant_reads_its_access_from_its_secret(shop: &Namespace, foreign: &str) -> Result<()> {
+    let (editor, viewer) = tokio::try_join!(tenant(shop, "edit"), tenant(shop, "view"))?;
+    let access = |config| pullkey(&["access", "-n", &shop.name, "--kubeconfig"]).arg(config);
+    let said = access(editor.path()).run().await?;
+    assert_says(&said, &["base/*, shop/*", "says of itself"]);
+    let said = access(editor.path())
+        .args(&["--image", foreign])
+        .run()
+        .await?;
+    assert_says(&said, &["may not pull it"]);
+    assert_says(
+        &access(viewer.path()).failure().await?,
+        &["the `edit` role"],
+    );
+    Ok(())
 }
 
 #[tokio::test]
@@ -75,6 +92,7 @@ async fn a_new_team_pulls_its_own_images_at_the_first_try_and_nobody_elses() -> 
         now.covers(host, "shop/unused")
     })
     .await?;
+    a_tenant_reads_its_access_from_its_secret(&shop, &banks).await?;
     let crane =
         |verb, name: &str| crane(&[verb, &format!("{host}/{name}")]).docker_config(&secret.config);
     assert_eq!(crane("ls", "shop/unused").run().await?, "7\n");
@@ -350,75 +368,4 @@ async fn a_deny_revokes_a_team_and_an_addition_reaches_one_namespace() -> Result
     ]);
     assert_says(&doctor.failure().await?, &["registries[1] denies it"]);
     Ok(())
-}
-
-#[tokio::test]
-async fn the_example_policy_keeps_a_tenant_from_choosing_its_team() -> Result<()> {
-    let lab = Lab::join().await?;
-    let (namespace, user) = (lab.namespace().await?, unique("tenant"));
-    namespace.label(json!({"team": "shop"})).await?;
-    let policy = project("examples/teams/lock-label.yaml");
-    kubectl(&["apply", "--filename"]).arg(&policy).run().await?;
-    let resources = "--resource=namespaces,namespaces/status";
-    kubectl(&[
-        "create",
-        "clusterrole",
-        &user,
-        "--verb=get,create,patch",
-        resources,
-    ])
-    .run()
-    .await?;
-    let bind = |role: &str| {
-        kubectl(&[
-            "create",
-            "clusterrolebinding",
-            &unique(role),
-            "--clusterrole",
-            role,
-            "--user",
-            &user,
-        ])
-        .run()
-    };
-    bind(&user).await?;
-
-    let tenant = || kubectl(&["--as", &user, "--dry-run=server"]);
-    let label =
-        |change| tenant().args(&["label", "--overwrite", "namespace", &namespace.name, change]);
-    eventually("the policy is in force", || async {
-        ensure!(
-            label("team=bank")
-                .failure()
-                .await?
-                .contains("only the platform team")
-        );
-        Ok(())
-    })
-    .await?;
-    let labelled = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": user, "labels": {"team": "bank"}}});
-    let patch = r#"--patch={"metadata": {"labels": {"team": "bank"}}}"#;
-    for attempt in [
-        label("team-"),
-        tenant()
-            .args(&["create", "--filename=-"])
-            .stdin(labelled.to_string()),
-        tenant().args(&[
-            "patch",
-            "namespace",
-            &namespace.name,
-            "--subresource=status",
-            patch,
-        ]),
-    ] {
-        assert_says(&attempt.failure().await?, &["only the platform team"]);
-    }
-    label("colour=blue").run().await?;
-    bind("assign-team").await?;
-    eventually("an onboarder may", || label("team=bank").run()).await?;
-    kubectl(&["delete", "--filename"])
-        .arg(&policy)
-        .run()
-        .await
-        .map(drop)
 }

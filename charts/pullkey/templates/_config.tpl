@@ -51,6 +51,32 @@
 {{- end -}}
 {{- end -}}
 
+{{/* Not empty if the guard is on, and some entry of `registries` gives less than everything to everybody. */}}
+{{- define "pullkey.needsGuard" -}}
+{{- if dig "guardCachedImages" true .Values.AsMap -}}
+  {{- range .Values.registries -}}
+    {{- if or .deny .repositories .namespaces .namespaceSelector }}true{{ end -}}
+  {{- end -}}
+{{- end -}}
+{{- end -}}
+
+{{/* The keys of the labels that `registries` reads, in a template or a selector, and that are to be locked. */}}
+{{- define "pullkey.lockedLabels" -}}
+{{- $keys := list -}}
+{{- range .Values.registries -}}
+  {{- $patterns := concat (.repositories | default list) (.addRepositories | default list) -}}
+  {{- range regexFindAll "[{]labels[.][^}]+" (join " " $patterns) -1 -}}
+    {{- $keys = append $keys (trimPrefix "{labels." .) -}}
+  {{- end -}}
+  {{- $keys = concat $keys (keys ((.namespaceSelector).matchLabels | default dict)) -}}
+  {{- range (.namespaceSelector).matchExpressions }}{{ $keys = append $keys .key }}{{ end -}}
+{{- end -}}
+{{- range concat (list "kubernetes.io/metadata.name" "pullkey/inject") ((.Values.lockLabels).except | default list) -}}
+  {{- $keys = without $keys . -}}
+{{- end -}}
+{{- ternary ($keys | uniq | sortAlpha) list (dig "lockLabels" "enabled" true .Values.AsMap) | toJson -}}
+{{- end -}}
+
 {{/* An identity's Secret references, by the name of the file that each becomes. */}}
 {{- define "pullkey.secretRefs" -}}
 {{- $refs := dict -}}
@@ -96,7 +122,7 @@ A static password's path names the reference, which is how the server tells that
 {{- range .Values.argocd.registries -}}
   {{- $host := include "pullkey.host" .server -}}
   {{- $urls := dict "helm" (print $host "/") "oci" (print "oci://" $host "/") -}}
-  {{- if dig "bareHost" true $.Values.argocd }}{{ $_ := set $urls "helm-root" $host }}{{ end -}}
+  {{- if $.Values.argocd.bareHost }}{{ $_ := set $urls "helm-root" $host }}{{ end -}}
   {{- range $form, $url := $urls -}}
     {{- $_ := set $secrets (printf "%s-%s-%s" (include "pullkey.fullname" $) $host $form) (dict "form" $form "url" $url) -}}
   {{- end -}}
@@ -109,7 +135,7 @@ The configuration file: the values, with a path in place of each Secret referenc
 Replicas compare its text, so the version in it makes an older release's leader stand down.
 */}}
 {{- define "pullkey.config" -}}
-{{- $config := pick .Values "registries" "renewEvery" "secretName" "injectServiceAccounts" "adoptExisting" "repairPods" "secretMetadata" -}}
+{{- $config := pick .Values "registries" "renewEvery" "secretName" "injectServiceAccounts" "adoptExisting" "repairPods" "guardCachedImages" "secretMetadata" -}}
 {{- $_ := set $config "namespaceSelector" (include "pullkey.namespaceSelector" . | fromJson) -}}
 {{- if .Values.cloud }}{{ $_ := set $config "cloud" .Values.cloud }}{{ end -}}
 {{- if .Values.argocd.registries }}{{ $_ := set $config "argocd" .Values.argocd }}{{ end -}}

@@ -23,6 +23,9 @@ metadata:
   annotations:
     # AKS would otherwise edit the selectors, and the next upgrade would conflict with its edit.
     admissions.enforcer/disabled: "true"
+    {{- with (.Values.lockLabels).except }}
+    pullkey/excepted-labels: {{ join "," . | quote }}
+    {{- end }}
 webhooks:
   - name: pods.admission.pullkey
     {{- include "pullkey.webhook.common" . | nindent 4 }}
@@ -33,6 +36,24 @@ webhooks:
     failurePolicy: {{ .Values.failurePolicy }}
     reinvocationPolicy: IfNeeded
     timeoutSeconds: 5
+  {{- if include "pullkey.needsGuard" . }}
+  - name: guard.admission.pullkey
+    {{- include "pullkey.webhook.common" . | nindent 4 }}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods, pods/ephemeralcontainers], operations: [UPDATE], scope: Namespaced}
+    namespaceSelector:
+      {{- toYaml $selector | nindent 6 }}
+    # No other update of a pod, such as the removal of a finalizer, ever waits for pullkey.
+    matchConditions:
+      - name: changes-an-image
+        expression: >-
+          {{- range $index, $list := list "containers" "initContainers" "ephemeralContainers" }}
+          {{ if $index }}|| {{ end }}object.spec.?{{ $list }}.orValue([]).map(c, c.?image) != oldObject.spec.?{{ $list }}.orValue([]).map(c, c.?image)
+          {{- end }}
+    failurePolicy: {{ .Values.failurePolicy }}
+    reinvocationPolicy: IfNeeded
+    timeoutSeconds: 5
+  {{- end }}
   {{- if .Values.injectServiceAccounts }}
   - name: accounts.admission.pullkey
     {{- include "pullkey.webhook.common" . | nindent 4 }}

@@ -41,6 +41,7 @@ pub struct Call {
     pub path: String,
     pub client_id: Option<String>,
     pub scopes: Vec<String>,
+    pub has_credential: bool,
     /// The calls to this endpoint of this tenant or registry that were in flight, this one included.
     pub concurrent: usize,
     /// `None` until it is answered, and for good if the caller gave up.
@@ -84,6 +85,7 @@ impl Journal {
             path: request.path().to_owned(),
             client_id: request.fields().get("client_id").map(str::to_owned),
             scopes: request.scopes().map(str::to_owned).collect(),
+            has_credential: request.header("authorization").is_some(),
             concurrent: *in_flight,
             status: None,
         });

@@ -5,7 +5,7 @@ use std::{convert::Infallible, net::IpAddr, path::Path, sync::Arc};
 use anyhow::{Context, Result};
 use axum::{
     body::Body,
-    http::{HeaderValue, StatusCode},
+    http::{HeaderValue, StatusCode, header::WWW_AUTHENTICATE},
     response::{IntoResponse, Response},
 };
 use hyper::{server::conn::http1, service::service_fn};
@@ -18,8 +18,8 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 
 use super::{
-    Azure, Cloud, Endpoint, acr, blobs, catalog, cloud::BLOB_HOST, distribution, entra,
-    http::Request, issuer,
+    Azure, Cloud, Endpoint, LOOK_ALIKE_SUFFIX, acr, blobs, catalog, cloud::BLOB_HOST, distribution,
+    entra, http::Request, issuer,
 };
 use crate::names::guid;
 
@@ -98,6 +98,10 @@ impl Azure {
             return response;
         }
         self.attend(&request.host, Endpoint::Other, &request, async {
+            if request.host.ends_with(LOOK_ALIKE_SUFFIX) {
+                let challenge = [(WWW_AUTHENTICATE, r#"Basic realm="look-alike""#)];
+                return Ok((StatusCode::UNAUTHORIZED, challenge).into_response());
+            }
             Ok(issuer::answer(self, &request))
         })
         .await

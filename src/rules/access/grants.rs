@@ -8,12 +8,7 @@ use std::{
 use kube::core::{Expression, Selector, SelectorExt};
 
 use super::{image, scope};
-use crate::config::{
-    Effect, Grant, Host, INJECT, Rights, Settings, cloud,
-    pattern::{
-        Variable, {self},
-    },
-};
+use crate::config::{Effect, Grant, Host, INJECT, NAME_LABEL, Rights, Settings, cloud, pattern};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum OptIn {
@@ -179,16 +174,8 @@ fn chosen_by(host: &str, settings: Option<&Settings>) -> Option<String> {
         .grants
         .iter()
         .filter(|grant| *grant.server == *host);
-    let mut keys = BTreeSet::new();
-    for template in grants.filter_map(|grant| grant.rights.patterns()).flatten() {
-        let note = |variable: Variable| {
-            if let Variable::Label(key) = variable {
-                keys.insert(key.to_owned());
-            }
-            Ok("")
-        };
-        pattern::substitute(template, note).ok()?;
-    }
+    let templates = grants.filter_map(|grant| grant.rights.patterns()).flatten();
+    let keys: BTreeSet<_> = templates.flat_map(|one| pattern::label_keys(one)).collect();
     (!keys.is_empty()).then(|| Vec::from_iter(keys).join(" and "))
 }
 
@@ -209,8 +196,7 @@ pub fn missing_labels(
                 Expression::Exists(key) => (key, "enabled".into()),
                 _ => return None,
             };
-            // Kubernetes sets this one to the namespace's name.
-            (key != "kubernetes.io/metadata.name").then(|| format!("{key}={value}"))
+            (key != NAME_LABEL).then(|| format!("{key}={value}"))
         })
         .collect()
 }

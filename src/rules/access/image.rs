@@ -51,6 +51,13 @@ pub fn host(image: &str) -> &str {
     registry(image).unwrap_or(DOCKER_HUB)
 }
 
+/// Whether a runtime would take `text` for an image's id. containerd also resolves a shortened one.
+pub fn is_id(text: &str) -> bool {
+    let digits = text.strip_prefix("sha256:").filter(|rest| !rest.is_empty());
+    let digits = digits.or((text.len() == 64).then_some(text));
+    digits.is_some_and(|digits| digits.bytes().all(|byte| byte.is_ascii_hexdigit()))
+}
+
 pub fn without_port(host: &str) -> &str {
     split(host, ':').0
 }

@@ -9,7 +9,7 @@ pub const MAX_PASSWORD: usize = 6000;
 /// A token's length without names. No real one is shorter, and the broker learns how long they are.
 pub const LEAST_OVERHEAD: usize = 800;
 /// The same for estimates, which every replica has to agree on.
-const USUAL_OVERHEAD: usize = 1500;
+pub const USUAL_OVERHEAD: usize = 1500;
 
 /// One token's names.
 #[derive(Debug, PartialEq, Eq)]

@@ -1,9 +1,12 @@
-//! Reviewing a policy: which entries can never match, and what a change does to a grant.
+//! Reviewing a policy: which entries can never match, which labels it reads, and what a change does to a grant.
 
+use std::collections::BTreeSet;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::{Expression, Selector};
 use serde::Serialize;
 
-use crate::config::{Effect, Recipients, Registry, Rights, Settings, pattern};
+use crate::config::{Effect, INJECT, NAME_LABEL, Recipients, Registry, Rights, Settings, pattern};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
@@ -51,6 +54,40 @@ fn includes(outer: &Rights, inner: &Rights) -> bool {
         (Rights::Repositories(_), _) | (Rights::PullOnly, Rights::Any) => false,
         (Rights::PullOnly | Rights::Any, _) => true,
     }
+}
+
+/// The keys of the labels that choose a grant. The chart derives the same, to lock them.
+pub fn labels_read(settings: &Settings) -> BTreeSet<String> {
+    let mut keys = BTreeSet::new();
+    for entry in &settings.registries {
+        keys.extend(
+            entry
+                .effect
+                .patterns()
+                .iter()
+                .flat_map(|one| pattern::label_keys(one)),
+        );
+        if let Recipients::Selected(selector) = &entry.recipients {
+            let expressions = LabelSelector::from(selector.clone());
+            keys.extend(
+                expressions
+                    .match_labels
+                    .into_iter()
+                    .flatten()
+                    .map(|(key, _)| key),
+            );
+            keys.extend(
+                expressions
+                    .match_expressions
+                    .into_iter()
+                    .flatten()
+                    .map(|one| one.key),
+            );
+        }
+    }
+    // Kubernetes sets the first, and the second only opts in or out.
+    keys.retain(|key| ![NAME_LABEL, INJECT].contains(&&**key));
+    keys
 }
 
 /// A sentence for each entry that is sure to have no effect on any namespace, now or later.
@@ -171,6 +208,19 @@ mod tests {
             let change = Change::between(rights(old).as_ref(), rights(new).as_ref(), same_identity);
             assert_eq!(change, expected, "{old} to {new}");
         }
+    }
+
+    #[test]
+    fn the_labels_read_are_those_of_templates_and_selectors() {
+        let settings = Settings::example(
+            "registries:
+  - {server: a.azurecr.io, deny: true, namespaceSelector: {matchLabels: {tier: a, pullkey/inject: enabled},
+      matchExpressions: [{key: kubernetes.io/metadata.name, operator: Exists}, {key: zone, operator: Exists}]}}
+  - {server: a.azurecr.io, repositories: ['{labels.example.com/team}/{labels.app}/*', '{namespace}']}
+  - {server: a.azurecr.io, addRepositories: ['{labels.app}', '{labels.extra}']}",
+        );
+        let keys = Vec::from_iter(labels_read(&settings));
+        assert_eq!(keys, ["app", "example.com/team", "extra", "tier", "zone"]);
     }
 
     #[test]

@@ -16,6 +16,8 @@ pub const IDENTITY_MARKS: [&str; 4] = [
     "iam.gke.io/gcp-service-account",
     "gcp.auth.fluxcd.io/workload-identity-provider",
 ];
+/// Argo CD puts this on what it syncs.
+pub const ARGOCD_TRACKING: &str = "argocd.argoproj.io/tracking-id";
 pub const ENFORCE_MOUNTABLE: &str = "kubernetes.io/enforce-mountable-secrets";
 
 /// What a namespace has to do about a registry whose identity is of type `namespace`.
@@ -33,17 +35,38 @@ pub enum Exclusion {
     OptedOut,
     /// It has a cloud identity, which Flux stops using once the account has a pull secret.
     Federated,
+    /// Argo CD syncs it with a list of its own, and would call it out of sync for ever.
+    SyncedByArgoCd,
 }
 
-impl Exclusion {
-    /// From the `pullkey/inject` label and annotation, and whether one of [`IDENTITY_MARKS`] is annotated.
-    pub fn of(label: Option<&str>, annotation: Option<&str>, federated: bool) -> Option<Self> {
-        if label == Some("disabled") || annotation == Some("disabled") {
-            Some(Self::OptedOut)
-        } else if federated && label != Some("enabled") {
-            Some(Self::Federated)
-        } else {
+/// The marks on a pod or an account that can exclude it.
+#[derive(Clone, Copy, Default)]
+pub struct Marks<'a> {
+    /// The value of the label `pullkey/inject`.
+    pub label: Option<&'a str>,
+    /// That of the annotation.
+    pub annotation: Option<&'a str>,
+    /// Whether one of [`IDENTITY_MARKS`] is annotated.
+    pub is_federated: bool,
+    /// Whether [`ARGOCD_TRACKING`] is.
+    pub is_tracked: bool,
+}
+
+impl Marks<'_> {
+    pub fn opts_out(self) -> bool {
+        [self.label, self.annotation].contains(&Some("disabled"))
+    }
+
+    /// `lists_only_others` is whether the account has pull secrets, and ours is not among them.
+    pub fn exclusion(self, lists_only_others: bool) -> Option<Exclusion> {
+        if self.opts_out() {
+            Some(Exclusion::OptedOut)
+        } else if self.label == Some("enabled") {
             None
+        } else if self.is_federated {
+            Some(Exclusion::Federated)
+        } else {
+            (self.is_tracked && lists_only_others).then_some(Exclusion::SyncedByArgoCd)
         }
     }
 }
@@ -74,17 +97,17 @@ impl Account {
         let label = |key| Some(meta.labels.as_ref()?.get(key)?.as_str());
         let client_id = annotation(CLIENT_ID);
         let binds = meta.name.as_deref() == Some(BINDING_ACCOUNT);
+        let marks = Marks {
+            label: label(INJECT),
+            annotation: annotation(INJECT),
+            is_federated: IDENTITY_MARKS.iter().any(|key| annotation(key).is_some()),
+            is_tracked: annotation(ARGOCD_TRACKING).is_some(),
+        };
+        let listed = account.image_pull_secrets.as_deref().unwrap_or_default();
+        let lists_secret = listed.iter().any(|entry| entry.name == secret);
         Self {
-            exclusion: Exclusion::of(
-                label(INJECT),
-                annotation(INJECT),
-                IDENTITY_MARKS.iter().any(|key| annotation(key).is_some()),
-            ),
-            lists_secret: account
-                .image_pull_secrets
-                .iter()
-                .flatten()
-                .any(|entry| entry.name == secret),
+            exclusion: marks.exclusion(!listed.is_empty() && !lists_secret),
+            lists_secret,
             // What Go's `ParseBool` takes for true.
             limits_secrets: matches!(
                 annotation(ENFORCE_MOUNTABLE),

@@ -1,6 +1,6 @@
 //! Why a pod in an opted-in namespace is left without the reference. Callers choose the words.
 
-use super::account::{Account, Exclusion};
+use super::account::{Account, Exclusion, Marks};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Exemption {
@@ -19,9 +19,8 @@ impl Exemption {
         (name == "kube-system" || name == own_namespace).then_some(Self::SystemNamespace)
     }
 
-    /// `exclusion` is what the pod's own label and annotation say.
-    pub fn of_pod(is_mirror: bool, exclusion: Option<Exclusion>) -> Option<Self> {
-        let opted_out = (exclusion == Some(Exclusion::OptedOut)).then_some(Self::PodOptedOut);
+    pub fn of_pod(is_mirror: bool, marks: Marks) -> Option<Self> {
+        let opted_out = marks.opts_out().then_some(Self::PodOptedOut);
         is_mirror.then_some(Self::MirrorPod).or(opted_out)
     }
 
@@ -58,14 +57,19 @@ mod tests {
 
     #[test]
     fn a_pod_is_exempt_as_a_mirror_or_by_opting_out() {
-        for (is_mirror, exclusion, expected) in [
+        for (is_mirror, label, expected) in [
             (false, None, None),
-            (false, Some(Exclusion::Federated), None),
-            (false, Some(Exclusion::OptedOut), Some(PodOptedOut)),
+            (false, Some("enabled"), None),
+            (false, Some("disabled"), Some(PodOptedOut)),
             (true, None, Some(MirrorPod)),
-            (true, Some(Exclusion::OptedOut), Some(MirrorPod)),
+            (true, Some("disabled"), Some(MirrorPod)),
         ] {
-            assert_eq!(Exemption::of_pod(is_mirror, exclusion), expected);
+            let marks = Marks {
+                label,
+                is_federated: true,
+                ..Marks::default()
+            };
+            assert_eq!(Exemption::of_pod(is_mirror, marks), expected);
         }
     }
 

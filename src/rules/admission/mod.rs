@@ -1,11 +1,14 @@
-//! The answer to a review. There is no way to say "denied".
+//! The answer to a review. Only the [`guard`] ever refuses one.
 //!
 //! The `screen` functions run first and can settle the answer early, so that the Secret is
 //! written only for an object that is going to use it.
 
 pub mod account;
 pub mod exemption;
+pub mod guard;
+pub mod images;
 pub mod patch;
+pub mod pod;
 pub mod registration;
 
 use std::sync::Arc;
@@ -13,42 +16,18 @@ use std::sync::Arc;
 use json_patch::PatchOperation;
 
 use self::{
-    account::{ENFORCE_MOUNTABLE, Exclusion, Intent, NewName, how_to_bind},
+    account::{Exclusion, Intent, NewName},
     exemption::Exemption,
     patch::PullSecrets,
 };
 use super::{
-    access::{grants, grants::OptIn, scope},
-    event,
-    event::Event,
+    access::grants::OptIn,
     secret::{Observed, readiness::Readiness},
 };
-use crate::config::{Grant, Host, Settings};
+use crate::config::{Grant, Settings};
 
 /// The warning that proves to a replica that the API server reached the webhook.
 pub const SELF_TEST_WARNING: &str = "pullkey: self-test reached the webhook";
-const MAX_IMAGE_WARNINGS: usize = 3;
-
-/// What an opted-in namespace gets.
-#[derive(Clone, Copy)]
-pub struct NamespaceGrants<'a> {
-    pub grants: &'a [Arc<Grant>],
-    /// The registries that it would also get if it brought an identity.
-    pub unbound: &'a [Host],
-}
-
-/// What a review says about a new pod.
-#[derive(Debug)]
-pub struct Pod {
-    pub pull_secrets: PullSecrets,
-    pub account: String,
-    /// By its own metadata.
-    pub exemption: Option<Exemption>,
-    /// The registries that its images name, as written.
-    pub hosts: Vec<String>,
-    /// The host and the repository of each valid image.
-    pub repositories: Vec<(String, String)>,
-}
 
 /// What a review says about a new or changed account.
 #[derive(Debug)]
@@ -77,9 +56,11 @@ pub enum VerdictReason {
     OptedOut,
     MirrorPod,
     FederatedAccount,
+    ArgocdAccount,
     PodOnlyMode,
     MountableSecrets,
     ForeignSecret,
+    Guarded,
     LookupFailed,
     Unsupported,
     Malformed,
@@ -91,6 +72,8 @@ pub struct Verdict {
     /// `None` if the object is not ours to change; empty if it is already as it should be.
     pub patch: Option<Vec<PatchOperation>>,
     pub warnings: Vec<String>,
+    /// Why the request is refused, with the fix.
+    pub refusal: Option<String>,
 }
 
 impl Verdict {
@@ -99,10 +82,11 @@ impl Verdict {
             reason,
             patch: None,
             warnings: Vec::new(),
+            refusal: None,
         }
     }
 
-    fn patch(reason: VerdictReason, patch: Vec<PatchOperation>) -> Self {
+    pub fn patch(reason: VerdictReason, patch: Vec<PatchOperation>) -> Self {
         Self {
             patch: Some(patch),
             ..Self::skip(reason)
@@ -121,123 +105,11 @@ impl Verdict {
 
     pub fn outcome(&self) -> &'static str {
         match self.patch.as_deref() {
+            _ if self.refusal.is_some() => "refused",
             None => "skipped",
             Some([]) => "unchanged",
             Some(_) => "patched",
         }
-    }
-}
-
-impl Pod {
-    pub fn screen(&self, exemption: Option<Exemption>, secret: &str) -> Result<(), Verdict> {
-        Err(match exemption {
-            None => return Ok(()),
-            Some(Exemption::SystemNamespace) => Verdict::skip(VerdictReason::SystemNamespace),
-            Some(Exemption::MirrorPod) => Verdict::skip(VerdictReason::MirrorPod),
-            Some(Exemption::PodOptedOut | Exemption::AccountOptedOut) => Verdict::skip(VerdictReason::OptedOut),
-            Some(Exemption::MountableSecrets) => Verdict::skip(VerdictReason::MountableSecrets).warn(&format!(
-                "{secret} not added: account {} has {ENFORCE_MOUNTABLE}; list it in the account's \
-                 imagePullSecrets",
-                self.account
-            )),
-        })
-    }
-
-    /// Where nothing is granted, the reference is only for a pod that a later grant could help.
-    pub fn screen_grants(
-        &self,
-        granted: NamespaceGrants,
-        settings: &Settings,
-    ) -> Result<(), Verdict> {
-        let may_need_one = |host: &String| grants::is_our_concern(host, Some(settings));
-        if self.hosts.iter().any(may_need_one) {
-            Ok(())
-        } else {
-            screen_grants(granted.grants)
-        }
-    }
-
-    /// A namespace hears of an identity that it has not brought only once a pod needs it.
-    pub fn unbound_events(
-        &self,
-        namespace: &str,
-        granted: NamespaceGrants,
-        secret: &str,
-    ) -> impl Iterator<Item = Event> {
-        let needed = granted
-            .unbound
-            .iter()
-            .filter(|server| self.hosts.iter().any(|host| ***server == **host));
-        needed.map(|server| {
-            event::EventReason::CredentialUnavailable.on(
-                namespace,
-                secret,
-                server,
-                how_to_bind(server),
-            )
-        })
-    }
-
-    pub fn verdict(
-        &self,
-        state: &Readiness,
-        granted: NamespaceGrants,
-        settings: &Settings,
-    ) -> Verdict {
-        let secret = &settings.secret_name;
-        let append = |reason| Verdict::patch(reason, self.pull_secrets.append(secret));
-        let verdict = match state {
-            Readiness::Foreign => return foreign(secret),
-            _ if granted.grants.is_empty() => append(VerdictReason::NoGrant),
-            Readiness::Usable | Readiness::Adoptable => append(VerdictReason::Ok),
-            // The kubelet retries until a late Secret arrives, but a pod's list never changes.
-            Readiness::Incomplete(why) | Readiness::Absent(why) => {
-                append(VerdictReason::SecretLate).warn(&format!(
-                    "Secret {secret} is not ready, so pulls may fail until it is: {why}"
-                ))
-            }
-        };
-        let of_hosts = self
-            .hosts
-            .iter()
-            .filter_map(|host| granted.host_warning(host, settings));
-        let of_repositories = self
-            .repositories
-            .iter()
-            .filter_map(|(host, name)| granted.repository_warning(host, name, settings));
-        let warnings = of_hosts.chain(of_repositories).take(MAX_IMAGE_WARNINGS);
-        warnings.fold(verdict, |verdict, warning| verdict.warn(&warning))
-    }
-}
-
-impl NamespaceGrants<'_> {
-    fn host_warning(self, host: &str, settings: &Settings) -> Option<String> {
-        if let Some(grant) = grants::meant_for(self.grants, host) {
-            let server = &grant.server;
-            return (host != &**server).then(|| {
-                format!(
-                    "the kubelet will not use the credential for {host}; write the host as {server}"
-                )
-            });
-        } else if self.unbound.iter().any(|server| **server == *host) {
-            return Some(how_to_bind(host));
-        }
-        // Docker Hub serves many who are not granted it, so it is worth a word only where the
-        // pod gets a reference to no Secret at all.
-        let matters = grants::is_azure(host, Some(settings))
-            || (self.grants.is_empty() && grants::is_our_concern(host, Some(settings)));
-        matters.then(|| {
-            let how = grants::how_to_gain_host(host, Some(settings));
-            format!("{host} is not granted to this namespace; {how}")
-        })
-    }
-
-    fn repository_warning(self, host: &str, name: &str, settings: &Settings) -> Option<String> {
-        let grant = self.grants.iter().find(|grant| *grant.server == *host)?;
-        (!scope::matches(&grant.rights, name)).then(|| {
-            let how = grants::how_to_gain_repository(host, Some(settings));
-            format!("{host}/{name} is not granted to this namespace; {how}")
-        })
     }
 }
 
@@ -266,6 +138,7 @@ impl AccountChange {
             None => return Ok(()),
             Some(Exclusion::OptedOut) => VerdictReason::OptedOut,
             Some(Exclusion::Federated) => VerdictReason::FederatedAccount,
+            Some(Exclusion::SyncedByArgoCd) => VerdictReason::ArgocdAccount,
         };
         let is_its_owners = secret.is_some_and(|secret| secret.is_listed_by_choice(&self.name));
         // Only now can the entry be taken for ours: later, its owner may have written it.

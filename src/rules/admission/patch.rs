@@ -23,15 +23,19 @@ pub struct PullSecrets {
 
 impl PullSecrets {
     /// An entry of `names` may have none.
-    pub fn new(location: Location, names: &[Option<String>], secret: &str) -> Self {
+    pub fn new(location: Location, names: &[Option<&str>], secret: &str) -> Self {
         let ours = (0..=u16::MAX)
             .zip(names)
-            .filter(|(_, name)| name.as_deref() == Some(secret));
+            .filter(|(_, name)| **name == Some(secret));
         Self {
             location,
             is_empty: names.is_empty(),
             ours: ours.map(|(index, _)| index).collect(),
         }
+    }
+
+    pub fn has_only_others(&self) -> bool {
+        !self.is_empty && self.ours.is_empty()
     }
 
     /// One `add` that appends `secret`, or nothing if it is there.

@@ -14,6 +14,7 @@ use crate::{config::Settings, rules::access::grants::missing_labels};
 
 pub const POD_WEBHOOK: &str = "pods.admission.pullkey";
 const ACCOUNT_WEBHOOK: &str = "accounts.admission.pullkey";
+const GUARD_WEBHOOK: &str = "guard.admission.pullkey";
 const UPKEEP_WEBHOOK: &str = "upkeep.admission.pullkey";
 
 type Labels = BTreeMap<String, String>;
@@ -27,6 +28,11 @@ pub struct Registration<'a> {
 impl<'a> Registration<'a> {
     pub fn pod_webhook(&self) -> Option<&'a MutatingWebhook> {
         self.named(POD_WEBHOOK)
+    }
+
+    /// Whether a change of a pod's images is sent to pullkey.
+    pub fn has_guard(&self) -> bool {
+        self.named(GUARD_WEBHOOK).is_some()
     }
 
     /// The entry for pods, if it covers a namespace with these `labels`.

@@ -1,6 +1,11 @@
+use serde_json::json;
+
 use super::{
-    account::Account,
+    account::{ARGOCD_TRACKING, Account},
+    guard::ImageChange,
+    images::{ImageList, PodImage},
     patch::{IN_ACCOUNT, IN_POD},
+    pod::{NamespaceGrants, Pod},
     *,
 };
 use crate::rules::secret::Contents;
@@ -16,18 +21,21 @@ fn all_of(settings: &Settings) -> NamespaceGrants<'_> {
     }
 }
 
-fn pod(hosts: &[&str]) -> Pod {
+fn pod(images: &[&str]) -> Pod {
+    let image = |text: &&str| PodImage::new(ImageList::Containers, 0, text, None);
     Pod {
         pull_secrets: PullSecrets::new(IN_POD, &[], "acr-pull"),
         account: "default".into(),
         exemption: None,
-        repositories: Vec::new(),
-        hosts: hosts.iter().map(|&host| host.into()).collect(),
+        images: ImageChange {
+            added: images.iter().map(image).collect(),
+            ..ImageChange::default()
+        },
     }
 }
 
 fn account(names: &[&str], exclusion: Option<Exclusion>, newly_excluded: bool) -> AccountChange {
-    let names: Vec<_> = names.iter().map(|&name| Some(name.into())).collect();
+    let names: Vec<_> = names.iter().copied().map(Some).collect();
     AccountChange {
         created_as: None,
         name: "web".into(),
@@ -70,7 +78,11 @@ fn hosts_that_the_secret_will_not_serve_are_named() {
         ("a.azurecr.io:443", Some("write the host as a.azurecr.io")),
         ("b.AzureCR.us", Some("b.AzureCR.us is not granted")),
     ] {
-        let verdict = pod(&[host]).verdict(&Readiness::Usable, all_of(&settings), &settings);
+        let verdict = pod(&[&format!("{host}/api")]).verdict(
+            &Readiness::Usable,
+            all_of(&settings),
+            &settings,
+        );
         assert_eq!(verdict.outcome(), "patched");
         match warning {
             Some(text) => assert!(verdict.warnings[0].contains(text), "{verdict:?}"),
@@ -152,7 +164,7 @@ fn where_nothing_is_granted_only_a_pod_that_a_grant_could_help_gets_the_referenc
         ("docker.io", Some("docker.io is not granted")),
         ("own.azurecr.io", Some("must bring its own identity")),
     ] {
-        let pod = pod(&[host]);
+        let pod = pod(&[&format!("{host}/api")]);
         let verdict = pod
             .screen_grants(granted, &settings)
             .err()
@@ -174,10 +186,9 @@ fn a_repository_that_is_not_granted_is_named() {
     let settings =
         Settings::example("registries: [{server: a.azurecr.io, repositories: [api, shop/*]}]");
     for (name, is_granted) in [("api", true), ("shop/web", true), ("pay/api", false)] {
-        let pod = Pod {
-            repositories: vec![("a.azurecr.io".into(), name.into())],
-            ..pod(&["a.azurecr.io"])
-        };
+        let pod = pod(&[&format!("a.azurecr.io/{name}")]);
+        let ungranted = pod.ungranted(all_of(&settings), &settings);
+        assert_eq!(ungranted.is_empty(), is_granted);
         let warnings = pod
             .verdict(&Readiness::Usable, all_of(&settings), &settings)
             .warnings;
@@ -186,5 +197,29 @@ fn a_repository_that_is_not_granted_is_named() {
             !is_granted,
             "{warnings:?}"
         );
+    }
+}
+
+#[test]
+fn an_account_that_argo_cd_syncs_with_a_list_of_its_own_is_left_alone() {
+    let (tracked, enabled) = (
+        json!({ARGOCD_TRACKING: "shop:/ServiceAccount:shop/web"}),
+        json!({"pullkey/inject": "enabled"}),
+    );
+    for (metadata, listed, lacks_reference) in [
+        (json!({"annotations": tracked}), &["own"][..], false),
+        (json!({"annotations": tracked}), &[], true),
+        (
+            json!({"annotations": tracked, "labels": enabled}),
+            &["own"],
+            true,
+        ),
+        (json!({}), &["own"], true),
+    ] {
+        let listed: Vec<_> = listed.iter().map(|name| json!({"name": name})).collect();
+        let live = json!({"metadata": metadata, "imagePullSecrets": listed});
+        let account = Account::of(&serde_json::from_value(live).unwrap(), "acr-pull");
+        assert_eq!(account.lacks_reference(), lacks_reference, "{metadata}");
+        assert_eq!(Exemption::of_account(&account), None);
     }
 }

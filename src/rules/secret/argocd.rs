@@ -6,7 +6,7 @@ use super::credential::USERNAME;
 use crate::config::{ArgoCd, Host};
 
 /// Argo CD spells a registry three ways, and matches each as a plain string.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Form {
     /// Helm repositories below the host.
     Helm,

@@ -9,7 +9,7 @@ use kube::ResourceExt;
 use super::symptom::Symptom;
 use crate::{
     config::{INJECT, syntax},
-    rules::admission::{account::Exclusion, exemption::Exemption},
+    rules::admission::{account::Marks, exemption::Exemption},
 };
 
 /// All that is kept of a pod.
@@ -107,7 +107,14 @@ impl Workload {
                 .map(|entry| entry.name.clone())
                 .collect(),
             owner: Owner::of(pod, spec),
-            exemption: Exemption::of_pod(is_mirror, Exclusion::of(label, annotation, false)),
+            exemption: Exemption::of_pod(
+                is_mirror,
+                Marks {
+                    label,
+                    annotation,
+                    ..Marks::default()
+                },
+            ),
             is_unstarted: phase == Some("Pending") && !statuses.clone().any(has_started),
             is_running: phase == Some("Running"),
             failures: failures.collect(),

@@ -150,6 +150,11 @@ impl Cache {
         }
     }
 
+    /// From memory alone.
+    pub fn known_namespace(&self, name: &str) -> Option<Namespace> {
+        self.namespaces.get(name)
+    }
+
     pub async fn read_namespace(&self, name: &str) -> api::Result<Option<Namespace>> {
         let namespaces = Api::<core::Namespace>::all(self.context.client.clone());
         let live = self.context.read_live(namespaces, name).await?;

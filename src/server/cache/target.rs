@@ -11,7 +11,7 @@ use crate::{
     k8s::store::{Store, Version},
     rules::{
         access::grants::OptIn,
-        admission::{NamespaceGrants, account::Binding},
+        admission::{account::Binding, pod::NamespaceGrants},
         secret::{Observed, Template},
     },
     server::context::SecretId,

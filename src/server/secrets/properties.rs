@@ -147,7 +147,10 @@ impl Case {
         };
         let told = question.answer().namespaces.remove(0).registries.pop();
         assert_eq!(
-            told.map(|told| (told.entry, told.repositories.map(BTreeSet::from_iter))),
+            told.map(|told| (
+                told.entry.unwrap(),
+                told.repositories.map(BTreeSet::from_iter)
+            )),
             self.expected()
         );
 

@@ -10,7 +10,7 @@ use prometheus::{
 
 use crate::{
     clock,
-    config::RegistryIdentity,
+    config::{Host, RegistryIdentity},
     k8s::{api, watch::Watchable},
     rules::{
         admission::Verdict,
@@ -27,6 +27,7 @@ pub struct Metrics {
     registry: Registry,
     admissions: IntCounterVec,
     admission_duration: HistogramVec,
+    ungranted_images: IntCounterVec,
     rejected_requests: IntCounterVec,
     shed_connections: IntCounterVec,
     token_requests: IntCounterVec,
@@ -82,6 +83,11 @@ impl Metrics {
                 &["kind", "outcome", "reason"],
             )?,
             admission_duration: register(&registry, HistogramVec::new(duration, &["kind"])?)?,
+            ungranted_images: counter(
+                "ungranted_images_total",
+                "ACR images in new pods that their namespace is not granted.",
+                &["registry"],
+            )?,
             rejected_requests: counter(
                 "rejected_requests_total",
                 "Requests answered with an HTTP error.",
@@ -142,6 +148,12 @@ impl Metrics {
         self.admission_duration
             .with_label_values(&[kind])
             .observe(took.as_secs_f64());
+    }
+
+    /// `registry` is `None` for a host that is not configured.
+    pub fn ungranted_image(&self, registry: Option<&Host>) {
+        let registry = registry.map_or("other", |server| server);
+        self.ungranted_images.with_label_values(&[registry]).inc();
     }
 
     pub fn rejected_request(&self, reason: &'static str) {

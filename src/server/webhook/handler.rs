@@ -22,8 +22,14 @@ use super::{
 use crate::{
     k8s::api,
     rules::{
+        access::grants::OptIn,
         admission,
-        admission::{AccountChange, Pod, Verdict, VerdictReason, exemption::Exemption},
+        admission::{
+            AccountChange, Verdict, VerdictReason,
+            exemption::Exemption,
+            guard::{self, Guard, ImageChange, Ruling},
+            pod::Pod,
+        },
         secret::{Observed, readiness::Readiness},
     },
     server::{
@@ -84,13 +90,24 @@ impl Webhook {
         let deadline = start + patience(request.uri().query());
         let (body, share) = self.bodies.read(request.into_body()).await?;
         let review = Review::parse(&body, &self.context.settings.secret_name);
-        // What is kept of a review is small, and from here on it may wait for Azure.
-        drop((body, share));
         let review = review.ok_or(Rejection::Unreadable)?;
+        // From here on it may wait for Azure, and only a large one goes on counting against the budget.
+        drop(body);
+        let _share = review.is_large().then_some(share);
 
         let (Ok(verdict) | Err(verdict)) = match &review.request {
             Ok(request) => match &request.object {
-                ReviewedObject::Pod(pod) => self.admit_pod(request, pod, deadline).await,
+                ReviewedObject::Pod(pod) => {
+                    let (ruling, Ok(verdict) | Err(verdict)) = tokio::join!(
+                        self.guard(request, &pod.images, deadline),
+                        self.admit_pod(request, pod, deadline)
+                    );
+                    Ok(ruling.applied_to(verdict))
+                }
+                ReviewedObject::PodUpdate(images) => {
+                    let ruling = self.guard(request, images, deadline).await;
+                    Ok(ruling.applied_to(Verdict::patch(VerdictReason::Ok, Vec::new())))
+                }
                 ReviewedObject::Account(account) => {
                     self.admit_account(request, account, start).await
                 }
@@ -117,6 +134,36 @@ impl Webhook {
         Ok(review.answer(&verdict))
     }
 
+    /// Memory is enough to let a pod pass. Before the guard acts, it reads the namespace live.
+    async fn guard(
+        &self,
+        request: &ReviewRequest,
+        images: &ImageChange,
+        deadline: Instant,
+    ) -> Ruling {
+        let (name, settings) = (&request.namespace, &self.context.settings);
+        if !guard::is_needed(settings) || self.context.exemption_of(name).is_some() {
+            return Ruling::Pass;
+        }
+        let rule_by = |grants| Guard { settings, grants }.rule_on(images);
+        let known = self.cache.known_namespace(name);
+        let from_memory = rule_by(known.as_ref().map_or(&[], |known| known.opt_in.grants()));
+        if matches!(from_memory, Ruling::Pass) {
+            return from_memory;
+        }
+        let Ok(Ok(live)) = timeout_at(deadline, self.cache.read_namespace(name)).await else {
+            return from_memory;
+        };
+        match live.map(|live| live.opt_in) {
+            Some(OptIn::Selected(grants)) => Guard {
+                settings,
+                grants: &grants,
+            }
+            .rule_on(images),
+            _ => Ruling::Pass,
+        }
+    }
+
     /// `Err` is a verdict that was reached early.
     async fn admit_pod(
         &self,
@@ -141,14 +188,30 @@ impl Webhook {
         }
         let budget = WriteBudget::WaitAndWrite(deadline);
         let state = self
-            .ensure(request, &target, &pod.repositories, budget)
+            .ensure(request, &target, &pod.repositories(), budget)
             .await;
         if !request.dry_run {
-            for event in pod.unbound_events(name, target.namespace_grants(), secret) {
-                context.events.warn(event);
-            }
+            self.tell_the_team(pod, &target);
         }
         Ok(pod.verdict(&state, target.namespace_grants(), settings))
+    }
+
+    fn tell_the_team(&self, pod: &Pod, target: &Target) {
+        let Context {
+            settings,
+            events,
+            metrics,
+            ..
+        } = &*self.context;
+        let (name, secret) = (&target.name, &settings.secret_name);
+        for event in pod.unbound_events(name, target.namespace_grants(), secret) {
+            events.warn(event);
+        }
+        for ungranted in pod.ungranted(target.namespace_grants(), settings) {
+            let mut servers = settings.registries.iter().map(|entry| &entry.server);
+            metrics.ungranted_image(servers.find(|server| ungranted.image.host() == Some(server)));
+            events.warn(ungranted.event(name, secret));
+        }
     }
 
     async fn admit_account(

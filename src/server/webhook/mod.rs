@@ -4,6 +4,7 @@ pub mod address;
 pub mod body;
 mod handler;
 pub mod listener;
+mod object;
 #[cfg(test)]
 mod properties;
 pub mod recheck_new_accounts;

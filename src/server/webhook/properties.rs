@@ -1,4 +1,4 @@
-//! Whatever arrives, the answer allows it, and its patch applies and touches only the list.
+//! Whatever arrives, and with no guard, the answer allows it, and its patch applies and touches only the list.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use proptest::{
@@ -14,7 +14,7 @@ use super::review::{Review, ReviewedObject};
 use crate::{
     config::Settings,
     rules::{
-        admission::{NamespaceGrants, Verdict, VerdictReason},
+        admission::{Verdict, VerdictReason, pod::NamespaceGrants},
         secret::readiness::Readiness,
     },
 };
@@ -86,6 +86,7 @@ fn admit(review: &Value, withdraw: bool) -> Option<Value> {
             },
             &settings,
         ),
+        Ok(ReviewedObject::PodUpdate(_)) => Verdict::skip(VerdictReason::Ok),
         Err(reason) => Verdict::skip(*reason),
     };
     let answer: Value = serde_json::from_slice(&parsed.answer(&verdict)).unwrap();

@@ -3,28 +3,21 @@
 //! Everything else is skipped unparsed, so a field from a later Kubernetes cannot be harmed.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use serde::{Deserialize, Serialize, de::IgnoredAny};
+use serde::{Deserialize, Serialize};
 
-use super::shapes::{List, Map};
+use super::{object::Object, shapes::Map};
 use crate::{
     config::syntax,
-    rules::{
-        access::{image, image::Image},
-        admission::{
-            AccountChange, Pod, Verdict, VerdictReason,
-            account::{Exclusion, Intent, NewName},
-            exemption::Exemption,
-            patch::{IN_ACCOUNT, IN_POD, Location, PullSecrets},
-        },
+    rules::admission::{
+        AccountChange, Verdict, VerdictReason, account::Intent, guard::ImageChange, pod::Pod,
     },
 };
 
 const V1: &str = "admission.k8s.io/v1";
 const KIND: &str = "AdmissionReview";
-/// Distinct images beyond these are not looked at, since what is kept of a review has to be small.
-const MAX_IMAGES: usize = 64;
 /// The API server sends a UUID. Like all that is kept of a review, it has to be small.
 const MAX_UID: usize = 256;
+const USUAL_IMAGES: usize = 64;
 
 #[derive(Debug)]
 pub struct Review {
@@ -42,6 +35,7 @@ pub struct ReviewRequest {
 #[derive(Debug)]
 pub enum ReviewedObject {
     Pod(Pod),
+    PodUpdate(ImageChange),
     Account(AccountChange),
 }
 
@@ -69,8 +63,19 @@ impl Review {
     pub fn kind(&self) -> &'static str {
         match self.request.as_ref().map(|request| &request.object) {
             Ok(ReviewedObject::Pod(_)) => "pod",
+            Ok(ReviewedObject::PodUpdate(_)) => "pod_update",
             Ok(ReviewedObject::Account(_)) => "serviceaccount",
             Err(_) => "other",
+        }
+    }
+
+    /// Whether what is kept of it is more than the usual few kilobytes.
+    pub fn is_large(&self) -> bool {
+        match self.request.as_ref().map(|request| &request.object) {
+            Ok(ReviewedObject::Pod(Pod { images, .. }) | ReviewedObject::PodUpdate(images)) => {
+                images.added.len() + images.moved.len() > USUAL_IMAGES
+            }
+            Ok(ReviewedObject::Account(_)) | Err(_) => false,
         }
     }
 
@@ -85,7 +90,12 @@ impl Review {
             kind: KIND,
             response: Response {
                 uid: &self.uid,
-                allowed: true,
+                allowed: verdict.refusal.is_none(),
+                status: verdict.refusal.as_deref().map(|message| Refusal {
+                    code: 403,
+                    reason: "Forbidden",
+                    message,
+                }),
                 patch_type: patch.is_some().then_some("JSONPatch"),
                 patch: patch.map(|patch| BASE64_STANDARD.encode(patch)),
                 warnings: &verdict.warnings,
@@ -110,11 +120,20 @@ struct Response<'a> {
     uid: &'a str,
     allowed: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
+    status: Option<Refusal<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     patch_type: Option<&'static str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     patch: Option<String>,
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
     warnings: &'a [String],
+}
+
+#[derive(Serialize)]
+struct Refusal<'a> {
+    code: u16,
+    reason: &'static str,
+    message: &'a str,
 }
 
 #[derive(Deserialize)]
@@ -147,7 +166,7 @@ struct RawRequest {
     dry_run: Option<bool>,
     options: Option<Options>,
     object: Option<Map<Object>>,
-    old_object: Option<OldObject>,
+    old_object: Option<Map<Object>>,
 }
 
 #[derive(Deserialize)]
@@ -164,188 +183,33 @@ struct Options {
     field_manager: Option<String>,
 }
 
-/// A pod or an account.
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Object {
-    metadata: Option<Metadata>,
-    spec: Option<Map<PodSpec>>,
-    image_pull_secrets: Option<List<Reference>>,
-}
-
-#[derive(Deserialize)]
-struct OldObject {
-    metadata: Option<Metadata>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Metadata {
-    name: Option<String>,
-    generate_name: Option<String>,
-    labels: Option<Marks>,
-    annotations: Option<Marks>,
-}
-
-#[derive(Default, Deserialize)]
-struct Marks {
-    #[serde(rename = "pullkey/inject")]
-    inject: Option<String>,
-    #[serde(rename = "azure.workload.identity/client-id")]
-    azure: Option<IgnoredAny>,
-    #[serde(rename = "eks.amazonaws.com/role-arn")]
-    aws: Option<IgnoredAny>,
-    #[serde(rename = "iam.gke.io/gcp-service-account")]
-    gke: Option<IgnoredAny>,
-    #[serde(rename = "gcp.auth.fluxcd.io/workload-identity-provider")]
-    google: Option<IgnoredAny>,
-    #[serde(rename = "kubernetes.io/config.mirror")]
-    mirror: Option<IgnoredAny>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct PodSpec {
-    service_account_name: Option<String>,
-    image_pull_secrets: Option<List<Reference>>,
-    containers: Option<List<Container>>,
-    init_containers: Option<List<Container>>,
-    volumes: Option<List<Volume>>,
-}
-
-#[derive(Deserialize)]
-struct Reference {
-    name: Option<String>,
-}
-
-#[derive(Deserialize)]
-struct Container {
-    image: Option<String>,
-}
-
-#[derive(Deserialize)]
-struct Volume {
-    image: Option<ImageVolume>,
-}
-
-#[derive(Deserialize)]
-struct ImageVolume {
-    reference: Option<String>,
-}
-
 impl RawRequest {
     fn understand(self, secret: &str) -> Result<ReviewRequest, VerdictReason> {
-        let is_core = self.kind.group.is_empty()
-            && self.kind.version == "v1"
-            && self.sub_resource.is_none_or(|name| name.is_empty());
-        let is_pod = match (self.kind.kind.as_str(), self.operation.as_str()) {
-            // A pod's list cannot change later, and a patch on UPDATE would block every update.
-            ("Pod", "CREATE") if is_core => true,
-            ("ServiceAccount", "CREATE" | "UPDATE") if is_core => false,
+        let new = self.object.ok_or(VerdictReason::Malformed);
+        let (new, old) = (new.map(|Map(new)| new), self.old_object.map(|Map(old)| old));
+        let is_core = self.kind.group.is_empty() && self.kind.version == "v1";
+        let sub_resource = self.sub_resource.as_deref().unwrap_or_default();
+        let object = match (&*self.kind.kind, &*self.operation, sub_resource) {
+            _ if !is_core => return Err(VerdictReason::Unsupported),
+            ("Pod", "CREATE", "") => new?.into_pod(secret).map(ReviewedObject::Pod),
+            ("Pod", "UPDATE", "" | "ephemeralcontainers") => {
+                new?.into_pod_update(old).map(ReviewedObject::PodUpdate)
+            }
+            ("ServiceAccount", "CREATE" | "UPDATE", "") => {
+                let manager = self.options.unwrap_or_default().field_manager;
+                let intent = Intent::of(manager.as_deref(), secret);
+                new?.into_account(old, intent, secret)
+                    .map(ReviewedObject::Account)
+            }
             _ => return Err(VerdictReason::Unsupported),
         };
         // Names end up in the paths of live reads.
-        let namespace = self
-            .namespace
-            .filter(|name| syntax::is_dns_label(name))
-            .ok_or(VerdictReason::Malformed)?;
-        let Map(object) = self.object.ok_or(VerdictReason::Malformed)?;
-        let metadata = object.metadata.unwrap_or_default();
-        let object = if is_pod {
-            let Map(spec) = object.spec.ok_or(VerdictReason::Malformed)?;
-            ReviewedObject::Pod(spec.into_pod(&metadata, secret)?)
-        } else {
-            let before = self
-                .old_object
-                .map(|old| old.metadata.unwrap_or_default().exclusion());
-            let (exclusion, options) = (metadata.exclusion(), self.options.unwrap_or_default());
-            let name = metadata.name.filter(|name| syntax::is_object_name(name));
-            let prefix = metadata
-                .generate_name
-                .map(|prefix| NewName::Prefix(format!("{prefix:.253}")));
-            ReviewedObject::Account(AccountChange {
-                created_as: name
-                    .clone()
-                    .map(NewName::Given)
-                    .or(prefix)
-                    .filter(|_| before.is_none()),
-                name: name.unwrap_or_default(),
-                pull_secrets: pull_secrets(IN_ACCOUNT, object.image_pull_secrets, secret),
-                exclusion,
-                newly_excluded: exclusion.is_some() && before == Some(None),
-                intent: Intent::of(options.field_manager.as_deref(), secret),
-            })
-        };
+        let namespace = self.namespace.filter(|name| syntax::is_dns_label(name));
+        let (namespace, object) = namespace.zip(object).ok_or(VerdictReason::Malformed)?;
         Ok(ReviewRequest {
             namespace,
             dry_run: self.dry_run.unwrap_or(false),
             object,
         })
     }
-}
-
-impl Metadata {
-    fn exclusion(&self) -> Option<Exclusion> {
-        let (labels, annotations) = (self.labels.as_ref(), self.annotations.as_ref());
-        Exclusion::of(
-            labels.and_then(|labels| labels.inject.as_deref()),
-            annotations.and_then(|annotations| annotations.inject.as_deref()),
-            annotations.is_some_and(|marks| {
-                marks
-                    .azure
-                    .or(marks.aws)
-                    .or(marks.gke)
-                    .or(marks.google)
-                    .is_some()
-            }),
-        )
-    }
-}
-
-impl PodSpec {
-    fn into_pod(self, metadata: &Metadata, secret: &str) -> Result<Pod, VerdictReason> {
-        let account = self
-            .service_account_name
-            .filter(|name| !name.is_empty())
-            .unwrap_or("default".into());
-        if !syntax::is_object_name(&account) {
-            return Err(VerdictReason::Malformed);
-        }
-        let containers = items(self.containers).chain(items(self.init_containers));
-        let volumes = items(self.volumes).map(|volume| volume.image?.reference);
-        let images = containers.map(|container| container.image).chain(volumes);
-        let (mut hosts, mut repositories) = (Vec::new(), Vec::new());
-        for text in images.flatten() {
-            keep(&mut hosts, Some(image::host(&text).into()));
-            let image = Image::parse(&text);
-            keep(
-                &mut repositories,
-                image.map(|image| (image.host.into(), image.repository.into())),
-            );
-        }
-        let is_mirror = metadata
-            .annotations
-            .iter()
-            .any(|marks| marks.mirror.is_some());
-        Ok(Pod {
-            pull_secrets: pull_secrets(IN_POD, self.image_pull_secrets, secret),
-            account,
-            exemption: Exemption::of_pod(is_mirror, metadata.exclusion()),
-            hosts,
-            repositories,
-        })
-    }
-}
-
-fn pull_secrets(location: Location, list: Option<List<Reference>>, secret: &str) -> PullSecrets {
-    let names: Vec<_> = items(list).map(|reference| reference.name).collect();
-    PullSecrets::new(location, &names, secret)
-}
-
-fn keep<T: PartialEq>(kept: &mut Vec<T>, item: Option<T>) {
-    kept.extend(item.filter(|item| kept.len() < MAX_IMAGES && !kept.contains(item)));
-}
-
-fn items<T>(list: Option<List<T>>) -> impl Iterator<Item = T> {
-    list.into_iter().flat_map(|List(items)| items)
 }

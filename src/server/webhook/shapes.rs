@@ -4,21 +4,27 @@ use std::{fmt, marker::PhantomData};
 
 use serde::{
     Deserialize, Deserializer,
-    de::{
-        MapAccess, SeqAccess, Visitor,
-        value::MapAccessDeserializer,
-        {self},
-    },
+    de::{IgnoredAny, MapAccess, SeqAccess, Visitor, value::MapAccessDeserializer},
 };
-
-/// No real object comes near this. It keeps a forged review from costing many times its size.
-const MAX_ITEMS: usize = 16_384;
 
 /// A struct that was a JSON object. serde would also take an array, where our patch cannot apply.
 pub struct Map<T>(pub T);
 
-/// An array of bounded length.
-pub struct List<T>(pub Vec<T>);
+/// The first `MOST` items of an array. That keeps a forged review from costing many times its size.
+pub struct List<T, const MOST: usize> {
+    pub items: Vec<T>,
+    /// Whether there were more.
+    pub is_cut: bool,
+}
+
+impl<T, const MOST: usize> Default for List<T, MOST> {
+    fn default() -> Self {
+        Self {
+            items: Vec::new(),
+            is_cut: false,
+        }
+    }
+}
 
 struct Expect<T>(PhantomData<T>);
 
@@ -40,27 +46,30 @@ impl<'de, T: Deserialize<'de>> Visitor<'de> for Expect<Map<T>> {
     }
 }
 
-impl<'de, T: Deserialize<'de>> Deserialize<'de> for List<T> {
+impl<'de, T: Deserialize<'de>, const MOST: usize> Deserialize<'de> for List<T, MOST> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_seq(Expect::<Self>(PhantomData))
     }
 }
 
-impl<'de, T: Deserialize<'de>> Visitor<'de> for Expect<List<T>> {
-    type Value = List<T>;
+impl<'de, T: Deserialize<'de>, const MOST: usize> Visitor<'de> for Expect<List<T, MOST>> {
+    type Value = List<T, MOST>;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "an array of up to {MAX_ITEMS} items")
+        f.write_str("an array")
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, mut seq: A) -> Result<List<T>, A::Error> {
-        let mut items = Vec::new();
-        while let Some(item) = seq.next_element()? {
-            if items.len() == MAX_ITEMS {
-                return Err(de::Error::invalid_length(MAX_ITEMS + 1, &self));
+    fn visit_seq<A: SeqAccess<'de>>(self, mut seq: A) -> Result<Self::Value, A::Error> {
+        let mut list = List::default();
+        while list.items.len() < MOST {
+            match seq.next_element()? {
+                Some(item) => list.items.push(item),
+                None => return Ok(list),
             }
-            items.push(item);
         }
-        Ok(List(items))
+        while seq.next_element::<IgnoredAny>()?.is_some() {
+            list.is_cut = true;
+        }
+        Ok(list)
     }
 }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use crate::{
-    rules::admission::account::ENFORCE_MOUNTABLE,
+    rules::{admission::account::ENFORCE_MOUNTABLE, event::EventReason},
     server::simulation::{
         ApiFault, AzureFault, SECRET, SimulatedReplica, Simulation, WHOLE_REGISTRY, pass,
     },
@@ -178,5 +178,48 @@ async fn a_uid_too_long_to_keep_is_refused() {
             replica.review(request.to_string()).await.is_some(),
             answered
         );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_guard_holds_when_the_namespace_cannot_be_read_and_events_are_limited() {
+    let sim = Simulation::new();
+    sim.add_team("shop");
+    let policy = "registries: [{server: a.azurecr.io, repositories: ['{namespace}/*']}]";
+    let replica = sim.start_tasks(policy, |task| ["the broker", "the cache"].contains(&task));
+    pass(1).await;
+    for number in 0..30 {
+        replica
+            .review_pod("shop", &[&format!("bank/{number}")])
+            .await;
+    }
+    assert_eq!(
+        replica
+            .metrics()
+            .count("pullkey_ungranted_images_total", &[]),
+        30
+    );
+    assert_eq!(
+        replica
+            .take_events()
+            .iter()
+            .filter(|event| event.reason == EventReason::ImageNotGranted)
+            .count(),
+        10
+    );
+
+    sim.api.fail(|_| Some(ApiFault::Status(500)));
+    for (namespace, image, is_guarded) in [
+        ("shop", "shop/api", false),
+        ("shop", "bank/api", true),
+        ("unseen", "bank/api", true),
+    ] {
+        let mut pod = idle_pod(&format!("a.azurecr.io/{image}"));
+        pod["spec"]["containers"][0]["imagePullPolicy"] = "Never".into();
+        let answer = replica
+            .review(review("CREATE", namespace, &pod).to_string())
+            .await;
+        let patch = patch_in(&answer.unwrap()).unwrap().to_string();
+        assert_eq!(patch.contains("Always"), is_guarded, "{namespace}, {image}");
     }
 }

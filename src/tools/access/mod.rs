@@ -1,5 +1,6 @@
 //! Who may pull what under a policy, by the rules that the server applies, and what a change does.
 
+pub mod from_secret;
 pub mod sources;
 #[cfg(test)]
 mod tests;
@@ -9,11 +10,12 @@ use std::{
     sync::Arc,
 };
 
+use kube::Client;
 use serde::Serialize;
 
 use self::sources::Policy;
 use crate::{
-    config::{Effect, Grant, Host, Rights},
+    config::{Grant, Host, Rights},
     rules::access::{
         grants::{Decision, OptIn},
         image::Image,
@@ -22,8 +24,8 @@ use crate::{
         scope,
     },
     tools::{
-        checks::grant,
-        cluster::namespaces::Namespaces,
+        checks::{self, grant},
+        cluster::{argocd, namespaces::Namespaces},
         finding::{Finding, Link, Status, and_more},
     },
 };
@@ -61,11 +63,14 @@ pub struct Holder {
 pub struct Access {
     pub server: Host,
     pub identity: String,
-    pub entry: usize,
+    /// `None` if this comes from the Secret, which does not say.
+    pub entry: Option<usize>,
     /// `None` means the whole registry.
     pub repositories: Option<Vec<String>>,
     #[serde(skip)]
-    pub grant: Arc<Grant>,
+    pub rights: Rights,
+    #[serde(skip)]
+    pub is_static: bool,
 }
 
 #[derive(Serialize)]
@@ -112,6 +117,15 @@ impl AccessQuery<'_> {
             namespaces: decisions.into_iter().map(Holder::new).collect(),
             findings,
         }
+    }
+
+    /// Says where Argo CD gets less than the installed policy grants it.
+    pub async fn shortfalls(&self, client: &Client) -> Option<Vec<Finding>> {
+        let granted = self.policy.settings.argocd.as_ref()?;
+        let is_asked = self.only.is_none_or(|only| only == granted.namespace);
+        let location = self.policy.location.as_ref().filter(|_| is_asked)?;
+        let secrets = argocd::secrets(client, location, granted).await;
+        Some(checks::argocd::all_left_out(&secrets, self.image))
     }
 
     fn decide(&self, Policy { settings, .. }: &Policy) -> Decisions {
@@ -188,11 +202,7 @@ impl AccessQuery<'_> {
         let entries = policy.settings.registries.iter();
         let written = entries
             .filter(|entry| entry.server == grant.server)
-            .flat_map(|entry| match &entry.effect {
-                Effect::Grant(grant) => grant.rights.patterns().unwrap_or_default(),
-                Effect::Add(added) => added,
-                Effect::Deny => &[],
-            });
+            .flat_map(|entry| entry.effect.patterns());
         let template_of = |filled: &String| {
             let labels = self
                 .namespaces
@@ -237,9 +247,10 @@ impl Holder {
                 Some(grant) => registries.push(Access {
                     server: made.server,
                     identity: grant.identity_name.clone(),
-                    entry: made.entry,
+                    entry: Some(made.entry),
                     repositories: grant.rights.patterns().map(Into::into),
-                    grant,
+                    rights: grant.rights.clone(),
+                    is_static: grant.acr().is_none(),
                 }),
                 None => refusals.push(made),
             }

@@ -12,7 +12,9 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
-    config::{Identity, IdentitySource, RegistryIdentity, Settings, syntax, text, values},
+    config::{
+        Identity, IdentitySource, NAME_LABEL, RegistryIdentity, Settings, syntax, text, values,
+    },
     k8s::api,
     tools::{
         checks::server::judge_replicas,
@@ -31,6 +33,8 @@ const MAX_LISTING_MIB: u64 = 64;
 
 pub struct Policy {
     pub settings: Settings,
+    /// The installation that has it, unless it comes from a file.
+    pub location: Option<Location>,
     /// For each credential file of a running pullkey, its Secret as `NAME/KEY`.
     mounts: BTreeMap<PathBuf, PathBuf>,
     /// Says that `settings` are not the ConfigMap's, or may not be in force everywhere.
@@ -41,6 +45,7 @@ impl Policy {
     pub fn of_values(text: &str) -> Result<Self> {
         Ok(Self {
             settings: values::settings(text, &[])?,
+            location: None,
             mounts: BTreeMap::new(),
             doubt: None,
         })
@@ -96,6 +101,7 @@ impl Policy {
         let pod = leader_pod.or_else(|| deployment?.spec?.template.spec);
         Ok(Self {
             settings,
+            location: Some(location),
             doubt: caveat.or(unsettled),
             mounts: pod.as_ref().and_then(mounts).unwrap_or_default(),
         })
@@ -186,7 +192,7 @@ pub fn namespaces_in(text: &str) -> Result<Namespaces> {
             );
             let mut labels = labels.unwrap_or_default();
             // The API server sets this one on every namespace.
-            labels.insert("kubernetes.io/metadata.name".into(), name.clone());
+            labels.insert(NAME_LABEL.into(), name.clone());
             if namespaces
                 .insert(name.clone(), labels.clone())
                 .is_some_and(|first| first != labels)

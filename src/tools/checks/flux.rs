@@ -1,8 +1,15 @@
-//! Flux objects that poll a granted registry anonymously. Flux never falls back to `default`.
+//! Flux objects that poll a granted registry anonymously, or with too few of the Secret's tokens.
+//! Flux never falls back to `default`.
 
-use super::state::{Judgement, NotChecked, Trials};
+use super::{
+    readers,
+    state::{Judgement, NotChecked, Trials},
+};
 use crate::tools::{
-    cluster::{flux::FluxObject, namespace::NamespaceState},
+    cluster::{
+        flux::{FluxObject, HELM},
+        namespace::NamespaceState,
+    },
     finding::{Finding, Link, Status},
 };
 
@@ -31,7 +38,8 @@ fn fault(object: &FluxObject, state: &NamespaceState) -> Result<Option<Finding>,
         kind, name, host, ..
     } = object;
     let lack = match &object.account {
-        _ if object.has_credential => return Ok(None),
+        _ if object.secret.is_some() => return Ok(lacking_charts(object, state)),
+        _ if object.has_provider => return Ok(None),
         None => "names no credential".into(),
         Some(account) => {
             state.accounts.as_ref()?;
@@ -56,13 +64,27 @@ fn fault(object: &FluxObject, state: &NamespaceState) -> Result<Option<Finding>,
     Ok(Some(status.on(Link::Flux, message)))
 }
 
+/// A `HelmRepository` looks up the host alone, and so never finds a further token.
+fn lacking_charts(object: &FluxObject, state: &NamespaceState) -> Option<Finding> {
+    let (secret, name) = (&state.secret, &object.name);
+    let uses_ours = object.kind == HELM && object.secret.as_ref() == Some(&secret.name);
+    let mut credentials = secret.credentials.iter();
+    let held = credentials.find(|held| uses_ours && *held.server == *object.host)?;
+    let mut lacking = readers::beyond_first_token(held);
+    lacking.retain(|name| object.path.is_empty() || name.starts_with(&format!("{}/", object.path)));
+    let message = format!(
+        "{HELM} {name} uses only the first token in {}, so it cannot pull {}. Use an OCIRepository for \
+         each chart, or list the charts by name in the grant: they go first.",
+        secret.name,
+        readers::list(&lacking)
+    );
+    (!lacking.is_empty()).then(|| Status::Warning.on(Link::Flux, message))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::tools::{
-        cluster::{flux::HELM, namespace::with_example},
-        finding::object,
-    };
+    use crate::tools::{cluster::namespace::with_example, finding::object};
 
     #[test]
     fn only_an_anonymous_poll_of_a_granted_registry_is_a_fault() {

@@ -1,7 +1,7 @@
 //! What the policy gives a namespace, and why it gives no more.
 
 use crate::{
-    config::{Host, Settings},
+    config::Host,
     rules::access::grants::Decision,
     tools::finding::{Finding, Link, Status},
 };
@@ -25,16 +25,6 @@ pub fn dropped(link: Link, decisions: &[Decision]) -> Vec<Finding> {
     sentences
         .map(|sentence| Status::Warning.on(link, sentence))
         .collect()
-}
-
-/// A warning while Argo CD has a Secret for a bare host.
-pub fn bare_host(settings: &Settings) -> Option<Finding> {
-    let argocd = settings.argocd.as_ref().filter(|argocd| argocd.bare_host)?;
-    let server = &argocd.registries.first()?.server;
-    Some(Status::Warning.on(Link::ArgoCd, format!(
-        "Some versions of Argo CD send the token to any chart dependency whose host starts with {server}. \
-         Set argocd.bareHost to false, unless an Application's repoURL is that host with no path."
-    )))
 }
 
 /// A reminder for somebody who is about to hand out a password that is copied as it is.

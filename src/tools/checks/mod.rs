@@ -4,15 +4,18 @@
 //! and `status` and `install` walk the installation's part, so they cannot disagree.
 
 mod admission;
+pub mod argocd;
 mod certificate;
 mod flux;
 pub mod grant;
 mod identities;
 pub mod images;
 pub mod leftovers;
+mod lock;
 mod namespace;
 mod own_image;
 pub mod pods;
+mod readers;
 pub mod secret;
 pub mod server;
 mod state;
@@ -36,9 +39,11 @@ enum Check {
     Namespace(fn(&NamespaceState, Option<&Trials>) -> Judgement),
     /// Runs only in a namespace that is owed a Secret.
     Served(fn(&NamespaceState, &Trials) -> Judgement),
+    /// Stands for [`Examination::argocd`].
+    ArgoCd,
 }
 
-const CHAIN: [(Link, Check); 20] = [
+const CHAIN: [(Link, Check); 23] = [
     (Link::Installation, Check::Server(server::configuration)),
     // Replicas that start without the registration are not ready, so it comes before them.
     (Link::Registration, Check::Server(server::registration)),
@@ -48,6 +53,7 @@ const CHAIN: [(Link, Check); 20] = [
     (Link::Service, Check::Server(server::service)),
     (Link::Certificate, Check::Server(certificate::check)),
     (Link::OwnImage, Check::Server(own_image::check)),
+    (Link::Lock, Check::Server(lock::check)),
     (Link::OptIn, Check::Namespace(namespace::opt_in)),
     (Link::Grant, Check::Namespace(namespace::grant)),
     (Link::Identity, Check::Server(identities::check)),
@@ -56,6 +62,8 @@ const CHAIN: [(Link, Check); 20] = [
     (Link::Admission, Check::Served(admission::check)),
     (Link::Pods, Check::Namespace(pods::check)),
     (Link::Flux, Check::Served(flux::check)),
+    (Link::ArgoCd, Check::ArgoCd),
+    (Link::ImageUpdater, Check::Served(readers::image_updater)),
     (Link::Credential, Check::Served(images::credential)),
     (Link::Image, Check::Served(images::check)),
     // The check above puts these two below each image that it has tried.
@@ -71,24 +79,32 @@ pub struct Examination<'a> {
     pub namespace: &'a NamespaceState<'a>,
     /// `None` if the namespace is owed no Secret.
     pub trials: Option<&'a Trials>,
+    /// The findings about Argo CD's Secrets, if this is their namespace.
+    pub argocd: Vec<Finding>,
 }
 
 /// The links that belong to an installation.
 pub fn of_server(state: &ServerState, policy: Option<&NamespacePolicy>) -> Vec<Finding> {
     walk(|_, check| match check {
         Check::Server(check) => check(state, policy),
-        Check::Namespace(_) | Check::Served(_) => Ok(Vec::new()),
+        Check::Namespace(_) | Check::Served(_) | Check::ArgoCd => Ok(Vec::new()),
     })
 }
 
 impl Examination<'_> {
-    /// At least one finding for each link.
+    /// At least one finding for each link that the namespace has.
     pub fn findings(&self) -> Vec<Finding> {
         let (namespace, policy) = (self.namespace, &self.namespace.policy);
         let is_installed = !self.installations.as_ref().is_ok_and(Vec::is_empty);
         let mut findings = walk(|link, check| match (check, self.server, self.trials) {
             (_, None, _) if link == Link::Installation => Ok(vec![self.why_no_installation()]),
             (Check::Server(check), Some(server), _) => check(server, Some(policy)),
+            (Check::ArgoCd, ..) => Ok(self.argocd.clone()),
+            (Check::Served(_), _, None)
+                if link == Link::ImageUpdater || policy.is_for_argocd_alone() =>
+            {
+                Ok(Vec::new())
+            }
             (Check::Namespace(check), _, trials) if is_installed => check(namespace, trials),
             (Check::Served(check), _, Some(trials)) => check(namespace, trials),
             (Check::Served(_), ..) if is_installed && policy.is_out() => {

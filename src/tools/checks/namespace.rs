@@ -23,6 +23,7 @@ const UNSELECTED_BY_ALL: &str =
     "No installation selects this namespace. With --installation, this line has the label to set.";
 const NEVER_PATCHED: &str =
     "This namespace gets the Secret alone: its pods and accounts must list it themselves.";
+const ARGOCD_ALONE: &str = "Argo CD's Secrets need no label. The namespace has to opt in only if its pods or Image Updater need a pull Secret.";
 const UNMATCHED: &str = "No entry of `registries` matches this namespace. Add it to one's `namespaces`, \
     or label it for one's `namespaceSelector`.";
 
@@ -42,6 +43,11 @@ pub fn opt_in(state: &NamespaceState, _: Option<&Trials>) -> Judgement {
         .settings()
         .map(|settings| &settings.namespace_selector)
     {
+        Some(selector) if policy.is_for_argocd_alone() => {
+            let fix = missing_labels(selector, labels).map(|wanted| to_set(&wanted));
+            let message = format!("{ARGOCD_ALONE} {}", fix.unwrap_or_default());
+            (Status::Ok, message.trim_end().into())
+        }
         _ if is_disabled(labels) => {
             let fix = to_set(&[format!("{INJECT}=enabled")]);
             (
@@ -76,7 +82,9 @@ pub fn opt_in(state: &NamespaceState, _: Option<&Trials>) -> Judgement {
 
 pub fn grant(state: &NamespaceState, _: Option<&Trials>) -> Judgement {
     let policy = &state.policy;
-    if policy.is_out() {
+    if policy.is_for_argocd_alone() {
+        return Ok(Vec::new());
+    } else if policy.is_out() {
         return Err("Needs the opt-in.".into());
     }
     let grants = policy

@@ -6,7 +6,10 @@ use k8s_openapi::api::apps::v1::Deployment;
 
 use super::state::{Judgement, NotChecked};
 use crate::{
-    rules::{admission::registration::Registration, time::later},
+    rules::{
+        admission::{guard, registration::Registration},
+        time::later,
+    },
     tools::{
         cluster::{installation::Location, policy::NamespacePolicy, server::ServerState},
         finding::{Finding, Link, Status},
@@ -70,7 +73,19 @@ pub(super) fn registration_of<'a>(state: &'a ServerState) -> Result<Registration
 pub(super) fn registration(state: &ServerState, policy: Option<&NamespacePolicy>) -> Judgement {
     let patched = policy.filter(|policy| policy.is_selected() && policy.exemption().is_none());
     let labels = patched.and_then(|policy| policy.labels);
-    let (status, words) = match registration_of(state)?.covers_pods(labels) {
+    let registration = registration_of(state)?;
+    let needs_guard = state
+        .installation
+        .settings
+        .as_ref()
+        .is_ok_and(guard::is_needed);
+    let (status, words) = match registration.covers_pods(labels) {
+        Ok(_) if needs_guard && !registration.has_guard() => (
+            Status::Warning,
+            format!(
+                "does not cover a change of a pod's images, so one can start from the node's cache. {RESTORE}"
+            ),
+        ),
         Ok(webhook) => {
             let on_failure = webhook.failure_policy.as_deref().unwrap_or("Fail");
             (

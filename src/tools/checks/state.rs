@@ -20,6 +20,8 @@ pub struct Trials {
     pub account: String,
     pub dry_run: Reply<Pod>,
     pub flux: api::Result<Vec<FluxObject>>,
+    /// Image Updater's list of registries, if it runs here.
+    pub image_updater: Option<String>,
     pub warnings: Warnings,
     pub sign_ins: Vec<SignIn>,
     /// Those that the user asked about, and those that pods are failing to pull.
@@ -67,6 +69,7 @@ impl Trials {
                 warnings: Vec::new(),
             },
             flux: Ok(Vec::new()),
+            image_updater: None,
             warnings: Warnings::default(),
             sign_ins: Vec::new(),
             images: Vec::new(),

@@ -27,8 +27,11 @@ pub struct FluxObject {
     pub kind: &'static str,
     pub name: String,
     pub host: String,
-    /// Whether it names a Secret, or a provider that signs in by itself.
-    pub has_credential: bool,
+    /// What follows the host in its address.
+    pub path: String,
+    pub secret: Option<String>,
+    /// Whether it names a provider that signs in by itself.
+    pub has_provider: bool,
     pub account: Option<String>,
     pub ready: bool,
 }
@@ -40,6 +43,7 @@ impl FluxObject {
         let address = spec["image"]
             .as_str()
             .or_else(|| spec["url"].as_str()?.strip_prefix("oci://"))?;
+        let (host, path) = address.split_once('/').unwrap_or((address, ""));
         let mut conditions = object.data["status"]["conditions"]
             .as_array()
             .into_iter()
@@ -47,11 +51,12 @@ impl FluxObject {
         (spec["suspend"] != true).then_some(Self {
             kind,
             name: object.name_any(),
-            host: address.split('/').next()?.into(),
-            has_credential: spec["secretRef"]["name"].is_string()
-                || spec["provider"]
-                    .as_str()
-                    .is_some_and(|provider| provider != "generic"),
+            host: host.into(),
+            path: path.trim_end_matches('/').into(),
+            secret: spec["secretRef"]["name"].as_str().map(Into::into),
+            has_provider: spec["provider"]
+                .as_str()
+                .is_some_and(|provider| provider != "generic"),
             account: spec["serviceAccountName"]
                 .as_str()
                 .filter(|_| kind != HELM)

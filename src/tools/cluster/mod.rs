@@ -4,12 +4,14 @@
 //! There are two snapshots: [`server::ServerState`] for an installation, and
 //! [`namespace::NamespaceState`] for a namespace. Every command judges the same two.
 
+pub mod argocd;
 pub mod dry_run_pod;
 pub mod events;
 pub mod flux;
 pub mod image_password;
 pub mod installation;
 pub mod leftovers;
+pub mod lock;
 pub mod namespace;
 pub mod namespaces;
 pub mod policy;

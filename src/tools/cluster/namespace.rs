@@ -67,15 +67,14 @@ impl<'a> NamespaceState<'a> {
             clues.name = Some(settings.secret_name.clone());
         }
         let accounts = Api::namespaced(client.clone(), policy.name);
-        let secrets = Api::namespaced(client.clone(), policy.name);
         let (accounts, secret) = tokio::join!(
             api::list(&accounts, ListParams::default(), Some),
-            find_secret(&secrets, &clues)
+            PullSecret::read(client, policy.name, clues)
         );
         Self {
             policy,
             accounts,
-            secret: PullSecret::new(secret, clues),
+            secret,
             pods,
             cluster,
             now: Timestamp::now(),
@@ -116,6 +115,11 @@ impl<'a> NamespaceState<'a> {
 }
 
 impl PullSecret {
+    pub async fn read(client: &Client, namespace: &str, clues: SecretClues) -> Self {
+        let found = find_secret(&Api::namespaced(client.clone(), namespace), &clues).await;
+        Self::new(found, clues)
+    }
+
     fn new(found: api::Result<Option<Secret>>, clues: SecretClues) -> Self {
         let live = found.iter().flatten().next();
         let is_ours = live.is_some_and(|live| is_ours(&live.metadata));

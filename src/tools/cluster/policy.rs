@@ -7,7 +7,7 @@ use super::{
     namespaces::Labels,
 };
 use crate::{
-    config::{Grant, Settings},
+    config::{ArgoCd, Grant, Settings},
     rules::{
         access::{
             grants::{
@@ -35,7 +35,8 @@ pub struct NamespacePolicy<'a> {
 
 impl<'a> NamespacePolicy<'a> {
     /// Takes the installation that selects the namespace. Failing that, or among several, it takes
-    /// one whose registry the `pods` are failing to pull from, and then one that cannot be ruled out.
+    /// one that serves Argo CD there, one whose registry the `pods` are failing to pull from, and
+    /// then one that cannot be ruled out.
     pub fn choose(
         name: &'a str,
         labels: Option<&'a Labels>,
@@ -44,7 +45,12 @@ impl<'a> NamespacePolicy<'a> {
     ) -> Self {
         let fit = |policy: &Self| {
             let is_named = pods.iter().any(|pod| policy.is_named_by(pod));
-            (policy.is_selected(), is_named, policy.opt_in.is_none())
+            (
+                policy.is_selected(),
+                policy.argocd().is_some(),
+                is_named,
+                policy.opt_in.is_none(),
+            )
         };
         let mut candidates: Vec<_> = installations
             .iter()
@@ -89,6 +95,17 @@ impl<'a> NamespacePolicy<'a> {
         self.installation?.settings.as_ref().ok()
     }
 
+    /// What Argo CD is granted, if this is its namespace.
+    pub fn argocd(&self) -> Option<&'a ArgoCd> {
+        let argocd = self.settings()?.argocd.as_ref();
+        argocd.filter(|argocd| argocd.namespace == self.name)
+    }
+
+    /// Whether Argo CD's Secrets are all that the namespace is owed.
+    pub fn is_for_argocd_alone(&self) -> bool {
+        self.argocd().is_some() && self.is_out()
+    }
+
     pub fn grants(&self) -> Option<&[Arc<Grant>]> {
         self.opt_in.as_ref().map(OptIn::grants)
     }
@@ -107,7 +124,7 @@ impl<'a> NamespacePolicy<'a> {
 
     /// Whether there are several installations, and nothing ties the namespace to any one of them.
     pub fn is_undecided(&self) -> bool {
-        !self.tied.is_empty() && !self.is_selected()
+        !self.tied.is_empty() && !self.is_selected() && self.argocd().is_none()
     }
 
     /// Why none of its pods is patched, if none is.

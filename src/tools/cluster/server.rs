@@ -1,5 +1,7 @@
 //! The snapshot of one installation: the objects that the chart made, and what they say of its replicas.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 use k8s_openapi::api::{
     admissionregistration::v1::MutatingWebhookConfiguration,
@@ -17,7 +19,7 @@ use super::{
     installation::{
         Installation, Location, {self},
     },
-    rights,
+    lock, rights,
 };
 use crate::{
     azure::Http,
@@ -32,6 +34,7 @@ pub struct ServerState<'a> {
     pub lease: api::Result<Option<Lease>>,
     pub has_endpoints: api::Result<bool>,
     pub registration: api::Result<Option<MutatingWebhookConfiguration>>,
+    pub locked_labels: api::Result<BTreeSet<String>>,
     pub tls_name: String,
     pub tls: api::Result<Option<Secret>>,
     /// What its account needs and may not do. `None` without the configuration.
@@ -58,6 +61,7 @@ impl<'a> ServerState<'a> {
             lease,
             image_secret,
             registration,
+            locked_labels,
             has_endpoints,
             missing_rights,
             rival,
@@ -67,6 +71,7 @@ impl<'a> ServerState<'a> {
             api::get(client, namespace, name),
             api::get(client, namespace, &image_secret),
             api::call(registrations.get_opt(name)),
+            lock::locked_labels(client, location),
             has_endpoints(client, location),
             async { Some(rights::missing(client, location, settings?).await) },
             async { installation::rival(client, location, &settings?.secret_name).await },
@@ -82,6 +87,7 @@ impl<'a> ServerState<'a> {
             lease,
             has_endpoints,
             registration,
+            locked_labels,
             missing_rights,
             rival,
             image_secret,
@@ -193,6 +199,7 @@ impl<'a> ServerState<'a> {
             lease: Ok(None),
             has_endpoints: Ok(false),
             registration: Ok(None),
+            locked_labels: Ok(BTreeSet::new()),
             tls_name: "pullkey-tls".into(),
             tls: Ok(None),
             missing_rights: None,

@@ -17,30 +17,39 @@ use crate::{
 /// The field manager of Helm's own writes.
 const HELM: &str = "helm";
 
-/// Fails if the cluster refuses the webhook's registration, which Helm creates last of all.
-pub async fn check_registration(client: &Client, objects: &[Value]) -> Result<()> {
-    for object in objects
-        .iter()
-        .filter(|object| object["kind"] == "MutatingWebhookConfiguration")
-    {
+const NO_REGISTRATION: &str = "pullkey cannot work without it. Installing takes a cluster administrator's \
+    rights, and AKS Automatic allows no such webhook before Kubernetes 1.36.";
+const NO_LOCK: &str = "To lock labels, you need the right that the role gives: the verb `assign` on `labels` \
+    in the API group `pullkey`. Have a cluster administrator install, or give you that right.";
+
+/// Fails if the cluster refuses one of the objects that take more than the right to create their kind.
+pub async fn check_rights(client: &Client, objects: &[Value]) -> Result<()> {
+    for object in objects {
+        let advice = match object["kind"].as_str() {
+            Some("MutatingWebhookConfiguration") => NO_REGISTRATION,
+            Some("ClusterRole") if object["rules"][0]["verbs"][0] == "assign" => NO_LOCK,
+            _ => continue,
+        };
+        let what = title(object);
         match apply(client, object, PatchParams::apply(HELM).force()).await? {
-            Err(error) if error.is_denial() => bail!(Kind::Refused.because(printable(&format!(
-                "The cluster refuses pullkey's MutatingWebhookConfiguration: {error}. pullkey cannot work without it. \
-                 Installing takes a cluster administrator's rights, and AKS Automatic allows no such webhook before Kubernetes 1.36."
-            )))),
-            result => _ = result.context("cannot try the webhook's registration")?,
+            Err(error) if error.is_denial() => {
+                let message = format!("The cluster refuses pullkey's {what}: {error}. {advice}");
+                bail!(Kind::Refused.because(printable(&message)))
+            }
+            result => _ = result.with_context(|| format!("cannot try {what}"))?,
         }
     }
     Ok(())
 }
 
+fn title(object: &Value) -> String {
+    let [kind, name] = [&object["kind"], &object["metadata"]["name"]]
+        .map(|text| text.as_str().unwrap_or_default());
+    format!("{kind} {name}")
+}
+
 /// What others have done to the installed objects that an upgrade to `objects` would undo, as a sentence each.
 pub async fn edits(client: &Client, objects: &[Value], installed: &[Value]) -> Result<Vec<String>> {
-    let title = |object: &Value| {
-        let [kind, name] = [&object["kind"], &object["metadata"]["name"]]
-            .map(|text| text.as_str().unwrap_or_default());
-        format!("{kind} {name}")
-    };
     let edits_of = async |object: &Value| {
         let name = title(object);
         Ok(

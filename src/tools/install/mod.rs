@@ -3,6 +3,7 @@
 //! [`Installer::plan`] only reads, and finds every obstacle that can be known beforehand. Each step
 //! of [`Installer::carry_out`] can be repeated, so the next run finishes an interrupted one.
 
+mod argocd;
 mod dry_run;
 pub mod embedded;
 pub mod helm;
@@ -18,6 +19,7 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::{Client, ResourceExt};
 
 use self::{
+    argocd::SurplusSecret,
     helm::{Record, Release},
     namespace::ReleaseNamespace,
     own_image::{ImageSource, OwnImage, OwnImageTools},
@@ -165,7 +167,12 @@ impl Installer<'_> {
             plan.rollout
                 .carry_out(self.client, self.release, self.options.timeout),
         )
-        .await
+        .await?;
+        // Only now has the old release lost its right to write them again.
+        for secret in &plan.rollout.surplus {
+            secret.delete(self.client).await?;
+        }
+        Ok(())
     }
 
     pub fn namespace(&self) -> ReleaseNamespace<'_> {
@@ -187,7 +194,7 @@ impl Installer<'_> {
 }
 
 impl InstallPlan {
-    /// What happens before Helm runs.
+    /// What happens beside Helm's work.
     pub fn steps(&self) -> Vec<Step> {
         let namespace = &self.rollout.rendered.location.namespace;
         let of_secret = |(action, secret): &(Action, Secret)| {
@@ -197,7 +204,11 @@ impl InstallPlan {
             )
         };
         let of_image = self.own_image.iter().flat_map(OwnImage::steps);
-        of_image.chain(self.secrets.iter().map(of_secret)).collect()
+        let of_argocd = self.rollout.surplus.iter().map(SurplusSecret::step);
+        of_image
+            .chain(self.secrets.iter().map(of_secret))
+            .chain(of_argocd)
+            .collect()
     }
 
     pub fn changes_anything(&self) -> bool {

@@ -1,6 +1,6 @@
 //! What Helm would do to the release, and whose access that changes.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail};
 use k8s_openapi::api::{apps::v1::Deployment, core::v1::PodSpec};
@@ -10,6 +10,7 @@ use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
 use super::{
+    argocd::SurplusSecret,
     dry_run,
     helm::{ChartInput, Record, Release},
     namespace::ReleaseNamespace,
@@ -20,7 +21,7 @@ use crate::tools::{
     cluster::{
         image_password,
         installation::{self, Installation, Location},
-        namespaces,
+        lock, namespaces,
         server::{self, ServerState, pod_template},
     },
     finding::{Finding, Link, Status, any_failed},
@@ -55,6 +56,10 @@ pub struct Rollout {
     pub old_image: Option<String>,
     /// What others have done to the release's objects, which the upgrade undoes.
     pub edits: Vec<String>,
+    /// The keys of the labels that are locked now, and of those that will be.
+    pub locked_labels: [BTreeSet<String>; 2],
+    /// Argo CD's, which the new release does not keep.
+    pub surplus: Vec<SurplusSecret>,
     force: bool,
     /// The command that returns to the last revision that worked.
     way_back: String,
@@ -109,6 +114,13 @@ impl RenderedRelease {
             .unwrap_or_default()
     }
 
+    fn locked_labels(&self) -> BTreeSet<String> {
+        let mut objects = self.objects.iter();
+        lock::keys_in(
+            objects.find_map(|object| object["metadata"]["annotations"][lock::LOCKED].as_str()),
+        )
+    }
+
     /// The image is left out, because the plan shows it on a line of its own.
     fn changes_from(&self, installed: &Values) -> Vec<String> {
         let secret = image_password::secret_name(&self.location.name);
@@ -144,7 +156,7 @@ impl Rollout {
             }
             _ => {}
         }
-        dry_run::check_registration(client, &rendered.objects).await?;
+        dry_run::check_rights(client, &rendered.objects).await?;
 
         let (mut action, mut edits, mut running) = (Action::Create, Vec::new(), Ok(None));
         if let Some(record) = record {
@@ -167,6 +179,10 @@ impl Rollout {
                 .map(Some);
         }
         let is_compared = running.is_ok();
+        let policies = running.iter().flatten().chain([&rendered.policy]);
+        let surplus = SurplusSecret::find(client, location, policies, &rendered.policy).await?;
+        let locked_now = lock::locked_labels(client, location).await;
+        let locked_now = locked_now.context("cannot read which labels are locked")?;
         let query = AccessQuery {
             policy: &rendered.policy,
             against: Some(&Before(running.unwrap_or_default())),
@@ -193,6 +209,8 @@ impl Rollout {
                 .as_ref()
                 .and_then(pod_template)
                 .and_then(image_of),
+            locked_labels: [locked_now, rendered.locked_labels()],
+            surplus,
             rendered,
             action,
             access,

@@ -20,6 +20,8 @@ const CONDITION_STAYS: &str =
     "The identity's role has a condition, which is kept, so it may not reach every repository.";
 const IMAGE_NEEDS_A_CREDENTIAL: &str = "pullkey's own image is in this registry, and pullkey cannot supply the credential for it. \
     The nodes need their own access, or `imagePullSecrets`.";
+const NAMES_CHOOSE: &str = "With {namespace}, whoever can create a namespace chooses its repositories by naming it. \
+    Prefer a label, as in {labels.team}/*: pullkey locks that.";
 
 /// Returns the warnings.
 pub fn check(
@@ -35,6 +37,13 @@ pub fn check(
         warnings.push(EVERY_POD_PULLS.into());
     } else if image_lacks_a_credential(request, observed, &file.values) {
         warnings.push(IMAGE_NEEDS_A_CREDENTIAL.into());
+    }
+    if request
+        .repositories
+        .iter()
+        .any(|one| one.contains("{namespace}"))
+    {
+        warnings.push(NAMES_CHOOSE.into());
     }
     for resource in resources {
         match (&resource.spec, observed.managed()) {

@@ -11,7 +11,6 @@ pub use self::rows::Row;
 use self::rows::SecretSurvey;
 use super::{
     checks::{
-        grant,
         server::not_installed,
         stuck::Stuck,
         {self},
@@ -188,9 +187,8 @@ async fn problems_of(
     });
     let settings = installed.settings.as_ref().ok();
     let argocd = settings.and_then(|settings| settings.argocd.as_ref());
-    if argocd.is_some_and(|argocd| only.is_none_or(|(name, _)| name == argocd.namespace)) {
-        findings.extend(settings.and_then(grant::bare_host));
-    }
+    let argocd = argocd.filter(|argocd| only.is_none_or(|(name, _)| name == argocd.namespace));
+    findings.extend(argocd.and_then(checks::argocd::bare_host));
     findings
 }
 

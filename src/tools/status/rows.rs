@@ -2,7 +2,6 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    slice,
     time::Duration,
 };
 
@@ -18,11 +17,14 @@ use crate::{
         access::grants::{Decision, OptIn},
         admission::account::{Account, BINDING_ACCOUNT},
         problem::printable,
-        secret::{Contents, Layout, Observed, Template, argocd::Form},
+        secret::{Contents, Layout, Observed, Template},
     },
     tools::{
-        checks::{grant, secret::Expected},
-        cluster::{events::Warnings, installation::Location, namespaces::Namespaces},
+        checks::{self, grant, secret::Expected},
+        cluster::{
+            self, argocd::ArgoCdSecret, events::Warnings, installation::Location,
+            namespaces::Namespaces,
+        },
         finding::{Finding, Link, Status, unreadable},
     },
 };
@@ -108,20 +110,12 @@ impl<'a> SecretSurvey<'a> {
         }
     }
 
-    async fn observe(
-        &self,
-        namespace: Option<&str>,
-        template: &Template,
-    ) -> api::Result<HashMap<String, Observed>> {
-        let observe = |secret: Secret| Some((secret.namespace()?, template.inspect(&secret)));
-        let secrets = within(self.client, namespace);
-        let found = api::list(&secrets, api::named(&template.name), observe).await?;
-        Ok(found.into_iter().collect())
-    }
-
     pub async fn pull_secrets(&self, location: &Location, settings: &Settings) -> Vec<Row> {
         let template = Template::plain(&settings.secret_name, Layout::DockerConfig);
-        let secrets = self.observe(self.only, &template).await;
+        let observe = |secret: Secret| Some((secret.namespace()?, template.inspect(&secret)));
+        let secrets = within(self.client, self.only);
+        let secrets = api::list(&secrets, api::named(&template.name), observe).await;
+        let secrets = secrets.map(HashMap::<_, _>::from_iter);
         let now = Timestamp::now();
         let row = |(namespace, labels): (&String, _)| {
             let (opt_in, decisions) = OptIn::explained(settings, namespace, labels);
@@ -163,34 +157,15 @@ impl<'a> SecretSurvey<'a> {
         else {
             return Vec::new();
         };
-        let mut rows = Vec::new();
-        for grant in &argocd.registries {
-            for &form in Form::wanted_by(argocd) {
-                let name = form.secret_name(&location.name, &grant.server);
-                let template = Template::plain(&name, Layout::ArgoCd(form, grant.server.clone()));
-                let secrets = self.observe(Some(&argocd.namespace), &template).await;
-                let observed = secrets
-                    .as_ref()
-                    .map(|secrets| secrets.get(&argocd.namespace));
-                let expected = Expected {
-                    namespace: &argocd.namespace,
-                    name: &name,
-                    grants: Some(slice::from_ref(grant)),
-                    bound: false,
-                    adopts: Some(settings.adopt_existing),
-                    renew_every: settings.renew_every,
-                    now: Timestamp::now(),
-                };
-                let findings = self.judge(&expected, observed);
-                rows.push(Row::of(
-                    Some(location),
-                    &expected,
-                    observed.ok().flatten(),
-                    &findings,
-                ));
-            }
-        }
-        rows
+        let row = |secret: &ArgoCdSecret| {
+            let expected = checks::argocd::expected(settings, argocd, secret);
+            let mut findings = checks::argocd::health(&expected, secret, &self.warnings);
+            findings.extend(checks::argocd::left_out(secret, None));
+            let observed = secret.observed.iter().flatten().next();
+            Row::of(Some(location), &expected, observed, &findings)
+        };
+        let secrets = cluster::argocd::secrets(self.client, location, argocd).await;
+        secrets.iter().map(row).collect()
     }
 
     fn judge(
