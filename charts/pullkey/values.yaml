@@ -32,7 +32,7 @@ identities: {}
 # The public, US Government and China clouds need no setting.
 cloud: {}
 
-# How often tokens are renewed, from 1s to 24h. Half a token's life is used when that is shorter.
+# How often tokens are renewed, from 1s to 24h. A quarter of a token's life is used when that is shorter.
 renewEvery: 30m
 
 # The name of the pull Secret in every namespace, up to 100 characters.
@@ -98,6 +98,10 @@ replicaCount: 2
 # Ignore admits it unpatched, and Fail refuses it (docs/reliability.md). Where images are guarded,
 # the same goes for a change of a pod's images.
 failurePolicy: Ignore
+
+# A MutatingAdmissionPolicy that gives new pods the Secret even while no replica answers.
+# auto installs it if the cluster has that API, as Kubernetes 1.36 does. With plain `helm template`, write true.
+backstop: auto
 
 # The webhook's serving certificate. pullkey keeps the caBundle current with every source.
 tls:

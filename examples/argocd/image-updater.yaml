@@ -14,5 +14,5 @@ data:
         api_url: https://contoso.azurecr.io
         credentials: pullsecret:argocd/acr-pull
         # Without this, the first token is kept until a restart. A token for listed repositories
-        # may have only 20 minutes left when it is read.
+        # may have only 40 minutes left when it is read.
         credsexpire: 10m

@@ -47,6 +47,8 @@ impl Lab {
             Installation::new(self, &name, self.namespace_named(&name, json!({})).await?)?;
         installation.set(&json!({
             "replicaCount": 1,
+            // It would hide a pod that the webhook has missed.
+            "backstop": false,
             "secretName": unique("pull"),
             "namespaceSelector": {"matchLabels": {&name: "enabled"}},
         }));

@@ -103,7 +103,7 @@ impl Lab {
             image,
             mut pullkey,
         } = self.prepare_default().await?;
-        pullkey.install(json!({})).await?;
+        pullkey.install(json!({"backstop": false})).await?;
         pullkey.keep();
         Ok(Parts {
             tenant,

@@ -26,6 +26,8 @@ const PAUSE: Duration = Duration::from_millis(250);
 /// One opted-in namespace that should be able to pull from some registries at every moment.
 pub struct Traffic {
     pub namespace: Namespace,
+    /// That of its pods. The backstop acts only on one that names a granted registry.
+    pub image: String,
     secret: String,
     registries: Vec<Registry>,
 }
@@ -55,6 +57,7 @@ impl Installation {
         }
         Ok(Traffic {
             namespace,
+            image: "lab.local/pause:1".into(),
             secret: self.secret_name(),
             registries: registries.to_vec(),
         })
@@ -108,7 +111,7 @@ impl Traffic {
 
     async fn create_pod(&self, tally: &RefCell<Tally>) {
         // A pod with a list of its own inherits nothing, so only the webhook can give it the reference.
-        let mut pod = idle_pod("lab.local/pause:1");
+        let mut pod = idle_pod(&self.image);
         pod["spec"]["imagePullSecrets"] = json!([{"name": "own"}]);
         let reply = self.namespace.post("pods", &pod).await;
         let secret = self.namespace.pull_secret(&self.secret).await;

@@ -108,7 +108,7 @@ fn answer(diagnosis: &Diagnosis) -> String {
         }
         (Some(pod), _) if pod.is_running => format!("Pod {} in {namespace} is running.", pod.name),
         (Some(pod), _) => format!(
-            "Pod {} in {namespace} is not running, and no pull of its has failed.",
+            "Pod {} in {namespace} is not running yet or any more, but it is not failing to pull.",
             pod.name
         ),
         (None, []) => format!("Namespace {namespace}:"),

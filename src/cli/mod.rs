@@ -12,6 +12,7 @@ mod install;
 mod plan;
 #[cfg(test)]
 mod reference;
+mod refresh;
 mod repair;
 mod report;
 mod serve;
@@ -45,6 +46,7 @@ enum Command {
     Doctor(doctor::Args),
     Status(status::Args),
     Repair(repair::Args),
+    Refresh(refresh::Args),
     Access(access::Args),
     Cleanup(cleanup::Args),
     Completions(completions::Args),
@@ -85,6 +87,7 @@ impl Command {
             Self::Doctor(args) => Box::pin(args.run()).await,
             Self::Status(args) => Box::pin(args.run()).await,
             Self::Repair(args) => Box::pin(args.run()).await,
+            Self::Refresh(args) => Box::pin(args.run()).await,
             Self::Access(args) => Box::pin(args.run()).await,
             Self::Cleanup(args) => Box::pin(args.run()).await,
             Self::Completions(args) => args.run(),

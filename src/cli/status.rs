@@ -16,7 +16,7 @@ use crate::tools::{
 };
 
 /// Of the Secrets with a problem, and of those without.
-const MAX_ROWS: usize = 30;
+pub const MAX_ROWS: usize = 30;
 
 /// List each namespace's registries, time to expiry, and any problem
 ///
@@ -103,7 +103,7 @@ fn text(overview: &Overview, most_rows: usize) -> String {
     plan::paragraphs([report::lines(&overview.findings), table, sums.join("\n")])
 }
 
-fn table(rows: &[&Row]) -> String {
+pub fn table(rows: &[&Row]) -> String {
     let cells = |row: &Row| {
         let registries: Vec<_> = row.registries.iter().map(|host| &**host).collect();
         let registries = if registries.is_empty() {
@@ -144,6 +144,7 @@ mod tests {
             installation: None,
             registries: Vec::new(),
             expires_at: None,
+            issued_at: None,
             status,
             problem: None,
         }

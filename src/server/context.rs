@@ -1,15 +1,22 @@
 //! What every part of the server shares.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
+use jiff::Timestamp;
 use kube::{Api, Client};
-use tokio::sync::{broadcast, watch};
+use tokio::{
+    sync::{broadcast, watch},
+    time::timeout,
+};
 
 use super::{events::Events, telemetry::Metrics};
 use crate::{
+    clock,
     config::{Grant, RegistryIdentity, Settings},
     k8s::{api, watch::Watchable},
-    rules::{admission::exemption::Exemption, election::Role},
+    rules::{
+        admission::exemption::Exemption, election::Role, secret::credential::Schedule, time::until,
+    },
 };
 
 /// A controller that falls further behind than this looks at everything again.
@@ -23,6 +30,8 @@ pub struct Context {
     pub events: Events,
     /// The election sets this.
     pub role: watch::Sender<Role>,
+    /// The time of the last `pullkey refresh`, which the election reads on the Lease.
+    refresh_at: watch::Sender<Timestamp>,
     changes: broadcast::Sender<Change>,
 }
 
@@ -67,12 +76,48 @@ impl Context {
             metrics: Metrics::new()?,
             events,
             role: watch::Sender::new(Role::ALONE),
+            refresh_at: watch::Sender::new(Timestamp::MIN),
             changes: broadcast::Sender::new(UNREAD_CHANGES),
         }))
     }
 
     pub fn role(&self) -> Role {
         *self.role.borrow()
+    }
+
+    pub fn schedule(&self) -> Schedule {
+        Schedule {
+            renew_every: self.settings.renew_every,
+            refresh_at: *self.refresh_at.borrow(),
+        }
+    }
+
+    pub fn note_refresh(&self, time: Timestamp) {
+        if self
+            .refresh_at
+            .send_if_modified(|known| std::mem::replace(known, time) != time)
+        {
+            self.announce(Change::Everything);
+        }
+    }
+
+    /// Whether a refresh is waiting for something that was last begun at that time.
+    pub fn awaits_repeat(&self, begun_at: Timestamp) -> bool {
+        self.schedule().awaits_repeat(begun_at, clock::now())
+    }
+
+    /// Returns once [`Self::awaits_repeat`] holds.
+    pub async fn refresh_after(&self, begun_at: Timestamp) {
+        let mut times = self.refresh_at.subscribe();
+        while !self.awaits_repeat(begun_at) {
+            let time = *times.borrow_and_update();
+            let wait = if time > begun_at {
+                until(time, clock::now())
+            } else {
+                Duration::MAX
+            };
+            timeout(wait, times.changed()).await.ok();
+        }
     }
 
     pub fn announce(&self, change: Change) {

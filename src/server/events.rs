@@ -42,12 +42,15 @@ const MAX_PROBLEMS: usize = 2048;
 const MAX_NEWS: usize = 16_384;
 const MAX_NOTE_BYTES: usize = 1024;
 
+/// Each problem of a namespace, by its hash, with the time when it was last raised.
+type Raised = HashMap<u64, (EventReason, Instant)>;
+
 pub struct Events {
     problems: mpsc::Sender<Event>,
     news: mpsc::Sender<Event>,
     hasher: RandomState,
     /// By namespace.
-    raised: Mutex<HashMap<String, HashMap<u64, (EventReason, Instant)>>>,
+    raised: Mutex<HashMap<String, Raised>>,
 }
 
 /// The other ends of the queues.

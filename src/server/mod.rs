@@ -93,8 +93,7 @@ impl Service {
                 stopping: stopping.clone(),
             },
         };
-        let (counted, election) = (context.clone(), parts.election);
-        let scrape = move || counted.metrics.render(&parts.writer.counts());
+        let (election, scrape) = (parts.election, move || (parts.scrape)());
         let admin = Server {
             router: admin::router(
                 tasks.fault.subscribe(),

@@ -24,7 +24,8 @@ use crate::{azure::Http, rules::digest::Digest};
 
 pub struct Parts {
     pub webhook: Router,
-    pub writer: Arc<SecretWriter>,
+    /// Gives the metrics as text.
+    pub scrape: Arc<dyn Fn() -> prometheus::Result<String> + Send + Sync>,
     pub election: Arc<Election>,
 }
 
@@ -61,11 +62,13 @@ impl Parts {
             ("the controller", controller::run(worker.into()).boxed()),
             ("the second look at new accounts", rechecking.boxed()),
         ];
-        let webhook = webhook::router(context.clone(), cache, writer.clone(), recheck);
+        let webhook = webhook::router(context.clone(), cache.clone(), writer.clone(), recheck);
+        let context = context.clone();
+        let scrape = Arc::new(move || context.metrics.render(&writer.counts(), &cache.causes()));
         (
             Self {
                 webhook,
-                writer,
+                scrape,
                 election,
             },
             tasks,

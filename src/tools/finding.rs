@@ -32,6 +32,7 @@ pub enum Link {
     Certificate,
     #[strum(to_string = "own image")]
     OwnImage,
+    Backstop,
     Lock,
     #[strum(to_string = "opt-in")]
     OptIn,

@@ -9,6 +9,7 @@ pub mod doctor;
 mod failing_pods;
 pub mod finding;
 pub mod install;
+pub mod refresh;
 pub mod repair;
 pub mod setup;
 pub mod shell;

@@ -171,3 +171,37 @@ async fn what_the_platform_would_refuse_or_a_null_would_undo_fails_to_render() -
     ])
     .await
 }
+
+#[tokio::test]
+async fn the_backstop_takes_the_newest_api_that_the_cluster_has() -> Result<()> {
+    for (served, backstop, expected) in [
+        (&[][..], json!("auto"), None),
+        (&["v1beta1"], json!("auto"), Some("v1beta1")),
+        (&["v1beta1", "v1"], json!(null), Some("v1")),
+        (&["v1"], json!(false), None),
+        (&[], json!(true), Some("v1")),
+        (&["v1beta1"], json!(true), Some("v1beta1")),
+    ] {
+        let mut command =
+            crate::rendering::template("helm", "minimal", &json!({"backstop": backstop}));
+        for version in served {
+            command = command.arg(format!(
+                "--api-versions=admissionregistration.k8s.io/{version}/MutatingAdmissionPolicy"
+            ));
+        }
+        let objects = lab::objects(&command.run().await?)?;
+        for kind in ["MutatingAdmissionPolicy", "MutatingAdmissionPolicyBinding"] {
+            let found = lab::object(&objects, kind).ok();
+            let version = found.and_then(|found| found["apiVersion"].as_str()?.rsplit('/').next());
+            assert_eq!(version, expected, "{served:?}, {backstop}");
+        }
+        if let Ok(policy) = lab::object(&objects, "MutatingAdmissionPolicy") {
+            let webhook = &lab::object(&objects, "MutatingWebhookConfiguration")?["webhooks"][0];
+            assert_eq!(
+                policy["spec"]["matchConstraints"]["namespaceSelector"],
+                webhook["namespaceSelector"]
+            );
+        }
+    }
+    Ok(())
+}

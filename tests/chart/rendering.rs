@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 const HOST: &str = "contoso.azurecr.io";
 
 /// Renders one of the chart's `ci/` values files, with `values` on top.
-fn template(helm: &str, base: &str, values: &Value) -> Command {
+pub fn template(helm: &str, base: &str, values: &Value) -> Command {
     Command::new(
         helm,
         &[

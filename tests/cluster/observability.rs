@@ -79,10 +79,18 @@ async fn each_finds_something(scrape: &Metrics, queries: &[String]) -> Result<()
 async fn the_logs_are_quiet_and_the_metrics_fit_the_dashboard_the_alerts_and_the_docs() -> Result<()>
 {
     let lab = Lab::join().await?;
-    let values = json!({"renewEvery": "2s", "log": {"format": "json"}});
+    let values = json!({"renewEvery": "2s", "repairPods": true, "log": {"format": "json"}});
     let setup = lab.setup(values).await?;
     let (namespace, replica) = (setup.namespace().await?, setup.pullkey.leader().await?);
     json_logs_are_quiet_in_a_steady_state(&setup, &namespace, &replica).await?;
+
+    // A pod from before the opt-in gives the gauge of stuck pods a series.
+    let late = lab.namespace().await?;
+    late.fail_to_pull(&setup.image).await?;
+    setup.opt_in(&late).await?;
+    let is_counted =
+        |metrics: &Metrics| metrics.count("pullkey_stuck_pods", &[("cause", "noReference")]) == 1;
+    until("the pod is counted", || replica.metrics(), is_counted).await?;
     the_dashboard_the_alerts_and_the_docs_fit_a_real_scrape(&setup, &namespace, &replica).await
 }
 

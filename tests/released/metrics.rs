@@ -23,7 +23,7 @@ fn count_admissions(metrics: &Metrics) {
             "uid": "1", "namespace": "shop", "operation": "CREATE", "object": {"spec": {}},
             "kind": {"version": "v1", "kind": kind},
         }});
-        Review::parse(review.to_string().as_bytes(), "acr-pull").unwrap().kind()
+        Review::parse(review.to_string().as_bytes(), "acr-pull", "pullkey").unwrap().kind()
     });
     let removal = serde_json::from_value(json!([{"op": "remove", "path": "/a"}])).unwrap();
     let patches = [None, Some(Vec::new()), Some(removal)];
@@ -46,14 +46,9 @@ fn count_admissions(metrics: &Metrics) {
         VerdictReason::Malformed,
     ] {
         for (kind, patch) in kinds.into_iter().zip(patches.clone()) {
-            metrics.admission(
-                kind,
-                &Verdict {
-                    patch,
-                    ..Verdict::skip(reason)
-                },
-                Duration::ZERO,
-            );
+            let mut verdict = Verdict::skip(reason);
+            verdict.patch = patch;
+            metrics.admission(kind, &verdict, Duration::ZERO);
         }
     }
 }
@@ -98,7 +93,7 @@ fn every_metric_keeps_its_name_its_type_and_its_label_values() {
     metrics.shed_connections("webhook")();
     metrics.pod_repair("replaced");
 
-    let scrape = metrics.render(&SecretCounts::default()).unwrap();
+    let scrape = metrics.render(&SecretCounts::default(), &[]).unwrap();
     let version = concat!("version=\"", env!("CARGO_PKG_VERSION"));
     let mut current = BTreeSet::new();
     for line in scrape.replace(version, "version=\"VERSION").lines() {

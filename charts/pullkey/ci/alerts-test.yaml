@@ -200,3 +200,22 @@ tests:
             exp_annotations:
               summary: Identity partner no longer works for a.azurecr.io, so its Secrets will expire.
               runbook_url: docs/troubleshooting.md#pullkeyidentityfailing
+
+  - name: a team's typo and a pod that recovers are quiet, and one that stays without the reference fires
+    interval: 1m
+    input_series:
+      - series: pullkey_stuck_pods{job="pullkey",pod="a",cause="notFound"}
+        values: 5x30
+      - series: pullkey_stuck_pods{job="pullkey",pod="a",cause="notCovered"}
+        values: 1x5 stale
+      - series: pullkey_stuck_pods{job="pullkey",pod="a",cause="noReference"}
+        values: 2x30
+    alert_rule_test:
+      - {alertname: PullkeyPodsStuck, eval_time: 9m, exp_alerts: []}
+      - alertname: PullkeyPodsStuck
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: pullkey, cause: noReference}
+            exp_annotations:
+              summary: "Pods cannot pull for a cause of pullkey's (noReference): 2."
+              runbook_url: docs/troubleshooting.md#pullkeypodsstuck

@@ -23,7 +23,7 @@ groups:
         annotations:
           summary: No pullkey replica holds the Lease, so Secrets are not renewed.
           runbook_url: docs/troubleshooting.md#pullkeynoleader
-      # A one-hour token that is renewed on time always has over 20 minutes left.
+      # A one-hour token that is renewed on time always has over 40 minutes left.
       - alert: PullkeySecretExpiring
         expr: min by (job, namespace) (pullkey_earliest_secret_expiry_seconds{job="pullkey"}) < 15 * 60
         for: 2m
@@ -46,6 +46,14 @@ groups:
         annotations:
           summary: "Pull Secrets cannot be written: {{ $value }}."
           runbook_url: docs/troubleshooting.md#pullkeysecretsblocked
+      # The other causes are for the pod's own team to mend.
+      - alert: PullkeyPodsStuck
+        expr: max by (job, namespace, cause) (pullkey_stuck_pods{job="pullkey",cause=~"noReference|notCovered|noToken|expired|tokenRefused"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Pods cannot pull for a cause of pullkey's ({{ $labels.cause }}): {{ $value }}."
+          runbook_url: docs/troubleshooting.md#pullkeypodsstuck
       - alert: PullkeyIdentityFailing
         expr: max by (job, namespace, identity, registry) (pullkey_identity_failing{job="pullkey"}) == 1
         for: 1m

@@ -25,6 +25,15 @@
 {{- concat $requirements ($selector.matchExpressions | default list) (list $optOut) | toJson -}}
 {{- end -}}
 
+{{/* The selector of the namespaces whose pods are patched. */}}
+{{- define "pullkey.patchedNamespaces" -}}
+{{- $requirements := include "pullkey.optInRequirements" . | fromJsonArray -}}
+{{- range list (list "kube-system" .Release.Namespace | uniq) .Values.platformNamespaces | compact -}}
+  {{- $requirements = append $requirements (dict "key" "kubernetes.io/metadata.name" "operator" "NotIn" "values" .) -}}
+{{- end -}}
+{{- dict "matchExpressions" $requirements | toJson -}}
+{{- end -}}
+
 {{/* An identity's federation audience. */}}
 {{- define "pullkey.audience" -}}
 {{- .audience | default "api://AzureADTokenExchange" -}}

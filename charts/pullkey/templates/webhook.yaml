@@ -10,10 +10,7 @@ clientConfig:
     port: 443
 {{- end -}}
 
-{{- $system := dict "key" "kubernetes.io/metadata.name" "operator" "NotIn" "values" (list "kube-system" .Release.Namespace | uniq) -}}
-{{- $excluded := list -}}
-{{- with .Values.platformNamespaces }}{{ $excluded = list (dict "key" "kubernetes.io/metadata.name" "operator" "NotIn" "values" .) }}{{ end -}}
-{{- $selector := dict "matchExpressions" (concat (include "pullkey.optInRequirements" . | fromJsonArray) (list $system) $excluded) -}}
+{{- $selector := include "pullkey.patchedNamespaces" . | fromJson -}}
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
@@ -23,6 +20,9 @@ metadata:
   annotations:
     # AKS would otherwise edit the selectors, and the next upgrade would conflict with its edit.
     admissions.enforcer/disabled: "true"
+    {{- if eq (toString .Values.backstop) "false" }}
+    pullkey/without-backstop: "true"
+    {{- end }}
     {{- with (.Values.lockLabels).except }}
     pullkey/excepted-labels: {{ join "," . | quote }}
     {{- end }}
@@ -74,10 +74,10 @@ webhooks:
     {{- include "pullkey.webhook.common" . | nindent 4 }}
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [serviceaccounts], operations: [UPDATE], scope: Namespaced}
-    {{- with $excluded }}
+    {{- with .Values.platformNamespaces }}
     namespaceSelector:
       matchExpressions:
-        {{- toYaml . | nindent 8 }}
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: {{ toJson . }}}
     {{- end }}
     matchConditions:
       - name: only-pullkey

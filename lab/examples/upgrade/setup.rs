@@ -22,7 +22,7 @@ pub async fn upgrade_and_remove(lab: &Lab, program: &str, image: &str) -> Result
     registry.grant(&user, Role::Owner);
     let workload = lab.push(&registry, "shop/api:1").await?;
     let (az, before) = (tenant.real_az_login(&user).await?, tenant.inventory());
-    pullkey.set(&json!({"image": null}));
+    pullkey.set(&json!({"image": null, "backstop": null}));
     let values = serde_saphyr::to_string(&pullkey.values())?;
     let file = directory.write("pullkey-values.yaml", &values)?;
     let path = az.path()?;

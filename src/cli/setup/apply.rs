@@ -60,7 +60,7 @@ impl Args {
             })?;
             return Ok(ExitCode::SUCCESS);
         }
-        let text = self.describe(setup, &plan, install.as_ref()).await;
+        let text = self.describe(setup, &mut plan, install.as_ref()).await;
         progress.clear();
         plan.warnings
             .extend(install.iter().flat_map(|install| install.warnings.clone()));
@@ -118,18 +118,19 @@ impl Args {
     async fn describe(
         &self,
         setup: &Setup<'_>,
-        grant: &SetupPlan,
+        grant: &mut SetupPlan,
         install: Option<&InstallPlan>,
     ) -> String {
         let (mut steps, style) = (grant.steps(), self.consent.style());
         let access = if let Some(install) = install {
             steps.extend(install.steps());
             plan::rollout(&install.rollout, &setup.request.release)
-        } else if let Ok(client) = self.kube.connect().await
-            && let Some(access) = grant.access_changes(&client).await
+        } else if let Some(access) = setup
+            .review(grant, self.kube.connect().await.ok().as_ref())
+            .await
         {
             format!(
-                "Once the values are installed, in the namespaces that exist today:\n\n{}",
+                "Once the values are installed:\n\n{}",
                 changes::review(&access)
             )
         } else {

@@ -68,8 +68,14 @@ impl Args {
         }
         let result = remover.carry_out(&removal).await;
         let result = result.context("the removal stopped part-way, and running it again resumes");
-        let unfinished = result.map_err(report::failure)?;
+        let (unfinished, backup) = result.map_err(report::failure)?;
         progress.clear();
+        if let Some(backup) = backup {
+            eprintln!(
+                "Comments or layout could not all be kept, so the old values are in {}.",
+                backup.display()
+            );
+        }
         self.output.print(&json(Some(&unfinished)), |_| {
             match (changes, &unfinished[..]) {
                 (false, _) => "Nothing of setup's is left to remove.".into(),

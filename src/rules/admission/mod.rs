@@ -4,6 +4,7 @@
 //! written only for an object that is going to use it.
 
 pub mod account;
+pub mod backstop;
 pub mod exemption;
 pub mod guard;
 pub mod images;
@@ -71,6 +72,8 @@ pub struct Verdict {
     pub reason: VerdictReason,
     /// `None` if the object is not ours to change; empty if it is already as it should be.
     pub patch: Option<Vec<PatchOperation>>,
+    /// Takes back what the backstop has done to a pod that is not ours to change.
+    undoing: Vec<PatchOperation>,
     pub warnings: Vec<String>,
     /// Why the request is refused, with the fix.
     pub refusal: Option<String>,
@@ -81,6 +84,7 @@ impl Verdict {
         Self {
             reason,
             patch: None,
+            undoing: Vec::new(),
             warnings: Vec::new(),
             refusal: None,
         }
@@ -97,6 +101,10 @@ impl Verdict {
     pub fn warn(mut self, warning: &str) -> Self {
         self.warnings.push(format!("pullkey: {warning}"));
         self
+    }
+
+    pub fn operations(&self) -> impl Iterator<Item = &PatchOperation> {
+        self.patch.iter().flatten().chain(&self.undoing)
     }
 
     pub fn changes_it(&self) -> bool {

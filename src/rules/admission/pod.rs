@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::{
     Verdict, VerdictReason,
     account::{ENFORCE_MOUNTABLE, how_to_bind},
+    backstop::Marker,
     exemption::Exemption,
     foreign,
     guard::ImageChange,
@@ -41,6 +42,7 @@ pub struct Pod {
     /// By its own metadata.
     pub exemption: Option<Exemption>,
     pub images: ImageChange,
+    pub backstop: Option<Marker>,
 }
 
 /// An image on an ACR host that the namespace is not granted.

@@ -27,6 +27,7 @@ fn pod(images: &[&str]) -> Pod {
         pull_secrets: PullSecrets::new(IN_POD, &[], "acr-pull"),
         account: "default".into(),
         exemption: None,
+        backstop: None,
         images: ImageChange {
             added: images.iter().map(image).collect(),
             ..ImageChange::default()

@@ -13,7 +13,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use serde_json::{Value, json};
 
-pub use self::roster::{IdentityFailure, MAX_FAILURES, Note, NotePlace, Roster};
+pub use self::roster::{IdentityFailure, MAX_FAILURES, Note, NotePlace, Refresh, Roster};
 use super::{digest::Digest, time::later};
 
 /// How long the Lease lasts after each renewal.
@@ -264,6 +264,9 @@ impl Ballot<'_> {
         let mut patch = Value::Null;
         if let Some(annotations) = self.roster.posting(&self.own.note, place) {
             patch["metadata"]["annotations"] = annotations;
+        }
+        if self.roster.refresh == Some(Refresh::Requested) && self.role() == Role::Leader {
+            Refresh::take_up(&mut patch["metadata"]["annotations"], self.now());
         }
         if let Some(spec) = spec {
             patch["metadata"]["resourceVersion"] = version.into();

@@ -10,13 +10,20 @@ use serde_json::{Map, Value, json};
 
 use crate::{
     config::{Host, RegistryIdentity},
-    rules::{digest::Digest, problem::Problem, time::later},
+    rules::{
+        digest::Digest,
+        problem::Problem,
+        time::{later, whole_seconds},
+    },
 };
 
 const PREFIX: &str = "replica.pullkey/";
 /// For the note of a replica that a refused identity keeps out of its rollout. It must not count as
 /// one that can take over, and release 0.1 would count any note under [`PREFIX`].
 const HELD_BACK_PREFIX: &str = "held-back.replica.pullkey/";
+/// Holds [`REQUESTED`], until the leader replaces that with the time.
+const REFRESH: &str = "pullkey/refresh";
+const REQUESTED: &str = "requested";
 const REPEAT_AFTER: Duration = Duration::from_secs(15);
 /// Several repeats, since clocks differ.
 const BELIEVED_FOR: Duration = Duration::from_mins(1);
@@ -34,6 +41,32 @@ pub struct Note {
     /// The [`IdentityFailure::key`] of each identity that it is signed in with. Release 0.1 has none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub working: Option<Vec<Digest>>,
+    /// The time of the last refresh, once it has tried every sign-in and catalog since.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub refreshed: Option<Timestamp>,
+    /// The registries whose catalog it could not read in full then.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unread_catalogs: Vec<Host>,
+}
+
+/// What `pullkey refresh` has asked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refresh {
+    Requested,
+    /// By the leader's clock, which also dates the tokens.
+    At(Timestamp),
+}
+
+impl Refresh {
+    /// The merge patch that asks for one.
+    pub fn request() -> Value {
+        json!({"metadata": {"annotations": {REFRESH: REQUESTED}}})
+    }
+
+    /// Tokens are dated in whole seconds, so it is the next one that tells the old from the new.
+    pub(super) fn take_up(annotations: &mut Value, now: Timestamp) {
+        annotations[REFRESH] = json!(later(whole_seconds(now), Duration::from_secs(1)));
+    }
 }
 
 /// One of pullkey's own identities that does not work for a registry.
@@ -63,6 +96,7 @@ pub struct Roster {
     pub notes: Vec<Note>,
     /// Those of the replicas that are kept out of their rollout.
     pub held_back: Vec<Note>,
+    pub refresh: Option<Refresh>,
     /// The keys of notes that are too old to be believed.
     stale: Vec<String>,
 }
@@ -133,6 +167,13 @@ impl Roster {
             holder: spec.holder_identity.filter(|holder| !holder.is_empty()),
             renewed_at: spec.renew_time.map(|time| time.0),
             duration: Duration::from_secs(seconds.try_into().unwrap_or_default()),
+            refresh: lease
+                .annotations()
+                .get(REFRESH)
+                .and_then(|text| match &**text {
+                    REQUESTED => Some(Refresh::Requested),
+                    time => time.parse().ok().map(Refresh::At),
+                }),
             ..Self::default()
         };
         for (key, text) in lease.annotations() {

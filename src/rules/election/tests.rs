@@ -24,6 +24,8 @@ fn note(pod: &str, failing: &[&str]) -> Note {
         at: minute(NOW),
         failures: failing.iter().copied().map(failure).collect(),
         working: Some(working.map(key).collect()),
+        refreshed: None,
+        unread_catalogs: Vec::new(),
     }
 }
 

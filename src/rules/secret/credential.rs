@@ -47,6 +47,21 @@ pub struct Lifetime {
     pub expires_at: Timestamp,
 }
 
+/// When tokens are renewed.
+#[derive(Clone, Copy, Debug)]
+pub struct Schedule {
+    pub renew_every: Duration,
+    /// The time of the last `pullkey refresh`. Whatever is older is due then.
+    pub refresh_at: Timestamp,
+}
+
+impl Schedule {
+    /// Whether a refresh is waiting for something that was last begun at `begun_at` to be done again.
+    pub fn awaits_repeat(self, begun_at: Timestamp, now: Timestamp) -> bool {
+        begun_at < self.refresh_at && self.refresh_at <= now
+    }
+}
+
 impl Lifetime {
     fn length(self) -> Duration {
         let length = self.expires_at.duration_since(self.issued_at);
@@ -62,14 +77,25 @@ impl Lifetime {
         }
     }
 
-    /// The time from one renewal to the next.
+    /// The time from one renewal to the next. With the spread of renewals, a one-hour token always
+    /// has over 40 minutes left.
     pub fn period(self, renew_every: Duration) -> Duration {
-        renew_every.min(self.length() / 2).max(SHORTEST_PERIOD)
+        renew_every.min(self.length() / 4).max(SHORTEST_PERIOD)
     }
 
     /// The moment that is this many periods after issue.
     pub fn after_periods(self, periods: f64, renew_every: Duration) -> Timestamp {
         later(self.issued_at, self.period(renew_every).mul_f64(periods))
+    }
+
+    /// The same, unless `pullkey refresh` has asked for a newer token before that.
+    pub fn due(self, periods: f64, schedule: Schedule) -> Timestamp {
+        let regular = self.after_periods(periods, schedule.renew_every);
+        if self.issued_at < schedule.refresh_at {
+            regular.min(schedule.refresh_at)
+        } else {
+            regular
+        }
     }
 
     /// A leader that can renew has done so well before this.
@@ -89,12 +115,12 @@ mod tests {
     use crate::rules::time::minute;
 
     #[test]
-    fn renewal_follows_the_setting_or_half_the_life_whichever_is_sooner() {
+    fn renewal_follows_the_setting_or_a_quarter_of_the_life_whichever_is_sooner() {
         for (life, period) in [
             (10_800, 1800),
-            (4500, 1800),
-            (3000, 1500),
-            (60, 30),
+            (3600, 900),
+            (3000, 750),
+            (60, 15),
             (0, 1),
             (-5, 1),
         ] {

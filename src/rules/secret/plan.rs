@@ -12,7 +12,7 @@ use super::{
     adoption::{
         Refusal, {self},
     },
-    credential::Credential,
+    credential::{Credential, Schedule},
     entitlement::{Entitlement, Fit},
     offer::{CredentialOffer, Progress, Urgency},
     terms::IdentityKind,
@@ -78,7 +78,7 @@ pub struct PlanInput {
     pub revoked_since: Timestamp,
     pub registries: Vec<RegistryInput>,
     pub writer: Writer,
-    pub renew_every: Duration,
+    pub schedule: Schedule,
     pub adopts: bool,
     pub now: Timestamp,
 }
@@ -88,7 +88,7 @@ pub struct PlanInput {
 pub struct RegistryInput {
     pub entitlement: Entitlement,
     pub names: WantedNames,
-    /// Whether the catalog is being read for the first time.
+    /// Whether the catalog is being read for the first time, or for a refresh.
     pub awaits_catalog: bool,
     pub offer: CredentialOffer,
 }
@@ -158,9 +158,21 @@ impl PlanInput {
     /// Whether the entry's tokens are as good as new ones, apart from the names that they lack.
     pub fn needs_only_names(&self, registry: &RegistryInput) -> bool {
         self.entry_for(registry).is_some_and(|entry| {
-            entry.fit == Fit::Current
-                && renewal_at(entry, &self.namespace, self.renew_every) > self.now
+            entry.fit == Fit::Current && self.renewal_at(entry, registry.awaits_catalog) > self.now
         })
+    }
+
+    /// When the leader renews an entry. Namespaces take turns, so that they do not all fall due at
+    /// once. A refresh waits for the catalog, or each Secret would be renewed twice.
+    pub fn renewal_at(&self, entry: &Entry, awaits_catalog: bool) -> Timestamp {
+        let periods = 1.0 + Digest::of([&*self.namespace]).fraction() * SPREAD;
+        if awaits_catalog {
+            entry
+                .lifetime
+                .after_periods(periods, self.schedule.renew_every)
+        } else {
+            entry.lifetime.due(periods, self.schedule)
+        }
     }
 
     fn plan_ours(&self) -> WritePlan {
@@ -240,10 +252,8 @@ impl PlanInput {
                 let settled_at = later(self.observed_since, POD_STORED_WITHIN);
                 let lacks_name = lacks_any(names.by_prefix())
                     && (!names.is_catalog_cut || next.has_come(settled_at, self.now));
-                let is_due = next.has_come(
-                    renewal_at(entry, &self.namespace, self.renew_every),
-                    self.now,
-                );
+                let is_due =
+                    next.has_come(self.renewal_at(entry, registry.awaits_catalog), self.now);
                 (lacks_name || is_due || entry.fit == Fit::Outdated).then_some(Urgency::Renewal)
             }
         }
@@ -332,12 +342,6 @@ impl PlanInput {
                     || created_at.is_some_and(|at| !next.has_come(later(at, FIRST_PODS), self.now)))
         })
     }
-}
-
-/// When the leader renews an entry. Namespaces take turns, so that they do not all fall due at once.
-pub fn renewal_at(entry: &Entry, namespace: &str, renew_every: Duration) -> Timestamp {
-    let turn = Digest::of([namespace]).fraction() * SPREAD;
-    entry.lifetime.after_periods(1.0 + turn, renew_every)
 }
 
 #[cfg(test)]

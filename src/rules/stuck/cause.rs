@@ -37,6 +37,7 @@ pub enum Cause {
     TokenRefused,
     NoRole,
     InvalidName,
+    NeverPull,
     NotFound,
     Firewall,
     RegistryFailing,
@@ -83,6 +84,7 @@ impl Facts<'_> {
             let cause = match symptom {
                 // No credential would change these.
                 Some(Symptom::InvalidName) => Cause::InvalidName,
+                Some(Symptom::NeverPull) => Cause::NeverPull,
                 Some(Symptom::NotFound) => Cause::NotFound,
                 Some(Symptom::Firewall) => Cause::Firewall,
                 Some(Symptom::RegistryFailing) => Cause::RegistryFailing,

@@ -65,14 +65,7 @@ impl Workload {
             .any(|owner| owner.kind == "Node");
         let blank = PodSpec::default();
         let spec = pod.spec.as_ref().unwrap_or(&blank);
-        let statuses = pod.status.iter().flat_map(|status| {
-            [
-                &status.init_container_statuses,
-                &status.container_statuses,
-                &status.ephemeral_container_statuses,
-            ]
-        });
-        let statuses = statuses.flatten().flatten();
+        let statuses = statuses(pod);
         let is_staying = pod.metadata.deletion_timestamp.is_none();
         let failures = statuses
             .clone()
@@ -170,6 +163,7 @@ impl PullFailure {
         let symptom = match waiting.reason.as_deref()? {
             "ErrImagePull" | "ImagePullBackOff" => Symptom::of(message),
             "InvalidImageName" => Some(Symptom::InvalidName),
+            "ErrImageNeverPull" => Some(Symptom::NeverPull),
             "RegistryUnavailable" => Some(Symptom::Unreachable),
             _ => return None,
         };
@@ -210,6 +204,22 @@ impl Owner {
             _ => Self::Other,
         }
     }
+}
+
+/// Whether one of its containers is waiting, which is much quicker to tell than why.
+pub fn is_waiting(pod: &Pod) -> bool {
+    statuses(pod).any(|status| status.state.iter().any(|state| state.waiting.is_some()))
+}
+
+fn statuses(pod: &Pod) -> impl Iterator<Item = &ContainerStatus> + Clone {
+    let lists = pod.status.iter().flat_map(|status| {
+        [
+            &status.init_container_statuses,
+            &status.container_statuses,
+            &status.ephemeral_container_statuses,
+        ]
+    });
+    lists.flatten().flatten()
 }
 
 /// The name and the image of each.

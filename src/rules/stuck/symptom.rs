@@ -3,6 +3,8 @@
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Symptom {
     InvalidName,
+    /// The pod's pull policy forbids a pull.
+    NeverPull,
     NotFound,
     Firewall,
     RegistryFailing,

@@ -5,6 +5,7 @@
 
 mod pods;
 mod secrets;
+mod stuck;
 mod target;
 
 use std::sync::{Arc, Weak};

@@ -1,4 +1,4 @@
-//! The leader's one watch of pods. It serves a prefix's names and `repairPods`.
+//! The leader's one watch of pods. It serves a prefix's names, `repairPods` and the count of stuck pods.
 
 use std::{
     cmp::Reverse,
@@ -30,6 +30,7 @@ use crate::{
 const PAGE_PODS: u32 = 40;
 /// A tenant can make pods without end, each with thousands of containers.
 const MAX_NAMES_OF_A_POD: usize = 256;
+const MAX_FAILURES_OF_A_POD: usize = 16;
 const MAX_NAMES_OF_A_NAMESPACE: usize = 4 * MAX_NAMES;
 
 pub struct Pods {
@@ -45,8 +46,8 @@ struct PodSummary {
     created_at: Option<Timestamp>,
     /// Each as `HOST/NAME`.
     repositories: Arc<[Arc<str>]>,
-    /// Set under `repairPods`, if the pod is failing to pull and lacks the reference.
-    suspect: Option<Arc<Workload>>,
+    /// Set if the pod is failing to pull.
+    failing: Option<Arc<Workload>>,
 }
 
 impl Pods {
@@ -77,26 +78,23 @@ impl Pods {
             settings, client, ..
         } = &*self.context;
         let has_prefix = settings.has_prefix();
-        let fields = if has_prefix {
-            "status.phase!=Succeeded,status.phase!=Failed"
-        } else {
-            "status.phase=Pending"
-        };
         let summarise = |live: &Pod| {
             let namespace = live.namespace().unwrap_or_default();
             let names = has_prefix.then(|| repositories(live, settings));
             let summary = PodSummary {
                 created_at: live.creation_timestamp().map(|time| time.0),
                 repositories: self.intern(&namespace, &names.unwrap_or_default()),
-                suspect: suspect(live, settings),
+                failing: failing(live, settings),
             };
-            let matters = !summary.repositories.is_empty() || summary.suspect.is_some();
+            let matters = !summary.repositories.is_empty() || summary.failing.is_some();
             (
                 format!("{namespace}/{}", live.name_any()),
                 matters.then_some(summary),
             )
         };
-        let config = all().fields(fields).page_size(PAGE_PODS);
+        let config = all()
+            .fields("status.phase!=Succeeded,status.phase!=Failed")
+            .page_size(PAGE_PODS);
         mirror_some(Api::all(client.clone()), config, &self.store, summarise).await;
     }
 
@@ -115,8 +113,8 @@ impl Pods {
         Some(names.filter(|name| seen.insert(*name)).cloned().collect())
     }
 
-    pub fn suspects(&self) -> Vec<Arc<Workload>> {
-        self.store.values("", |pod| pod.suspect.clone())
+    pub fn failing(&self) -> Vec<Arc<Workload>> {
+        self.store.values("", |pod| pod.failing.clone())
     }
 
     /// Leaves out those of `names` that would take the namespace past its limit.
@@ -162,10 +160,17 @@ fn repositories(pod: &Pod, settings: &Settings) -> Vec<String> {
         .collect()
 }
 
-fn suspect(live: &Pod, settings: &Settings) -> Option<Arc<Workload>> {
-    let is_pending = live.status.as_ref()?.phase.as_deref() == Some("Pending");
-    let pod = (settings.repair_pods && is_pending).then(|| Workload::of(live))?;
-    (!pod.failures.is_empty() && !pod.lists(&settings.secret_name)).then(|| pod.into())
+/// A registry's outage can make every pod fail, so only what is needed is kept.
+fn failing(live: &Pod, settings: &Settings) -> Option<Arc<Workload>> {
+    let mut pod = pod::is_waiting(live).then(|| Workload::of(live))?;
+    pod.pull_secrets
+        .retain(|name| *name == settings.secret_name);
+    pod.failures.truncate(MAX_FAILURES_OF_A_POD);
+    pod.images = Vec::new();
+    if !(settings.repair_pods && pod.pull_secrets.is_empty()) {
+        (pod.labels, pod.version) = Default::default();
+    }
+    (!pod.failures.is_empty()).then(|| pod.into())
 }
 
 #[cfg(test)]

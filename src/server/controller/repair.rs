@@ -1,6 +1,6 @@
 //! `repairPods`: deletes pods that were admitted without the reference, so that their owners make new ones.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use k8s_openapi::api::{
@@ -18,16 +18,12 @@ use crate::{
         admission::registration::Registration,
         event::EventReason,
         stuck::{
-            cause::{Cause, Facts},
+            cause::Cause,
             limits::{MAX_RELAPSES, RepairLimits, Turn},
             pod::Workload,
         },
     },
-    server::{
-        cache::{Pods, Target},
-        context::SecretId,
-        webhook::self_test,
-    },
+    server::{cache::Pods, webhook::self_test},
 };
 
 /// A pod can also become worth replacing through its namespace, its account or the Secret.
@@ -41,7 +37,7 @@ pub async fn run(worker: &Worker, pods: &Pods) {
     };
     loop {
         sleep(ROUND).await;
-        repair.round(pods.suspects()).await;
+        repair.round(pods.failing()).await;
     }
 }
 
@@ -52,7 +48,12 @@ struct Repair<'a> {
 
 impl Repair<'_> {
     async fn round(&mut self, mut stuck: Vec<Arc<Workload>>) {
-        stuck.retain(|pod| self.cause(pod) == Some(Cause::NoReference));
+        let cache = &self.worker.cache;
+        // An account that is not known yet may have opted out.
+        stuck.retain(|pod| {
+            cache.cause_of(pod) == Some(Cause::NoReference)
+                && cache.known_account(&pod.namespace, &pod.account).is_some()
+        });
         for pod in stuck.extract_if(.., |pod| !pod.is_replaceable()) {
             self.report(
                 EventReason::PodStuck,
@@ -91,30 +92,6 @@ impl Repair<'_> {
         }
     }
 
-    fn cause(&self, pod: &Workload) -> Option<Cause> {
-        let Worker { context, cache, .. } = self.worker;
-        let target = cache
-            .target_of(&SecretId::Namespace(pod.namespace.as_str().into()))
-            .filter(Target::is_granted)?;
-        let (observed, account) = (
-            target.observed(),
-            cache.known_account(&pod.namespace, &pod.account)?,
-        );
-        let facts = Facts {
-            settings: Some(&context.settings),
-            is_out: false,
-            grants: Some(&target.grants),
-            exemption: context.exemption_of(&pod.namespace),
-            bound: target.binding.is_some(),
-            secret: &context.settings.secret_name,
-            sees_secret: true,
-            observed: observed.as_deref(),
-            recorded: &BTreeMap::new(),
-            now: clock::now(),
-        };
-        Some(facts.diagnose(pod, Some(&account))?.0)
-    }
-
     /// Returns the result, for the metric.
     async fn replace(
         &mut self,
@@ -139,7 +116,7 @@ impl Repair<'_> {
                 "replaced"
             }
             Ok(false) => {
-                self.report(EventReason::PodStuck, pod, "The webhook's registration would leave out a new one too. First restore it with `helm upgrade`");
+                self.report(EventReason::PodStuck, pod, "The webhook's registration would leave out a new one too. First restore it with `pullkey install` or an upgrade with Helm");
                 "not_covered"
             }
             Err(error) if error.is_conflict() || error.is_not_found() => "conflict",

@@ -1,5 +1,7 @@
 //! What a replica says of itself in the election.
 
+use jiff::Timestamp;
+
 use super::{Election, Standing};
 use crate::{
     clock,
@@ -55,6 +57,12 @@ impl Election {
         }
         failures.sort_by_key(|failure| failure.is_outage);
         failures.truncate(MAX_FAILURES);
+        let identities = || settings.registry_identities.iter();
+        let refresh_at = self.context.schedule().refresh_at;
+        let has_refreshed = self.context.awaits_repeat(Timestamp::MIN)
+            && !identities().any(|identity| self.broker.awaits_refresh(identity));
+        let unread =
+            identities().filter(|identity| has_refreshed && self.broker.lacks_catalog(identity));
         Candidate {
             stage,
             has_served: standing.has_served,
@@ -65,6 +73,11 @@ impl Election {
                 at: clock::now(),
                 failures,
                 working: Some(working),
+                refreshed: has_refreshed.then_some(refresh_at),
+                unread_catalogs: unread
+                    .map(|identity| identity.server.clone())
+                    .take(MAX_FAILURES)
+                    .collect(),
             },
             refused,
             failing_since: since.into_iter().min(),

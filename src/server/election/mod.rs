@@ -25,7 +25,7 @@ use crate::{
     k8s::api,
     rules::{
         digest::Digest,
-        election::{Ballot, Candidate, Joining, Role, Roster, Stage},
+        election::{Ballot, Candidate, Joining, Refresh, Role, Roster, Stage},
         problem::LastComplaint,
         time::until,
     },
@@ -183,6 +183,9 @@ impl Election {
         standing: &mut Standing,
     ) -> Ballot<'a> {
         let roster = Roster::of(lease, own.note.at);
+        if let Some(Refresh::At(time)) = roster.refresh {
+            self.context.note_refresh(time);
+        }
         standing
             .last_renewal
             .take_if(|(seen, _)| *seen != roster.renewed_at);

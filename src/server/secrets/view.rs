@@ -18,9 +18,7 @@ use crate::{
             Contents, Observed,
             entitlement::Entitlement,
             ownership,
-            plan::{
-                PlanInput, RegistryInput, WritePlan, Writer, {self},
-            },
+            plan::{PlanInput, RegistryInput, WritePlan, Writer},
             record::Stored,
         },
     },
@@ -137,7 +135,7 @@ impl SecretWriter {
                 revoked_since: now,
                 registries: Vec::new(),
                 writer,
-                renew_every: settings.renew_every,
+                schedule: self.context.schedule(),
                 adopts: settings.adopt_existing,
                 now,
             },
@@ -202,9 +200,8 @@ impl SecretWriter {
                 catalog: if knows_room { &catalog.names } else { &[] },
                 is_catalog_complete: catalog.is_complete,
                 stored: stored.map_or(&[], |stored| stored.names(server)),
-                is_renewal: entry.is_some_and(|entry| {
-                    plan::renewal_at(entry, &target.name, input.renew_every) <= input.now
-                }),
+                is_renewal: entry
+                    .is_some_and(|entry| input.renewal_at(entry, catalog.is_awaited) <= input.now),
             };
             RegistryInput {
                 names: WantedNames::of(grant, sources, bytes),

@@ -122,11 +122,7 @@ impl SimulatedReplica {
     }
 
     pub fn metrics(&self) -> lab::Metrics {
-        let text = self
-            .context
-            .metrics
-            .render(&self.parts.writer.counts())
-            .unwrap();
+        let text = (self.parts.scrape)().unwrap();
         lab::Metrics { text }
     }
 

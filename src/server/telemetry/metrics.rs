@@ -16,6 +16,7 @@ use crate::{
         admission::Verdict,
         problem::Kind,
         secret::{health::SecretCounts, plan::Writer},
+        stuck::cause::Cause,
     },
 };
 
@@ -38,6 +39,7 @@ pub struct Metrics {
     catalog_success: IntGaugeVec,
     identity_failing: IntGaugeVec,
     pod_repairs: IntCounterVec,
+    stuck_pods: IntGaugeVec,
     earliest_expiry: Gauge,
     pub certificate_expiry: IntGauge,
     pub leader: IntGauge,
@@ -71,6 +73,7 @@ impl Metrics {
         )
         .buckets(LATENCY_BUCKETS.into());
         let secrets = Opts::new("secrets", "Secrets that should exist, by state.");
+        let stuck = Opts::new("stuck_pods", "Pods that cannot pull, by cause.");
         let earliest = Opts::new(
             "earliest_secret_expiry_seconds",
             "Time until the first Secret expires.",
@@ -128,6 +131,7 @@ impl Metrics {
                 "Attempts to replace a pod that can never pull.",
                 &["result"],
             )?,
+            stuck_pods: register(&registry, IntGaugeVec::new(stuck, &["cause"])?)?,
             earliest_expiry: register(&registry, Gauge::with_opts(earliest)?)?,
             certificate_expiry: gauge(
                 "certificate_expiry_timestamp_seconds",
@@ -210,7 +214,14 @@ impl Metrics {
         self.live_reads.with_label_values(&[resource]).inc();
     }
 
-    pub fn render(&self, counts: &SecretCounts) -> prometheus::Result<String> {
+    /// `stuck` has the cause of each pod that cannot pull.
+    pub fn render(&self, counts: &SecretCounts, stuck: &[Cause]) -> prometheus::Result<String> {
+        self.stuck_pods.reset();
+        for &cause in stuck {
+            self.stuck_pods
+                .with_label_values(&[<&str>::from(cause)])
+                .inc();
+        }
         for (state, count) in [
             ("fresh", counts.fresh),
             ("stale", counts.stale),

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tracing::{info, warn};
 
 use super::{
@@ -13,8 +13,9 @@ use super::{
 };
 use crate::{
     azure::catalog::{Listing, MAX_NAMES, WITHOUT_IT},
+    clock,
     rules::{election::Role, problem::Kind},
-    server::context::Change,
+    server::context::{Change, Context},
 };
 
 /// The leader reads a catalog of up to 20 pages this often.
@@ -28,7 +29,7 @@ pub struct Catalog {
     pub names: Arc<[Box<str>]>,
     /// Whether the last listing was whole, so that a name which it lacks does not exist.
     pub is_complete: bool,
-    /// Whether the first listing is under way.
+    /// Whether the first listing is under way, or one for a refresh.
     pub is_awaited: bool,
 }
 
@@ -36,12 +37,12 @@ pub struct Catalog {
 pub struct CatalogCopy(Mutex<Refreshed<Arc<[Box<str>]>>>);
 
 impl CatalogCopy {
-    pub fn get(&self) -> Catalog {
+    pub fn get(&self, context: &Context) -> Catalog {
         let cell = self.0.lock();
         Catalog {
             names: cell.value.clone().unwrap_or_default(),
             is_complete: cell.has_been_tried() && !cell.is_failing(),
-            is_awaited: !cell.has_been_tried(),
+            is_awaited: !cell.has_been_tried() || context.awaits_repeat(cell.begun_at),
         }
     }
 
@@ -51,10 +52,12 @@ impl CatalogCopy {
         loop {
             let signed_in = sign_in.other_than(None).await;
             let (pages, retry) = self.read(connection, &signed_in).await;
+            let begun_at = self.0.lock().begun_at;
+            let refresh = connection.context.refresh_after(begun_at);
             let (read_at, period) = (Instant::now(), connection.period(Some(&signed_in)));
             let for_its_size = (INTERVAL_FOR_A_PAGE * pages).min(period);
             if let Some(rest) = retry {
-                sleep(rest.max(for_its_size)).await;
+                timeout(rest.max(for_its_size), refresh).await.ok();
                 continue;
             }
             // Only the leader adds the catalog's names to Secrets that exist.
@@ -62,7 +65,7 @@ impl CatalogCopy {
                 sleep_until(read_at + for_its_size.max(SHORTEST_INTERVAL)).await;
                 role.wait_for(|role| *role == Role::Leader).await.ok();
             };
-            tokio::select! { () = as_leader => {}, () = sleep(period) => {} }
+            tokio::select! { () = as_leader => {}, () = sleep(period) => {}, () = refresh => {} }
         }
     }
 
@@ -75,15 +78,16 @@ impl CatalogCopy {
             limits,
             ..
         } = connection;
-        let mut listing = Listing::default();
+        let (mut listing, begun_at) = (Listing::default(), clock::now());
         limits.end_of_pause().await;
         let read = listing.read(http, &identity.server, &signed_in.refresh, || {
             limits.catalog_turn()
         });
         let result = read.await.inspect_err(|problem| limits.heed(problem));
 
-        let before = self.get();
+        let before = self.get(context);
         let mut cell = self.0.lock();
+        cell.begun_at = begun_at;
         let (is_news, retry) = match result {
             Ok(()) => (
                 cell.succeed(listing.names.into_iter().collect(), None),
@@ -117,7 +121,7 @@ impl CatalogCopy {
         }
         drop(cell);
 
-        let after = self.get();
+        let after = self.get(context);
         context
             .metrics
             .catalog(identity, after.names.len(), after.is_complete);

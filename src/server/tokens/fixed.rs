@@ -75,7 +75,8 @@ impl FixedGrant {
                     let is_news = self.cell.lock().succeed(made, doubt);
                     self.report(connection, is_news, true);
                     let rest = until(due, clock::now()).max(FIRST_RETRY);
-                    self.wait_for_renewal(sign_in, signed_in, rest).await;
+                    self.wait_for_renewal(connection, sign_in, signed_in, rest)
+                        .await;
                 }
                 Err(failed) => {
                     sign_in.doubt_after(&failed.problem);
@@ -90,8 +91,15 @@ impl FixedGrant {
         }
     }
 
-    /// Returns after `rest`, or as soon as the identity has become another than the one `used`.
-    async fn wait_for_renewal(&self, sign_in: &SharedSignIn, used: Arc<SignedIn>, rest: Duration) {
+    /// Returns after `rest`, or as soon as the identity has become another than the one `used`, or has
+    /// signed in again for a refresh.
+    async fn wait_for_renewal(
+        &self,
+        connection: &Connection,
+        sign_in: &SharedSignIn,
+        used: Arc<SignedIn>,
+        rest: Duration,
+    ) {
         let is_due = async {
             sleep(rest).await;
             // A whole registry's token is the sign-in itself. Scoped ones can be made from an old one.
@@ -105,7 +113,14 @@ impl FixedGrant {
                 latest = sign_in.other_than(Some(&latest)).await;
             }
         };
-        tokio::select! { () = is_due => {}, () = is_another => {} }
+        let is_refreshed = async {
+            connection
+                .context
+                .refresh_after(used.refresh.lifetime.issued_at)
+                .await;
+            sign_in.other_than(Some(&used)).await;
+        };
+        tokio::select! { () = is_due => {}, () = is_another => {}, () = is_refreshed => {} }
     }
 
     fn report(&self, connection: &Connection, is_news: bool, changes_offer: bool) {

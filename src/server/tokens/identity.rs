@@ -75,13 +75,23 @@ impl AzureIdentity {
         let mut catalog = self
             .catalog
             .as_ref()
-            .map(CatalogCopy::get)
+            .map(|copy| copy.get(&self.connection.context))
             .unwrap_or_default();
         catalog.is_awaited &= self
             .sign_in
             .iter()
             .all(|sign_in| sign_in.obstacle().is_none());
         catalog
+    }
+
+    /// Whether the last refresh is still waiting for its sign-in or its catalog.
+    pub fn awaits_refresh(&self) -> bool {
+        self.sign_in.iter().any(SharedSignIn::awaits_repeat) || self.catalog().is_awaited
+    }
+
+    /// Whether a prefix needs the catalog, and the last listing did not reach its end.
+    pub fn lacks_catalog(&self) -> bool {
+        self.catalog.is_some() && !self.catalog().is_complete
     }
 
     /// For the namespace with this UID and this binding.

@@ -220,10 +220,13 @@ impl JobTask {
         // A whole registry's token is the sign-in itself, so only scoped ones can come from an old one.
         let is_scoped = self.order.grant.rights.patterns().is_some();
         let last = last.filter(|last| is_scoped && !last.has_expired());
-        let renew_every = connection.context.settings.renew_every;
         if let Some(last) = &last
             && !is_doubted
-            && last.refresh.lifetime.after_periods(1.0, renew_every) > clock::now()
+            && last
+                .refresh
+                .lifetime
+                .due(1.0, connection.context.schedule())
+                > clock::now()
         {
             return Ok((last.clone(), None));
         }

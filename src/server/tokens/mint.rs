@@ -168,10 +168,11 @@ impl Minter {
         names: &[String],
         urgency: Option<Urgency>,
     ) -> Result<TokenAnswer, Problem> {
-        let renew_every = connection.context.settings.renew_every;
         let is_fresh = |latest: &Option<(Token, _)>| {
             let mut tokens = latest.iter();
-            tokens.any(|(token, _)| token.lifetime.after_periods(0.5, renew_every) > clock::now())
+            tokens.any(|(token, _)| {
+                token.lifetime.due(0.5, connection.context.schedule()) > clock::now()
+            })
         };
         let mut changes = shared.latest.subscribe();
         let brought = async { changes.wait_for(is_fresh).await.ok()?.clone() };

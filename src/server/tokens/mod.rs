@@ -191,6 +191,14 @@ impl Broker {
         }
     }
 
+    pub fn awaits_refresh(&self, identity: &RegistryIdentity) -> bool {
+        self.azure(identity).is_some_and(|one| one.awaits_refresh())
+    }
+
+    pub fn lacks_catalog(&self, identity: &RegistryIdentity) -> bool {
+        self.azure(identity).is_some_and(|one| one.lacks_catalog())
+    }
+
     pub fn sign_in_early(&self, identity: &RegistryIdentity) {
         if let Some(sign_in) = self.sign_in(identity) {
             sign_in.renew_early();

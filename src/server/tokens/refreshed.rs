@@ -17,6 +17,8 @@ pub struct Refreshed<T> {
     pub problem: Option<Arc<Problem>>,
     /// Since when every attempt has failed, other than by a 429.
     pub failing_since: Option<Timestamp>,
+    /// When the last attempt that has ended began, where a refresh has to know that.
+    pub begun_at: Timestamp,
     /// Set while attempts are failing.
     backoff: Option<Backoff>,
     has_been_tried: bool,
@@ -46,6 +48,7 @@ impl<T> Default for Refreshed<T> {
             value: None,
             problem: None,
             failing_since: None,
+            begun_at: Timestamp::MIN,
             backoff: None,
             has_been_tried: false,
             complaint: LastComplaint::default(),

@@ -6,7 +6,7 @@ use futures::FutureExt;
 use parking_lot::Mutex;
 use tokio::{
     sync::{Notify, watch},
-    time::{Instant, sleep, sleep_until},
+    time::{Instant, sleep, sleep_until, timeout},
 };
 
 use super::{
@@ -21,7 +21,7 @@ use crate::{
         secret::entitlement::Signer,
         time::until,
     },
-    server::context::Change,
+    server::context::{Change, Context},
 };
 
 pub struct SharedSignIn {
@@ -29,6 +29,7 @@ pub struct SharedSignIn {
     /// That of the last sign-in or, until there has been one, of the identity's file.
     pub signer: Mutex<Signer>,
     is_doubted: Notify,
+    context: Arc<Context>,
 }
 
 impl Refreshed<Arc<SignedIn>> {
@@ -43,19 +44,25 @@ impl SharedSignIn {
             cell: watch::Sender::default(),
             signer: connection.own_signer().into(),
             is_doubted: Notify::new(),
+            context: connection.context.clone(),
         }
     }
 
-    /// Waits until there is a sign-in that has not expired, and is not the `used` one.
+    /// Waits until there is a sign-in that has not expired, and is not the `used` one. After a
+    /// refresh it waits for the next attempt, so that no token is made with the rights of before.
     pub async fn other_than(&self, used: Option<&Arc<SignedIn>>) -> Arc<SignedIn> {
         let mut changes = self.cell.subscribe();
         loop {
             let found = changes.borrow_and_update().unexpired();
-            match found {
+            match found.filter(|_| !self.awaits_repeat()) {
                 Some(found) if used.is_none_or(|used| !Arc::ptr_eq(used, &found)) => return found,
                 _ => _ = changes.changed().await,
             }
         }
+    }
+
+    pub fn awaits_repeat(&self) -> bool {
+        self.context.awaits_repeat(self.cell.borrow().begun_at)
     }
 
     pub async fn first_attempt(&self) {
@@ -88,6 +95,7 @@ impl SharedSignIn {
         // One team's failing token must not keep everybody signing in.
         let mut early = None;
         loop {
+            let begun_at = clock::now();
             let attempt = connection.sign_in().await;
             self.is_doubted.notified().now_or_never();
             let signed_in = match attempt {
@@ -96,18 +104,23 @@ impl SharedSignIn {
                     connection.count_attempt(Some(&failed.problem));
                     let mut outcome = Default::default();
                     self.cell.send_modify(|cell| {
+                        cell.begun_at = begun_at;
                         outcome = cell.fail(failed, connection.period(cell.value.as_deref()));
                     });
                     let (is_news, rest) = outcome;
                     self.report(connection, is_news, false);
-                    sleep(rest).await;
+                    timeout(rest, self.context.refresh_after(begun_at))
+                        .await
+                        .ok();
                     continue;
                 }
             };
             let last_signer = std::mem::replace(&mut *self.signer.lock(), signed_in.signer.clone());
             let mut is_news = false;
-            self.cell
-                .send_modify(|cell| is_news = cell.succeed(signed_in.clone(), None));
+            self.cell.send_modify(|cell| {
+                cell.begun_at = begun_at;
+                is_news = cell.succeed(signed_in.clone(), None);
+            });
             self.report(connection, is_news, last_signer != signed_in.signer);
 
             let due = signed_in.refresh.lifetime.after_periods(1.0, renew_every);
@@ -117,6 +130,7 @@ impl SharedSignIn {
             tokio::select! {
                 () = sleep(until(due, clock::now()).max(FIRST_RETRY)) => early = None,
                 () = self.is_doubted.notified().then(|()| sleep_until(earliest)) => {}
+                () = self.context.refresh_after(begun_at) => {}
             }
         }
     }

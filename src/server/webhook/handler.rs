@@ -89,7 +89,10 @@ impl Webhook {
         let start = Instant::now();
         let deadline = start + patience(request.uri().query());
         let (body, share) = self.bodies.read(request.into_body()).await?;
-        let review = Review::parse(&body, &self.context.settings.secret_name);
+        let Context {
+            settings, replica, ..
+        } = &*self.context;
+        let review = Review::parse(&body, &settings.secret_name, &replica.name);
         let review = review.ok_or(Rejection::Unreadable)?;
         // From here on it may wait for Azure, and only a large one goes on counting against the budget.
         drop(body);
@@ -102,7 +105,10 @@ impl Webhook {
                         self.guard(request, &pod.images, deadline),
                         self.admit_pod(request, pod, deadline)
                     );
-                    Ok(ruling.applied_to(verdict))
+                    Ok(ruling.applied_to(match &pod.backstop {
+                        Some(marker) => marker.applied_to(verdict, &pod.pull_secrets),
+                        None => verdict,
+                    }))
                 }
                 ReviewedObject::PodUpdate(images) => {
                     let ruling = self.guard(request, images, deadline).await;

@@ -13,6 +13,7 @@ use crate::{
     rules::admission::{
         AccountChange,
         account::{Exclusion, Intent, Marks, NewName},
+        backstop::Marker,
         exemption::Exemption,
         guard::ImageChange,
         images::{ImageList, ImageName, MAX_IMAGES, PodImage},
@@ -31,7 +32,7 @@ type PodList<T> = Option<List<Map<T>, MAX_IMAGES>>;
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Object {
-    metadata: Option<Metadata>,
+    metadata: Option<Map<Metadata>>,
     spec: Option<Map<PodSpec>>,
     image_pull_secrets: References,
 }
@@ -42,7 +43,7 @@ struct Metadata {
     name: Option<String>,
     generate_name: Option<String>,
     labels: Option<Keys>,
-    annotations: Option<Keys>,
+    annotations: Option<Map<Keys>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -61,6 +62,8 @@ struct Keys {
     argocd: Option<IgnoredAny>,
     #[serde(rename = "kubernetes.io/config.mirror")]
     mirror: Option<IgnoredAny>,
+    #[serde(rename = "pullkey/backstop")]
+    backstop: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -101,19 +104,22 @@ struct ImageVolume {
 
 /// Each of these gives `None` for an object that no API server would send.
 impl Object {
-    pub fn into_pod(self, secret: &str) -> Option<Pod> {
-        let (metadata, Map(spec)) = (self.metadata.unwrap_or_default(), self.spec?);
+    pub fn into_pod(self, secret: &str, installation: &str) -> Option<Pod> {
+        let (metadata, Map(spec)) = (self.metadata.unwrap_or_default().0, self.spec?);
         let account = spec.service_account_name.as_deref();
         let account = account.filter(|name| !name.is_empty()).unwrap_or("default");
         let is_mirror = metadata
-            .annotations
-            .iter()
-            .any(|keys| keys.mirror.is_some());
+            .annotations()
+            .is_some_and(|keys| keys.mirror.is_some());
+        let marker = metadata
+            .annotations()
+            .and_then(|keys| keys.backstop.as_deref());
         let containers = spec.containers().filter_map(|slot| slot.image());
         syntax::is_object_name(account).then(|| Pod {
             pull_secrets: pull_secrets(IN_POD, &spec.image_pull_secrets, secret),
             account: account.into(),
             exemption: Exemption::of_pod(is_mirror, metadata.marks()),
+            backstop: marker.and_then(|text| Marker::of(text, installation)),
             images: ImageChange {
                 added: containers.chain(spec.volume_images()).collect(),
                 moved: Vec::new(),
@@ -134,7 +140,7 @@ impl Object {
         for slot in new.containers() {
             match by_name.get(&slot.key()) {
                 None if slot.list == ImageList::EphemeralContainers => {
-                    change.added.extend(slot.image())
+                    change.added.extend(slot.image());
                 }
                 Some(was) if slot.container.stays_in_repository_of(was) => {}
                 _ => change.moved.extend(slot.image()),
@@ -153,7 +159,7 @@ impl Object {
             return None;
         }
         let (exclusion, before) = (self.exclusion(secret), old.map(|old| old.exclusion(secret)));
-        let metadata = self.metadata.unwrap_or_default();
+        let metadata = self.metadata.unwrap_or_default().0;
         let name = metadata.name.filter(|name| syntax::is_object_name(name));
         let prefix = metadata
             .generate_name
@@ -171,14 +177,18 @@ impl Object {
 
     fn exclusion(&self, secret: &str) -> Option<Exclusion> {
         let listed = pull_secrets(IN_ACCOUNT, &self.image_pull_secrets, secret);
-        let marks = self.metadata.as_ref()?.marks();
+        let marks = self.metadata.as_ref()?.0.marks();
         marks.exclusion(listed.has_only_others())
     }
 }
 
 impl Metadata {
+    fn annotations(&self) -> Option<&Keys> {
+        self.annotations.as_ref().map(|Map(keys)| keys)
+    }
+
     fn marks(&self) -> Marks<'_> {
-        let (labels, annotations) = (self.labels.as_ref(), self.annotations.as_ref());
+        let (labels, annotations) = (self.labels.as_ref(), self.annotations());
         let has_identity = |keys: &Keys| {
             keys.azure
                 .or(keys.aws)
@@ -234,7 +244,7 @@ impl PodSpec {
         self.container_lists()
             .into_iter()
             .flat_map(|(list, containers)| {
-                items(containers)
+                items(containers.as_ref())
                     .enumerate()
                     .map(move |(index, Map(container))| Slot {
                         list,
@@ -245,7 +255,7 @@ impl PodSpec {
     }
 
     fn volume_images(&self) -> impl Iterator<Item = PodImage> {
-        items(&self.volumes)
+        items(self.volumes.as_ref())
             .enumerate()
             .filter_map(|(index, Map(volume))| {
                 let Map(image) = volume.image.as_ref()?;
@@ -264,10 +274,12 @@ impl PodSpec {
 }
 
 fn pull_secrets(location: Location, list: &References, secret: &str) -> PullSecrets {
-    let names: Vec<_> = items(list).map(|entry| entry.name.as_deref()).collect();
+    let names: Vec<_> = items(list.as_ref())
+        .map(|entry| entry.name.as_deref())
+        .collect();
     PullSecrets::new(location, &names, secret)
 }
 
-fn items<T, const MOST: usize>(list: &Option<List<T, MOST>>) -> impl Iterator<Item = &T> {
-    list.iter().flat_map(|list| &list.items)
+fn items<T, const MOST: usize>(list: Option<&List<T, MOST>>) -> impl Iterator<Item = &T> {
+    list.into_iter().flat_map(|list| &list.items)
 }

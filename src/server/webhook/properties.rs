@@ -70,13 +70,12 @@ prop_compose! {
 
 /// The object after pullkey's answer, as the API server would compute it.
 fn admit(review: &Value, withdraw: bool) -> Option<Value> {
-    let parsed = Review::parse(review.to_string().as_bytes(), SECRET)?;
+    let parsed = Review::parse(review.to_string().as_bytes(), SECRET, "pullkey")?;
     let settings = Settings::example("registries: [{server: a.azurecr.io}]");
     let verdict = match parsed.request.as_ref().map(|request| &request.object) {
-        Ok(ReviewedObject::Account(account)) if withdraw => Verdict {
-            patch: Some(account.pull_secrets.remove()),
-            ..Verdict::skip(VerdictReason::Withdrawn)
-        },
+        Ok(ReviewedObject::Account(account)) if withdraw => {
+            Verdict::patch(VerdictReason::Withdrawn, account.pull_secrets.remove())
+        }
         Ok(ReviewedObject::Account(account)) => account.verdict(&Readiness::Usable, SECRET),
         Ok(ReviewedObject::Pod(pod)) => pod.verdict(
             &Readiness::Usable,

@@ -40,15 +40,15 @@ pub enum ReviewedObject {
 }
 
 impl Review {
-    /// `None` if there is no `uid` to answer to. `secret` is the name of our Secret.
-    pub fn parse(body: &[u8], secret: &str) -> Option<Self> {
+    /// `None` if there is no `uid` to answer to. The names are those of our Secret and of this installation.
+    pub fn parse(body: &[u8], secret: &str, installation: &str) -> Option<Self> {
         let (uid, request) = if let Ok(Map::<Envelope>(whole)) = serde_json::from_slice(body) {
             let Map(mut request) = whole.request;
             let is_known = whole.api_version == V1 && whole.kind == KIND;
             (
                 std::mem::take(&mut request.uid),
                 if is_known {
-                    request.understand(secret)
+                    request.understand(secret, installation)
                 } else {
                     Err(VerdictReason::Unsupported)
                 },
@@ -80,11 +80,10 @@ impl Review {
     }
 
     pub fn answer(&self, verdict: &Verdict) -> Vec<u8> {
-        let operations = verdict
-            .patch
-            .as_ref()
-            .filter(|operations| !operations.is_empty());
-        let patch = operations.and_then(|operations| serde_json::to_vec(operations).ok());
+        let operations: Vec<_> = verdict.operations().collect();
+        let patch = (!operations.is_empty())
+            .then(|| serde_json::to_vec(&operations).ok())
+            .flatten();
         let answer = Answer {
             api_version: V1,
             kind: KIND,
@@ -184,14 +183,14 @@ struct Options {
 }
 
 impl RawRequest {
-    fn understand(self, secret: &str) -> Result<ReviewRequest, VerdictReason> {
+    fn understand(self, secret: &str, installation: &str) -> Result<ReviewRequest, VerdictReason> {
         let new = self.object.ok_or(VerdictReason::Malformed);
         let (new, old) = (new.map(|Map(new)| new), self.old_object.map(|Map(old)| old));
         let is_core = self.kind.group.is_empty() && self.kind.version == "v1";
         let sub_resource = self.sub_resource.as_deref().unwrap_or_default();
         let object = match (&*self.kind.kind, &*self.operation, sub_resource) {
             _ if !is_core => return Err(VerdictReason::Unsupported),
-            ("Pod", "CREATE", "") => new?.into_pod(secret).map(ReviewedObject::Pod),
+            ("Pod", "CREATE", "") => new?.into_pod(secret, installation).map(ReviewedObject::Pod),
             ("Pod", "UPDATE", "" | "ephemeralcontainers") => {
                 new?.into_pod_update(old).map(ReviewedObject::PodUpdate)
             }

@@ -60,7 +60,7 @@ pub async fn attempt(context: &Context) -> Result<MutatingWebhookConfiguration, 
         service: (name, namespace),
     };
     registration.is_sound(&context.settings).map_err(|why| {
-        format!("MutatingWebhookConfiguration {name} {why}. `helm upgrade` restores it")
+        format!("MutatingWebhookConfiguration {name} {why}. `pullkey install` or an upgrade with Helm restores it")
     })?;
     call_ourselves(context).await?;
     Ok(object.unwrap_or_default())

@@ -8,6 +8,7 @@ use serde::{
 };
 
 /// A struct that was a JSON object. serde would also take an array, where our patch cannot apply.
+#[derive(Default)]
 pub struct Map<T>(pub T);
 
 /// The first `MOST` items of an array. That keeps a forged review from costing many times its size.

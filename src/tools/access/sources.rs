@@ -65,16 +65,7 @@ impl Policy {
 
     /// `None` if pullkey is not installed.
     pub async fn installed(client: &Client, location: Option<&Location>) -> Result<Option<Self>> {
-        let found = installation::find(client, location).await;
-        let mut found =
-            found.context("cannot look for installations; name one with --installation")?;
-        let names: Vec<_> = found.iter().map(|one| one.location.to_string()).collect();
-        ensure!(
-            names.len() <= 1,
-            "there are several installations; choose one with --installation: {}",
-            names.join(", ")
-        );
-        match found.pop() {
+        match installation::only_one(client, location).await? {
             Some(installed) => Self::of_installation(client, installed).await.map(Some),
             None => Ok(None),
         }
@@ -94,7 +85,7 @@ impl Policy {
             deployment.with_context(|| format!("cannot read Deployment {location}"))?;
         let is_settled = judge_replicas(deployment.as_ref(), &location).status == Status::Ok;
         let unsettled = format!(
-            "Not every replica of {location} is ready and current, so an earlier policy may still be in force, and not the cluster's that is used here."
+            "Not every replica of {location} is ready and current. Some may still run an earlier policy than the one that is used here."
         );
         let unsettled = (!is_settled).then(|| Status::Warning.on(Link::Replicas, unsettled));
         let leader_pod = mismatch.and_then(|mismatch| mismatch.leader_pod);

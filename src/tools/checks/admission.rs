@@ -1,11 +1,12 @@
 //! Judges the dry-run pod, which must come back with the reference.
 
 use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
 
 use super::state::{Judgement, Trials};
 use crate::{
     k8s::api::Reply,
-    rules::admission::{exemption::Exemption, registration::POD_WEBHOOK},
+    rules::admission::{backstop::MARKER, exemption::Exemption, registration::POD_WEBHOOK},
     tools::{
         cluster::{
             dry_run_pod::{NAME, pull_secrets},
@@ -14,6 +15,9 @@ use crate::{
         finding::{Finding, Link, Status},
     },
 };
+
+const UNREACHABLE: &str = "If the links above hold, the API server cannot reach the webhook: check firewalls \
+    and NetworkPolicies in front of its port.";
 
 #[expect(clippy::unnecessary_wraps, reason = "every check has this type")]
 pub fn check(state: &NamespaceState, trials: &Trials) -> Judgement {
@@ -50,7 +54,7 @@ fn judge(
     is_owed: bool,
 ) -> Finding {
     let warnings = answer.warnings.join(" ");
-    let without = |why| {
+    let without = |why: &str| {
         (
             Status::Failed,
             format!("A dry-run pod came back without {secret}.{why}"),
@@ -71,6 +75,10 @@ fn judge(
             Status::NotChecked,
             format!("A dry-run pod was refused, and not by pullkey: {error}."),
         ),
+        Ok(pod) if pod.annotations().contains_key(MARKER) => (
+            Status::Failed,
+            format!("Only the backstop has seen a dry-run pod. {UNREACHABLE}"),
+        ),
         Ok(_) if pull_secrets(answer).iter().any(|name| name == secret) => (
             if warnings.is_empty() {
                 Status::Ok
@@ -84,10 +92,7 @@ fn judge(
         Ok(_) if !is_owed => {
             without(" With your rights, pullkey cannot tell whether it should have it.")
         }
-        Ok(_) => without(
-            " If the links above hold, the API server cannot reach the webhook: check firewalls \
-             and NetworkPolicies in front of its port.",
-        ),
+        Ok(_) => without(&format!(" {UNREACHABLE}")),
     };
     status.on(Link::Admission, format!("{message} {warnings}").trim_end())
 }

@@ -43,7 +43,7 @@ enum Check {
     ArgoCd,
 }
 
-const CHAIN: [(Link, Check); 23] = [
+const CHAIN: [(Link, Check); 24] = [
     (Link::Installation, Check::Server(server::configuration)),
     // Replicas that start without the registration are not ready, so it comes before them.
     (Link::Registration, Check::Server(server::registration)),
@@ -53,6 +53,7 @@ const CHAIN: [(Link, Check); 23] = [
     (Link::Service, Check::Server(server::service)),
     (Link::Certificate, Check::Server(certificate::check)),
     (Link::OwnImage, Check::Server(own_image::check)),
+    (Link::Backstop, Check::Server(server::backstop)),
     (Link::Lock, Check::Server(lock::check)),
     (Link::OptIn, Check::Namespace(namespace::opt_in)),
     (Link::Grant, Check::Namespace(namespace::grant)),

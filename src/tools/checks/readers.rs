@@ -39,7 +39,7 @@ pub fn beyond_first_token(held: &Credential) -> Vec<&str> {
 
 pub fn list(names: &[&str]) -> String {
     match names.split_at_checked(MAX_NAMED) {
-        Some((named, more @ [_, ..])) => format!("{} and {} more", named.join(", "), more.len()),
+        Some((shown, more @ [_, ..])) => format!("{} and {} more", shown.join(", "), more.len()),
         _ => names.join(", "),
     }
 }

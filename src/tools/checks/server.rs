@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use k8s_openapi::api::apps::v1::Deployment;
+use kube::ResourceExt;
 
 use super::state::{Judgement, NotChecked};
 use crate::{
@@ -11,18 +12,25 @@ use crate::{
         time::later,
     },
     tools::{
-        cluster::{installation::Location, policy::NamespacePolicy, server::ServerState},
+        cluster::{
+            backstop::{Backstop, TURNED_OFF},
+            installation::Location,
+            policy::NamespacePolicy,
+            server::ServerState,
+        },
         finding::{Finding, Link, Status},
     },
 };
 
-const RESTORE: &str = "`helm upgrade` restores it.";
+const RESTORE: &str =
+    "`pullkey install` with your values restores it, and so does an upgrade with Helm.";
+const NO_BACKSTOP: &str = "This cluster could give new pods the Secret even while no replica answers, but the \
+    release has no policy for that. Upgrade it, with backstop: true if it is rendered away from the cluster.";
 /// Several times the Lease's length, since this machine's clock may differ from the leader's.
 const LEASE_SILENCE: Duration = Duration::from_mins(1);
 
 pub fn not_installed() -> Finding {
-    let message =
-        "pullkey is not installed in this cluster. Check the context, or install the chart.";
+    let message = "pullkey is not installed in this cluster. Check the context, or run `pullkey setup --registry NAME --install`.";
     Status::Failed.on(Link::Installation, message)
 }
 
@@ -142,7 +150,7 @@ pub(super) fn rights(state: &ServerState, _: Option<&NamespacePolicy>) -> Judgem
     let (status, words) = match &missing.as_ref()?[..] {
         [] => (Status::Ok, "has the rights that it needs.".into()),
         missing => {
-            let advice = "`helm upgrade` restores its roles and their bindings.";
+            let advice = "`pullkey install` with your values restores its roles, and so does an upgrade with Helm.";
             (
                 Status::Failed,
                 format!("may not {}. {advice}", missing.join("; ")),
@@ -182,6 +190,35 @@ pub(super) fn service(state: &ServerState, _: Option<&NamespacePolicy>) -> Judge
     };
     let message = format!("Service {} {words}", state.location());
     Ok(vec![status.on(Link::Service, message)])
+}
+
+pub(super) fn backstop(state: &ServerState, _: Option<&NamespacePolicy>) -> Judgement {
+    let settings = state.installation.settings.as_ref();
+    let serves_pods = !settings
+        .map_err(|_| "Needs the configuration.")?
+        .registries
+        .is_empty();
+    let mut registration = state.registration.as_ref()?.iter();
+    let is_turned_off = registration.any(|one| one.annotations().contains_key(TURNED_OFF));
+    let (status, message) = match state.backstop.as_ref()? {
+        Backstop::Installed => (
+            Status::Ok,
+            "New pods get the Secret even while no replica answers.",
+        ),
+        Backstop::Impossible => (
+            Status::Ok,
+            "This cluster has no MutatingAdmissionPolicy API, so it cannot have one.",
+        ),
+        Backstop::Missing if !serves_pods => {
+            (Status::Ok, "No pod is granted anything, so none is needed.")
+        }
+        Backstop::Missing if is_turned_off => (
+            Status::Ok,
+            "This cluster could have one, but the values say backstop: false.",
+        ),
+        Backstop::Missing => (Status::Warning, NO_BACKSTOP),
+    };
+    Ok(vec![status.on(Link::Backstop, message)])
 }
 
 #[cfg(test)]

@@ -79,7 +79,7 @@ fn advice(cause: Cause, host: &str, pod: &Workload, facts: &Facts, cluster: &Tar
              If it stays so, the namespace's events say why (there is no room, or Azure is failing), or no replica leads."
         ),
         Cause::NotOptedIn => then(&format!(
-            "Its namespace has not opted in, or has opted out. The opt-in line of `pullkey doctor -n {namespace}` says how to change that."
+            "Its namespace has not opted in, or has opted out. `pullkey doctor -n {namespace}` has the label to set, under opt-in."
         )),
         Cause::Exempt(exemption) => exempt(exemption, pod, secret),
         Cause::HostSpelling => format!(
@@ -113,13 +113,16 @@ fn advice(cause: Cause, host: &str, pod: &Workload, facts: &Facts, cluster: &Tar
             "The token for {host} in {secret} has expired. See whether pullkey is running, and the namespace's events."
         )),
         Cause::TokenRefused => format!(
-            "{host} did not accept the credential in {secret}. A token is replaced at the next renewal, and a static password when its file changes."
+            "{host} did not accept the credential in {secret}. `pullkey refresh` replaces a token at once. A static password has to be corrected in its own Secret."
         ),
         Cause::NoRole => format!(
             "The repository is granted, but {host} refused it to the identity. Check the name, and that the identity's role covers it."
         ),
         Cause::InvalidName => {
             "That is not a valid reference. Its repository must be in lower case.".into()
+        }
+        Cause::NeverPull => {
+            "Its pull policy is Never, and the node lacks the image or wants a credential for it. Choose another policy.".into()
         }
         Cause::NotFound => {
             format!("{host} has no such tag or repository. Check the spelling, or push it.")

@@ -8,7 +8,7 @@
 
 use std::{collections::BTreeSet, str::FromStr};
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use futures::future::join_all;
 use jiff::Timestamp;
 use k8s_openapi::api::{
@@ -85,6 +85,22 @@ pub async fn find_for(
         Err(error) if namespace.is_none() || !error.is_denial() => Err(error).context(advice),
         found => Ok(found),
     }
+}
+
+/// The one at `location`, or else the cluster's only one.
+pub async fn only_one(
+    client: &Client,
+    location: Option<&Location>,
+) -> anyhow::Result<Option<Installation>> {
+    let found = find(client, location).await;
+    let mut found = found.context("cannot look for installations; name one with --installation")?;
+    let names: Vec<_> = found.iter().map(|one| one.location.to_string()).collect();
+    ensure!(
+        names.len() <= 1,
+        "there are several installations; choose one with --installation: {}",
+        names.join(", ")
+    );
+    Ok(found.pop())
 }
 
 /// Another installation than `own` that keeps Secrets of that name.
@@ -246,7 +262,7 @@ async fn read_config_map(
     let map = map.map_err(|error| unreadable(Link::Installation, &error))?;
     let source = format!("ConfigMap {location}");
     let Some(text) = map.and_then(|map| map.data?.remove(CONFIG_KEY)) else {
-        let why = "is missing, or has no config.yaml. If pullkey belongs there, `helm upgrade` restores it.";
+        let why = "is missing, or has no config.yaml. If pullkey belongs there, `pullkey install` with your values restores it.";
         return Err(Status::Failed.on(Link::Installation, format!("{source} {why}")));
     };
     Ok((parse(&text, &source)?, Digest::of([&*text])))

@@ -5,6 +5,7 @@
 //! [`namespace::NamespaceState`] for a namespace. Every command judges the same two.
 
 pub mod argocd;
+pub mod backstop;
 pub mod dry_run_pod;
 pub mod events;
 pub mod flux;

@@ -13,6 +13,7 @@ use k8s_openapi::api::{
 use kube::{Api, Client, ResourceExt, api::ListParams};
 
 use super::{
+    backstop::{self, Backstop},
     image_password::{
         ImagePassword, Lookup, {self},
     },
@@ -35,6 +36,7 @@ pub struct ServerState<'a> {
     pub has_endpoints: api::Result<bool>,
     pub registration: api::Result<Option<MutatingWebhookConfiguration>>,
     pub locked_labels: api::Result<BTreeSet<String>>,
+    pub backstop: api::Result<Backstop>,
     pub tls_name: String,
     pub tls: api::Result<Option<Secret>>,
     /// What its account needs and may not do. `None` without the configuration.
@@ -62,6 +64,7 @@ impl<'a> ServerState<'a> {
             image_secret,
             registration,
             locked_labels,
+            backstop,
             has_endpoints,
             missing_rights,
             rival,
@@ -72,6 +75,7 @@ impl<'a> ServerState<'a> {
             api::get(client, namespace, &image_secret),
             api::call(registrations.get_opt(name)),
             lock::locked_labels(client, location),
+            backstop::read(client, location),
             has_endpoints(client, location),
             async { Some(rights::missing(client, location, settings?).await) },
             async { installation::rival(client, location, &settings?.secret_name).await },
@@ -88,6 +92,7 @@ impl<'a> ServerState<'a> {
             has_endpoints,
             registration,
             locked_labels,
+            backstop,
             missing_rights,
             rival,
             image_secret,
@@ -143,15 +148,24 @@ async fn has_endpoints(
     Ok(!api::list(&slices, of_service, ready).await?.is_empty())
 }
 
-/// What keeps the newest of an installation's pods from being ready, as a line.
-pub async fn why_not_ready(
+pub async fn own_pods(
     client: &Client,
     Location { namespace, name }: &Location,
-) -> Option<String> {
-    let pods = Api::<Pod>::namespaced(client.clone(), namespace);
+) -> api::Result<Vec<Pod>> {
     let own =
         |pod: Pod| (pod.spec.as_ref()?.service_account_name.as_ref() == Some(name)).then_some(pod);
-    let pod = api::list(&pods, ListParams::default(), own)
+    api::list(
+        &Api::namespaced(client.clone(), namespace),
+        ListParams::default(),
+        own,
+    )
+    .await
+}
+
+/// What keeps the newest of an installation's pods from being ready, as a line.
+pub async fn why_not_ready(client: &Client, location: &Location) -> Option<String> {
+    let Location { namespace, name } = location;
+    let pod = own_pods(client, location)
         .await
         .ok()?
         .into_iter()
@@ -200,6 +214,7 @@ impl<'a> ServerState<'a> {
             has_endpoints: Ok(false),
             registration: Ok(None),
             locked_labels: Ok(BTreeSet::new()),
+            backstop: Ok(Backstop::Impossible),
             tls_name: "pullkey-tls".into(),
             tls: Ok(None),
             missing_rights: None,

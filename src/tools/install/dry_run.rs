@@ -19,6 +19,7 @@ const HELM: &str = "helm";
 
 const NO_REGISTRATION: &str = "pullkey cannot work without it. Installing takes a cluster administrator's \
     rights, and AKS Automatic allows no such webhook before Kubernetes 1.36.";
+const NO_BACKSTOP: &str = "pullkey works without it. Set backstop: false in the values.";
 const NO_LOCK: &str = "To lock labels, you need the right that the role gives: the verb `assign` on `labels` \
     in the API group `pullkey`. Have a cluster administrator install, or give you that right.";
 
@@ -28,6 +29,7 @@ pub async fn check_rights(client: &Client, objects: &[Value]) -> Result<()> {
         let advice = match object["kind"].as_str() {
             Some("MutatingWebhookConfiguration") => NO_REGISTRATION,
             Some("ClusterRole") if object["rules"][0]["verbs"][0] == "assign" => NO_LOCK,
+            Some("MutatingAdmissionPolicy" | "MutatingAdmissionPolicyBinding") => NO_BACKSTOP,
             _ => continue,
         };
         let what = title(object);
@@ -35,6 +37,10 @@ pub async fn check_rights(client: &Client, objects: &[Value]) -> Result<()> {
             Err(error) if error.is_denial() => {
                 let message = format!("The cluster refuses pullkey's {what}: {error}. {advice}");
                 bail!(Kind::Refused.because(printable(&message)))
+            }
+            // `backstop: true` asks for an API that the cluster may lack.
+            Err(error) if error.is_not_found() => {
+                bail!("this cluster has no API for pullkey's {what}; set backstop: auto")
             }
             result => _ = result.with_context(|| format!("cannot try {what}"))?,
         }

@@ -34,6 +34,8 @@ pub struct ChartInput {
     pub values: String,
     /// For `--set-string`.
     pub assignments: Vec<String>,
+    /// An API that the cluster has, and that Helm does not assume when it renders away from it.
+    pub capability: Option<String>,
 }
 
 /// What Helm has stored of a release.
@@ -78,7 +80,14 @@ impl Release {
 
     /// The chart's objects, with no call to the cluster.
     pub async fn render(&self, input: &ChartInput) -> Result<Vec<Value>> {
-        objects(&self.with_chart(&["template", KUBE_VERSION], input).await?)
+        let mut command = vec!["template", KUBE_VERSION];
+        command.extend(
+            input
+                .capability
+                .iter()
+                .flat_map(|api| ["--api-versions", api]),
+        );
+        objects(&self.with_chart(&command, input).await?)
     }
 
     /// With `force`, it takes back the fields that others have edited.

@@ -73,7 +73,7 @@ impl InstallOptions {
             digest: None,
         });
         let image = self.image.clone().or(placeholder).map(ImageSettings::from);
-        RenderedRelease::new(release, text, image).await
+        RenderedRelease::new(release, text, image, None).await
     }
 }
 
@@ -111,7 +111,7 @@ impl Installer<'_> {
                 (Some(own.settings()), Some(own))
             }
         };
-        let rendered = rendered.with_image(release, image).await?;
+        let rendered = rendered.for_cluster(self.client, release, image).await?;
 
         let mut planned = Vec::new();
         for secret in secrets {
@@ -138,8 +138,11 @@ impl Installer<'_> {
 
     /// Plans the rollout again, for values that have learnt the ids of a new identity since.
     pub async fn revise(&self, plan: &mut InstallPlan, text: String) -> Result<()> {
-        let rendered =
-            RenderedRelease::new(self.release, text, plan.rollout.rendered.image.clone()).await?;
+        let rendered = plan
+            .rollout
+            .rendered
+            .with_values(self.release, text)
+            .await?;
         let record = self.release.record().await?.filter(Record::is_installed);
         plan.rollout = Box::pin(Rollout::plan(
             self.client,

@@ -88,7 +88,7 @@ impl ReleaseNamespace<'_> {
                 None => "does not exist",
             };
             let message = format!(
-                "{path} names the key {key} of Secret {}/{name}, and that Secret {fault}. Add it there, or correct the values.",
+                "{path} names the key {key} of Secret {}/{name}, and that Secret {fault}. Create it or add the key, or correct the values.",
                 self.name
             );
             if !known.contains(&reference) {

@@ -3,7 +3,10 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail};
-use k8s_openapi::api::{apps::v1::Deployment, core::v1::PodSpec};
+use k8s_openapi::api::{
+    apps::v1::Deployment,
+    core::v1::{Pod, PodSpec},
+};
 use kube::Client;
 use serde::Deserialize;
 use serde_json::Value;
@@ -19,7 +22,7 @@ use crate::tools::{
     access::{AccessQuery, AccessReport, Before, sources::Policy},
     checks,
     cluster::{
-        image_password,
+        backstop, image_password,
         installation::{self, Installation, Location},
         lock, namespaces,
         server::{self, ServerState, pod_template},
@@ -30,6 +33,8 @@ use crate::tools::{
 };
 
 const POLL: Duration = Duration::from_secs(1);
+/// Longer than a replica takes to shut down.
+const DRAIN: Duration = Duration::from_secs(20);
 
 /// Values that both pullkey and the chart accept, and the objects that they make.
 pub struct RenderedRelease {
@@ -71,6 +76,7 @@ impl RenderedRelease {
         release: &Release,
         text: String,
         image: Option<ImageSettings>,
+        capability: Option<String>,
     ) -> Result<Self> {
         let policy = Policy::of_values(&text)?;
         let values = Values::parse(&text).map_err(|why| anyhow!("it {why}"))?;
@@ -81,6 +87,7 @@ impl RenderedRelease {
         let input = ChartInput {
             values: text,
             assignments,
+            capability,
         };
         Ok(Self {
             location: release.location(&values),
@@ -92,12 +99,30 @@ impl RenderedRelease {
         })
     }
 
-    /// The same values with another image.
-    pub async fn with_image(self, release: &Release, image: Option<ImageSettings>) -> Result<Self> {
-        if image == self.image {
+    /// The same values as this cluster gets them, with that image.
+    pub async fn for_cluster(
+        self,
+        client: &Client,
+        release: &Release,
+        image: Option<ImageSettings>,
+    ) -> Result<Self> {
+        let capability = backstop::capability(client).await;
+        let capability = capability.context("cannot read which APIs the cluster has")?;
+        if (&image, &capability) == (&self.image, &self.input.capability) {
             return Ok(self);
         }
-        Self::new(release, self.input.values, image).await
+        Self::new(release, self.input.values, image, capability).await
+    }
+
+    /// Other values, for the same cluster and with the same image.
+    pub async fn with_values(&self, release: &Release, text: String) -> Result<Self> {
+        Self::new(
+            release,
+            text,
+            self.image.clone(),
+            self.input.capability.clone(),
+        )
+        .await
     }
 
     /// That of pullkey's own pods.
@@ -239,6 +264,9 @@ impl Rollout {
             .upgrade(&self.rendered.input, timeout, self.force)
             .await
         else {
+            tokio::time::timeout(DRAIN, self.old_pods_gone(client))
+                .await
+                .ok();
             return Ok(());
         };
         let why = server::why_not_ready(client, &self.rendered.location)
@@ -249,6 +277,20 @@ impl Rollout {
             self.way_back
         );
         Err(anyhow!("{error:#}\n{why}\n{advice}")).context("Helm failed")
+    }
+
+    /// Helm does not wait for that, and until then an old pod may answer by the old configuration.
+    async fn old_pods_gone(&self, client: &Client) {
+        let is_draining = |pod: &Pod| pod.metadata.deletion_timestamp.is_some();
+        let location = &self.rendered.location;
+        while server::own_pods(client, location)
+            .await
+            .iter()
+            .flatten()
+            .any(is_draining)
+        {
+            sleep(POLL).await;
+        }
     }
 
     /// The doctor's findings about the installation, once they are sound or `patience` has run out.

@@ -76,8 +76,10 @@ impl<'a> Uninstaller<'a> {
             location,
         };
         if record.is_some() {
-            plan.steps
-                .push(Action::Remove.on("Helm release", &self.release.name));
+            let mut step = Action::Remove.on("Helm release", &self.release.name);
+            step.details
+                .extend((!plan.is_installed).then(|| "only Helm's record of it is left".into()));
+            plan.steps.push(step);
             self.plan_cleanup(values, &mut plan).await?;
         }
         for name in own_secrets(&plan.location.name) {

@@ -5,9 +5,10 @@ use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result};
 use kube::Client;
+use tokio::time::timeout;
 
 use super::{
-    Observed, SetupPlan, SetupRequest, names, observed::FoundIdentity, resources::Spec,
+    Observed, SetupMode, SetupPlan, SetupRequest, names, observed::FoundIdentity, resources::Spec,
     wait_for_role::wait_for_role,
 };
 use crate::{
@@ -15,9 +16,10 @@ use crate::{
     config::text,
     tools::{
         access::{AccessQuery, AccessReport, Before, sources::Policy},
-        cluster::namespaces,
+        cluster::{installation, namespaces},
         finding::{Finding, Status},
         install::{InstallPlan, Installer, helm::Record},
+        shell::{flag, quote},
         step::Action,
         values_file::{Values, ValuesFile},
     },
@@ -25,6 +27,7 @@ use crate::{
 
 /// Once the role works, a replica may still be resting for a minute after its last refusal.
 const SETTLING: Duration = Duration::from_secs(90);
+const HELM_PATIENCE: Duration = Duration::from_secs(20);
 
 pub struct Setup<'a> {
     pub request: &'a SetupRequest,
@@ -44,18 +47,24 @@ pub struct SetupResult {
 }
 
 impl Setup<'_> {
-    /// Changes nothing. With `--install`, a new file starts from the values of the running release.
+    /// Changes nothing. A new file starts from the values of the running release.
     pub async fn plan(
         &self,
         observed: Observed,
         file: ValuesFile,
     ) -> Result<(SetupPlan, Option<InstallPlan>)> {
         let release = &self.request.release;
-        let Some(installer) = self.installer else {
-            return Ok((SetupPlan::new(self.request, observed, &file)?, None));
+        let installed = if file.exists() {
+            None
+        } else {
+            self.installed_values().await?
         };
-        let file = file.or_starting_from(self.installed_values().await?)?;
+        let file = file.or_starting_from(installed.clone())?;
         let mut plan = SetupPlan::new(self.request, observed, &file)?;
+        plan.starts_from = installed;
+        let Some(installer) = self.installer else {
+            return Ok((plan, None));
+        };
         let rendered = installer
             .options
             .check(release, plan.foreseen().to_string())
@@ -80,10 +89,7 @@ impl Setup<'_> {
     ) -> Result<SetupResult> {
         self.grant(plan).await?;
         // The file is read afresh: Azure can take minutes, and it may have been edited meanwhile.
-        let mut file = ValuesFile::read(&plan.file)?;
-        if !file.exists() {
-            file = file.or_starting_from(self.installed_values().await?)?;
-        }
+        let file = ValuesFile::read(&plan.file)?.or_starting_from(plan.starts_from.take())?;
         plan.edit = plan.observed.edit(self.request, &plan.installation);
         let values = plan.applied_to(&file.values);
         let backup = file.write(&values)?;
@@ -165,34 +171,75 @@ impl Setup<'_> {
         .concat())
     }
 
+    /// Plain `setup` needs neither Helm nor a cluster, so there it is only tried.
     async fn installed_values(&self) -> Result<Option<String>> {
-        if self.installer.is_none() {
-            return Ok(None);
-        }
-        let record = self.request.release.record().await?;
+        let record = self.request.release.record();
+        let record = match self.request.mode {
+            SetupMode::Install => record.await?,
+            SetupMode::Grant => timeout(HELM_PATIENCE, record)
+                .await
+                .ok()
+                .and_then(Result::ok)
+                .flatten(),
+            SetupMode::Emit | SetupMode::Remove => None,
+        };
         Ok(record
             .filter(Record::is_installed)
             .map(|record| record.text))
     }
-}
 
-impl SetupPlan {
-    /// Whose access the edit of the values changes, among the namespaces that the cluster has now.
+    /// Whose access the plan's values would change, among the namespaces that the cluster has now.
     /// `None` if they cannot be read, or if the values alone are no whole policy.
-    pub async fn access_changes(&self, client: &Client) -> Option<AccessReport> {
+    pub async fn review(
+        &self,
+        plan: &mut SetupPlan,
+        client: Option<&Client>,
+    ) -> Option<AccessReport> {
+        let location = self.request.release.location(&plan.before);
+        let running = async {
+            let found = installation::find(client?, None).await.ok()?;
+            match found.into_iter().find(|one| one.location == location) {
+                Some(one) => Some(Some(Policy::of_installation(client?, one).await.ok()?)),
+                None => Some(None),
+            }
+        };
+        let running = running.await;
+        if plan.values_action() == Action::Create
+            && plan.starts_from.is_none()
+            && !matches!(running, Some(None))
+        {
+            plan.warnings.push(self.new_file_warning(plan));
+        }
         let policy = |values: &Values| Policy::of_values(&values.to_string()).ok();
-        let before = if self.before.grants_anything() {
-            Some(policy(&self.before)?)
-        } else {
-            None
+        let before = match running.flatten() {
+            None if plan.before.grants_anything() => Some(policy(&plan.before)?),
+            running => running,
         };
         let query = AccessQuery {
-            policy: &policy(&self.foreseen())?,
+            policy: &policy(&plan.foreseen())?,
             against: Some(&Before(before)),
-            namespaces: &namespaces::read(client, None).await.ok()?,
+            namespaces: &namespaces::read(client?, None).await.ok()?,
             only: None,
             image: None,
         };
         Some(query.answer())
+    }
+
+    fn new_file_warning(&self, plan: &SetupPlan) -> String {
+        let (release, path) = (&self.request.release, plan.file.display().to_string());
+        let (helm, namespace) = (
+            release.cluster.helm(),
+            flag("namespace", &release.namespace),
+        );
+        let command = format!(
+            "{helm} get values {} {namespace} --output=yaml >{}",
+            release.name,
+            quote(&path)
+        );
+        format!(
+            "{path} is a new file, and Helm did not show the values of a running pullkey to start it \
+             from. If one is installed, this file would replace all its grants, which can widen \
+             access as well as take it away. In that case save its values first, and run setup again: {command}"
+        )
     }
 }

@@ -31,6 +31,8 @@ pub struct SetupPlan {
     /// The values before the change, and whether they are in that file yet.
     pub(super) before: Values,
     file_exists: bool,
+    /// The text of the running release's values, if a new file starts from them.
+    pub(super) starts_from: Option<String>,
     pub(super) edit: Edit,
     /// pullkey's own, if setup is to write it into the values.
     pub(super) image: Option<ImageSettings>,
@@ -56,6 +58,7 @@ impl SetupPlan {
             file: file.path.clone(),
             before: file.values.clone(),
             file_exists: file.exists(),
+            starts_from: None,
             edit,
             image: request.image.clone().map(Into::into),
             own_image: None,
@@ -125,6 +128,11 @@ impl SetupPlan {
             .values_action()
             .on("Helm values", self.file.display().to_string());
         values.details = self.who_gets_what();
+        values.details.extend(
+            self.starts_from
+                .iter()
+                .map(|_| "and the other values of the running release".into()),
+        );
         let image = self.image.iter().map(|image| &image.name.repository);
         values
             .details

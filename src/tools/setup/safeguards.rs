@@ -1,17 +1,14 @@
 //! What setup refuses to do, and what it points out first. Nothing here does any input or output.
 
 use super::{
-    IdentityChoice, SetupMode, SetupRequest,
+    IdentityChoice, SetupRequest,
     observed::{FoundIdentity, ManagedIdentity, Observed, trusted_account},
     resources::{Presence, Resource, Spec},
 };
 use crate::{
     azure::arm::{Credential, Role},
     rules::problem::{Kind, Problem},
-    tools::{
-        shell::{flag, quote},
-        values_file::{Edit, Values, ValuesFile},
-    },
+    tools::values_file::{Edit, Values, ValuesFile},
 };
 
 const MAX_CREDENTIALS: usize = 20;
@@ -62,19 +59,6 @@ pub fn check(
         }
     }
     check_edit(edit, &file.values, &mut warnings)?;
-    if !file.exists() && request.mode != SetupMode::Install {
-        let (release, path) = (&request.release, file.path.display().to_string());
-        let (helm, namespace) = (
-            release.cluster.helm(),
-            flag("namespace", &release.namespace),
-        );
-        warnings.push(format!(
-            "{path} is a new file. If pullkey is installed already, installing this file would withdraw all \
-             its other grants. In that case save its values first, and run setup again: \
-             {helm} get values {} {namespace} --output=yaml >{}",
-            release.name, quote(&path)
-        ));
-    }
     Ok(warnings)
 }
 

@@ -385,23 +385,6 @@ fn changing_the_limit_of_a_shared_identity_names_who_else_it_affects() {
 }
 
 #[test]
-fn a_new_values_file_comes_with_the_way_to_keep_an_installations_grants() {
-    let warns = |values| {
-        let plan = Case {
-            values,
-            ..Case::default()
-        }
-        .plan()
-        .unwrap();
-        plan.warnings
-            .concat()
-            .contains("helm get values x --namespace=system --output=yaml >v")
-    };
-    assert!(warns(None));
-    assert!(!warns(Some("renewEvery: 1h".into())));
-}
-
-#[test]
 fn terraform_only_reads_an_identity_that_exists() {
     let module = emit::terraform(&Case::default().plan().unwrap());
     assert!(!module.contains(r#"resource "azurerm_user_assigned_identity""#));

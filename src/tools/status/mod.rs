@@ -7,8 +7,7 @@ use std::collections::BTreeMap;
 use kube::Client;
 use serde::Serialize;
 
-pub use self::rows::Row;
-use self::rows::SecretSurvey;
+pub use self::rows::{Row, SecretSurvey};
 use super::{
     checks::{
         server::not_installed,

@@ -40,6 +40,9 @@ pub struct Row {
     pub registries: Vec<Host>,
     /// Of the earliest entry.
     pub expires_at: Option<Timestamp>,
+    /// Of the oldest entry.
+    #[serde(skip)]
+    pub issued_at: Option<Timestamp>,
     pub status: Status,
     pub problem: Option<String>,
 }
@@ -241,6 +244,7 @@ impl Row {
             name: expected.name.into(),
             installation: location.cloned(),
             registries,
+            issued_at: entries.clone().map(|entry| entry.lifetime.issued_at).min(),
             expires_at: entries.map(|entry| entry.lifetime.expires_at).min(),
             status: worst.unwrap_or(Status::Ok),
             problem: (!problems.is_empty()).then(|| problems.join(" ")),

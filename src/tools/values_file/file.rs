@@ -65,12 +65,17 @@ impl ValuesFile {
         self.exists
     }
 
+    /// Whether writing `values` would leave nothing in it, not even a comment.
+    pub fn is_deleted_by(&self, values: &Values) -> bool {
+        values.is_empty() && self.exists && !self.text.contains('#')
+    }
+
     /// Returns where the old file was kept, if it had to be.
     pub fn write(&self, values: &Values) -> Result<Option<PathBuf>> {
         if *values == self.values && self.exists {
             return Ok(None);
         }
-        if values.is_empty() && self.exists && !self.text.contains('#') {
+        if self.is_deleted_by(values) {
             fs::remove_file(&self.path)
                 .with_context(|| format!("cannot remove {}", self.path.display()))?;
             return Ok(None);

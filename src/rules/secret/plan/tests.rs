@@ -67,7 +67,10 @@ impl PlanInput {
             revoked_since: minute(now - 1),
             registries: registries.into(),
             writer,
-            renew_every: Duration::from_mins(30),
+            schedule: Schedule {
+                renew_every: Duration::from_mins(30),
+                refresh_at: Timestamp::MIN,
+            },
             adopts: false,
             now: minute(now),
         }

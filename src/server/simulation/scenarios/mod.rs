@@ -3,6 +3,7 @@
 mod accounts;
 mod names;
 mod outages;
+mod refresh;
 mod revocation;
 mod rollouts;
 mod tenants;

@@ -21,6 +21,8 @@ fn lease(holder: &str, replicas: &[&str]) -> Value {
             at: at.parse().unwrap(),
             failures: Vec::new(),
             working: None,
+            refreshed: None,
+            unread_catalogs: Vec::new(),
         };
         let posting = Roster::default().posting(&note, crate::rules::election::NotePlace::Serving);
         json_patch::merge(&mut lease, &json!({"metadata": {"annotations": posting}}));

@@ -96,7 +96,7 @@ pub fn once_installed(plan: &SetupPlan, release: &Release, values: &Values) -> V
         step("Bind the identity to the namespace", commands.join("\n"));
     }
     let labels = values.opt_in_labels();
-    if !labels.is_empty() {
+    if !labels.is_empty() && values.grants_with(&plan.edit) {
         let name = plan.edit.namespace.as_deref().unwrap_or("YOUR_NAMESPACE");
         step(
             "Opt the namespace in",

@@ -8,6 +8,8 @@ mod decide;
 mod release;
 mod users;
 
+use std::path::PathBuf;
+
 use anyhow::Result;
 
 use self::{
@@ -99,12 +101,27 @@ impl Remover<'_> {
             ));
             values = None;
         }
-        if values.is_some() {
+        if let Some(values) = &values {
             let step = Action::Remove.on("Helm values", self.file.path.display().to_string());
-            steps.push(step.with(format!(
+            let mut step = step.with(format!(
                 "the entries for {} that use this identity",
                 edit.server
-            )));
+            ));
+            step.details.extend(
+                self.file
+                    .is_deleted_by(values)
+                    .then(|| "and the file itself, which has nothing else".into()),
+            );
+            steps.push(step);
+        } else if !self.file.exists()
+            && cluster
+                .iter()
+                .any(|one| matches!(one.change, ReleaseChange::Upgrade(_)))
+        {
+            warnings.push(format!(
+                "There is no file {}. If you keep the values elsewhere, name that file with --values, or the next install from it brings this entry back.",
+                self.file.path.display()
+            ));
         }
         let in_azure = decide::removals(
             resources::list(request, observed, in_force)?,
@@ -129,14 +146,16 @@ impl Remover<'_> {
         })
     }
 
-    /// Returns what the user has to finish, of the things that nothing else waits for.
-    pub async fn carry_out(&self, removal: &Removal) -> Result<Vec<String>> {
+    /// Returns what the user has to finish, of the things that nothing else waits for, and
+    /// where the old values are if their comments could not be kept.
+    pub async fn carry_out(&self, removal: &Removal) -> Result<(Vec<String>, Option<PathBuf>)> {
         let (cluster, mut unfinished) = (removal.cluster.as_ref().zip(self.installer), Vec::new());
+        let mut backup = None;
         if let Some((cluster, installer)) = cluster {
             unfinished = Box::pin(cluster.carry_out(installer)).await?;
         }
         if let Some(values) = &removal.values {
-            self.file.write(values)?;
+            backup = self.file.write(values)?;
         }
         for (step, spec) in removal
             .in_azure
@@ -164,7 +183,7 @@ impl Remover<'_> {
         if let Some((cluster, installer)) = cluster {
             cluster.finish(installer).await?;
         }
-        Ok(unfinished)
+        Ok((unfinished, backup))
     }
 
     /// pullkey needs its image for as long as it serves anything. After that, one that setup put there goes.

@@ -88,7 +88,9 @@ impl ClusterRemoval {
                     .image_tools()
                     .remains(server, &location.name)
                     .await?;
-                ReleaseChange::Uninstall(plan.into(), remains)
+                // The next `install` of what the file still grants needs the image.
+                let is_needed = record.is_none() && rest.grants_anything();
+                ReleaseChange::Uninstall(plan.into(), remains.filter(|_| !is_needed))
             }
         };
         if users.own_uses_role {
