@@ -42,7 +42,7 @@ impl Azure {
 }
 
 fn minutes(token: &Token) -> u64 {
-    (token.lifetime.period(Duration::MAX).as_secs() * 2 + 30) / 60
+    (token.lifetime.period(Duration::MAX).as_secs() * 4 + 30) / 60
 }
 
 #[tokio::test]

@@ -64,7 +64,7 @@ async fn what_an_uninstall_leaves_is_removed_and_nothing_else() -> Result<()> {
     let registries = json!([{"server": setup.registry.host}, {"server": charts.host}]);
     setup
         .pullkey
-        .install(json!({"argocd": {"namespace": argocd.name, "registries": registries}}))
+        .install(json!({"argocd": {"namespace": argocd.name, "registries": registries, "bareHost": true}}))
         .await?;
     let (name, secret) = (&setup.pullkey.name, &setup.pullkey.secret_name());
     let (shop, frozen) = (setup.namespace().await?, setup.namespace().await?);

@@ -120,7 +120,7 @@ async fn it_shows_the_change_asks_installs_and_says_how_to_go_back() -> Result<(
     assert_says(
         &undone.stderr,
         &[
-            "undoes these edits",
+            "undoes what others have done",
             "kubectl-set has changed",
             "requests.cpu",
         ],

@@ -274,7 +274,7 @@ async fn what_a_change_leaves_behind_is_named_with_the_command_that_removes_it()
         .await?;
     let shop = setup.served_namespace().await?;
     let user = shop.create_pod(&pod(&setup.image)).await?;
-    argocd_has(6).await?;
+    argocd_has(4).await?;
     // The shared installation manages the default name, so `cleanup` must see past that.
     lab.shared().await?;
     setup.pullkey.upgrade(json!({"secretName": lab::unique("pull"), "argocd": of_argocd(&[&setup.registry.host])})).await?;
@@ -300,7 +300,7 @@ async fn what_a_change_leaves_behind_is_named_with_the_command_that_removes_it()
         &[
             &format!("{}/{old}", shop.name),
             &charts.host,
-            "(and 2 more)",
+            "(and 1 more)",
             &format!(
                 "First recreate the pods that list it: {}/{}",
                 shop.name,
@@ -312,7 +312,7 @@ async fn what_a_change_leaves_behind_is_named_with_the_command_that_removes_it()
         let command = format!("{message} --yes");
         eventually("cleanup runs", || follow(&command)).await?;
     }
-    argocd_has(3).await?;
+    argocd_has(2).await?;
     assert!(!shop.has_secret(&old).await?);
     shop.account_lists("default", &[&setup.pullkey.secret_name()])
         .await?;

@@ -38,7 +38,7 @@ async fn each_namespace_has_its_registries_expiry_and_problem() -> Result<()> {
         let all = report(lab, status()).await?;
         for (namespace, count, status, words) in [
             (&sound, 1, "ok", "null"),
-            (&argocd, 3, "ok", "null"),
+            (&argocd, 2, "ok", "null"),
             (&lapsed, 1, "warning", "No longer opted in"),
             (&ungranted, 1, "warning", "no entry of `registries`"),
             (&refused, 1, "failed", "AcrPull"),

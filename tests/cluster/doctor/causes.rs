@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use super::{location, report, tenant};
 
 /// The cause, words of its advice, and whether the `edit` role is enough to see it.
-const CASES: [(&str, &str, bool); 22] = [
+const CASES: [(&str, &str, bool); 23] = [
     ("noReference", "Run: kubectl", true),
     ("notCovered", "The leader adds it within seconds", true),
     ("notOptedIn", "has not opted in", false),
@@ -35,6 +35,7 @@ const CASES: [(&str, &str, bool); 22] = [
     ("tokenRefused", "did not accept", true),
     ("noRole", "role", true),
     ("invalidName", "lower case", true),
+    ("neverPull", "policy is Never", true),
     ("notFound", "no such tag", true),
     ("firewall", "firewall", true),
     ("registryFailing", "is failing", true),
@@ -115,6 +116,9 @@ impl World {
                     self.setup.opt_in(&namespace).await?;
                 }
                 return Ok(namespace);
+            }
+            ("neverPull", _) => {
+                manifest["spec"]["containers"][0]["imagePullPolicy"] = "Never".into()
             }
             ("foreignSecret", _) => _ = namespace.create_foreign_secret(&secret).await?,
             ("exempt", "ServiceAccount default has opted out") => {

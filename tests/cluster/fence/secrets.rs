@@ -203,7 +203,7 @@ async fn the_certificate_and_argo_cds_secrets_have_fixed_shapes() -> Result<()> 
     let registries = json!([{"server": "https://Contoso.azurecr.io/"}]);
     let fenced = Fenced::install(
         &lab,
-        json!({"argocd": {"namespace": argocd.name, "registries": registries}}),
+        json!({"argocd": {"namespace": argocd.name, "registries": registries, "bareHost": true}}),
     )
     .await?;
     let release = &fenced.pullkey.name;

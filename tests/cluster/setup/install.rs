@@ -315,7 +315,7 @@ async fn a_second_run_widens_nothing_and_each_identity_is_removed_without_a_trac
             // A colleague who lacks the file gets one with the narrowed entry.
             std::fs::remove_file(user.path("values.yaml"))?;
             assert_says(
-                &setup("--yes").await?.stderr,
+                &user.setup(&[]).await?.stderr,
                 &["running release", "Nobody's access changes"],
             );
             assert_eq!(user.values()?["registries"], values["registries"]);

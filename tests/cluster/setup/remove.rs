@@ -246,11 +246,13 @@ async fn a_cluster_that_cannot_be_reached_stops_a_removal_unless_it_is_said_to_b
     Ok(())
 }
 
+/// Where Helm cannot show them.
 async fn a_new_file_comes_with_a_command_that_saves_the_releases_values(user: &User) -> Result<()> {
     let (values, text) = (user.values()?, user.values_text()?);
     fs::remove_file(user.path("values.yaml"))?;
     let warning = user
         .command_for(&user.registry.name, &["--dry-run"])?
+        .env("HELM_KUBEAPISERVER", "https://127.0.0.1:1")
         .output()
         .await?
         .stderr;
