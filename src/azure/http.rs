@@ -1,6 +1,6 @@
 //! HTTP for requests that carry a credential: one deadline, a bounded reply, and no redirects.
 
-use std::time::Duration;
+use std::{env, fs::File, time::Duration};
 
 use anyhow::Context;
 use reqwest::{
@@ -51,6 +51,12 @@ pub struct Reply {
 
 impl Http {
     pub fn new(extra_roots: &[CertificateDer], deadline: Duration) -> anyhow::Result<Self> {
+        // The TLS library passes over a file that it cannot read, and would then blame the server.
+        if let Some(path) = env::var_os("SSL_CERT_FILE").filter(|path| !path.is_empty()) {
+            File::open(&path).with_context(|| {
+                format!("cannot read SSL_CERT_FILE, which is {}", path.display())
+            })?;
+        }
         let build = |client: ClientBuilder| {
             let roots = extra_roots.iter().map(|der| Certificate::from_der(der));
             client

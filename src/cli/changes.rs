@@ -32,21 +32,18 @@ fn table(changes: &[Difference]) -> String {
     groups.sort_by_key(|(_, alike)| (&alike[0].namespace, &alike[0].server));
     let rows = groups.into_iter().map(|(as_written, alike)| {
         let [server, change, from, to] = match alike[..] {
-            [only] => cells(only, |holding| &holding.grant.rights),
+            [only] if !only.is_of_newcomer() => cells(only, |holding| &holding.grant.rights),
             _ => as_written,
         };
-        [names(&alike), server, change, from, to].map(|cell| printable(&cell))
+        let names: Vec<_> = alike.iter().map(|one| &*one.namespace).collect();
+        [first_few(&names), server, change, from, to].map(|cell| printable(&cell))
     });
     report::table(["NAMESPACE", "REGISTRY", "CHANGE", "FROM", "TO"], rows)
 }
 
-fn names(alike: &[&Difference]) -> String {
-    let shown = alike.iter().take(MAX_NAMES);
-    let shown = shown
-        .map(|one| &*one.namespace)
-        .collect::<Vec<_>>()
-        .join(", ");
-    match alike.len().saturating_sub(MAX_NAMES) {
+pub fn first_few(names: &[&str]) -> String {
+    let shown = names[..names.len().min(MAX_NAMES)].join(", ");
+    match names.len().saturating_sub(MAX_NAMES) {
         0 => shown,
         more => format!("{shown} and {more} more"),
     }
@@ -112,10 +109,14 @@ mod tests {
             ];
             (name, labels.into())
         };
+        let (old, namespaces) = (policy(old), &(0..41).map(team).collect());
         let query = AccessQuery {
             policy: &policy(new),
-            against: Some(&Before(Some(policy(old)))),
-            namespaces: &(0..41).map(team).collect(),
+            against: Some(Before {
+                policy: Some(&old),
+                namespaces,
+            }),
+            namespaces,
             only: None,
             image: None,
         };

@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, process::ExitCode, time::Duration};
 
-use anyhow::Context;
+use anyhow::{Context, bail};
 
 use super::{
     consent::{Answer, Consent, Proposal},
@@ -15,9 +15,10 @@ use crate::{
         Http,
         arm::{AzureLogin, REQUEST_DEADLINE},
     },
-    config::{syntax, text},
+    config::syntax,
     tools::{
         finding::{Finding, any_failed},
+        inputs::values::GivenValues,
         install::{InstallOptions, Installer},
         values_file::ImageName,
     },
@@ -38,12 +39,12 @@ const SETTLING: Duration = Duration::from_secs(20);
 #[command(after_help = "\
 Examples:
   pullkey install --values pullkey-values.yaml
-  pullkey install --values pullkey-values.yaml --dry-run
+  pullkey install --values pullkey-values.yaml --values registries.yaml --dry-run
   pullkey install --values values.yaml --image registry.example/pullkey:0.2.0 --yes")]
 pub struct Args {
-    /// The Helm values
-    #[arg(short = 'f', long, value_name = "FILE")]
-    values: PathBuf,
+    /// The Helm values, or - for standard input; may be repeated, and later ones override
+    #[arg(short = 'f', long, value_name = "FILE", required = true)]
+    values: Vec<PathBuf>,
     #[command(flatten)]
     release: ReleaseFlags,
     /// pullkey's own image [default: as in the values]
@@ -72,8 +73,17 @@ impl Args {
             base_image: self.base_image,
             timeout: self.timeout,
         };
-        let rendered = options.check(&release, text::read(&self.values)?).await;
-        let rendered = rendered.with_context(|| self.values.display().to_string())?;
+        let given = GivenValues::read(&self.values)?;
+        if let Some(kind) = given.wrapper {
+            bail!(
+                "{} has a {kind}, whose controller installs the release; `pullkey access --against cluster` reviews it",
+                given.name
+            );
+        }
+        let rendered = options
+            .check(&release, given.text)
+            .await
+            .context(given.name)?;
         let (client, http) = (
             self.kube.connect().await?,
             Http::new(&[], REQUEST_DEADLINE)?,

@@ -19,6 +19,7 @@ mod serve;
 mod setup;
 mod status;
 mod uninstall;
+mod usage;
 
 use std::process::ExitCode;
 
@@ -48,6 +49,7 @@ enum Command {
     Repair(repair::Args),
     Refresh(refresh::Args),
     Access(access::Args),
+    Usage(usage::Args),
     Cleanup(cleanup::Args),
     Completions(completions::Args),
     Serve(Box<serve::Args>),
@@ -89,6 +91,7 @@ impl Command {
             Self::Repair(args) => Box::pin(args.run()).await,
             Self::Refresh(args) => Box::pin(args.run()).await,
             Self::Access(args) => Box::pin(args.run()).await,
+            Self::Usage(args) => Box::pin(args.run()).await,
             Self::Cleanup(args) => Box::pin(args.run()).await,
             Self::Completions(args) => args.run(),
         }

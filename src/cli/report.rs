@@ -87,6 +87,19 @@ pub fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [Stri
     table.trim_fmt()
 }
 
+/// Empty if there are no rows.
+pub fn table_if_any<const N: usize>(
+    header: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> String {
+    let mut rows = rows.peekable();
+    if rows.peek().is_some() {
+        table(header, rows)
+    } else {
+        String::new()
+    }
+}
+
 /// A line for each finding, in columns.
 pub fn lines(findings: &[Finding]) -> String {
     let width = findings

@@ -95,12 +95,11 @@ fn text(overview: &Overview, most_rows: usize) -> String {
             first.unwrap_or_default()
         ));
     }
-    let table = if shown.is_empty() {
-        String::new()
-    } else {
-        table(&shown)
-    };
-    plan::paragraphs([report::lines(&overview.findings), table, sums.join("\n")])
+    plan::paragraphs([
+        report::lines(&overview.findings),
+        table(&shown),
+        sums.join("\n"),
+    ])
 }
 
 pub fn table(rows: &[&Row]) -> String {
@@ -123,7 +122,7 @@ pub fn table(rows: &[&Row]) -> String {
             status,
         ]
     };
-    report::table(
+    report::table_if_any(
         ["NAMESPACE", "SECRET", "REGISTRIES", "EXPIRES IN", "STATUS"],
         rows.iter().copied().map(cells),
     )

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use secrecy::SecretString;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::{Principal, Proof, cloud, syntax, text};
 
@@ -80,9 +80,26 @@ pub fn read_password(path: &Path) -> Result<SecretString, String> {
         text if text.contains([char::REPLACEMENT_CHARACTER, '\0']) => {
             "is not text; save it as UTF-8"
         }
+        text if is_docker_config(text) => {
+            "holds a whole docker config, which would give tenants every login in it; put this \
+             registry's password under a key of its own, and name that key"
+        }
         password => return Ok(password.into()),
     };
     Err(format!("{} {fault}", path.display()))
+}
+
+/// In either of its forms: the older one has no `auths` around the logins.
+fn is_docker_config(text: &str) -> bool {
+    let is_login = |entry: &Value| {
+        ["auth", "password", "identitytoken"]
+            .iter()
+            .any(|key| entry.get(key).is_some())
+    };
+    let fields: Map<String, Value> = serde_json::from_str(text).unwrap_or_default();
+    fields
+        .iter()
+        .any(|(key, value)| key.eq_ignore_ascii_case("auths") || is_login(value))
 }
 
 /// Without `-o tsv`, `az` prints a secret in quotes, and a shell may capture its warnings too.
@@ -185,6 +202,31 @@ mod tests {
             assert_eq!(file.principal.client_id, CLIENT);
             assert_eq!(file.principal.tenant, "a.example");
             assert!(matches!(file.proof, Some(Proof::Secret(s)) if s.expose_secret() == "s3~cret"));
+        }
+    }
+
+    #[test]
+    fn a_password_may_be_json_but_not_a_docker_config() {
+        for (text, is_taken) in [
+            (
+                "{\n  \"type\": \"service_account\",\n  \"private_key\": \"s3~cret\"\n}",
+                true,
+            ),
+            ("robot$a:s3~cret", true),
+            (r#"{"auths": {"a.example": {"auth": "s3~cret"}}}"#, false),
+            (
+                r#"{"a.example": {"username": "me", "password": "s3~cret"}}"#,
+                false,
+            ),
+        ] {
+            let file = tempfile::NamedTempFile::new().unwrap();
+            std::fs::write(&file, text).unwrap();
+            match read_password(file.path()) {
+                Ok(password) => assert!(is_taken && password.expose_secret() == text),
+                Err(why) => {
+                    assert!(!is_taken && why.contains("docker config") && !why.contains("s3~cret"));
+                }
+            }
         }
     }
 

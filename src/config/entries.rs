@@ -7,8 +7,8 @@ use std::{
 };
 
 use super::{
-    Acr, ArgoCd, Cloud, DEFAULT_IDENTITY, Effect, Environment, Error, Grant, Host, IdentitySource,
-    Recipients, Registry, RegistryIdentity, Rights, cloud, file,
+    Acr, ArgoCd, Cloud, DEFAULT_IDENTITY, DOCKER_HUB, Effect, Environment, Error, Grant, Host,
+    IdentitySource, Recipients, Registry, RegistryIdentity, Rights, cloud, file,
     identity::{
         Defined, {self},
     },
@@ -67,8 +67,14 @@ impl Resolver<'_> {
             .map_err(|why| place.error("server", why))?;
         let effect = self.effect(place, &server, &entry)?;
         let decides = |effect: &Effect| !matches!(effect, Effect::Add(_));
+        // Values may repeat a login under several of Docker Hub's names.
+        let repeats = |above: &Registry| {
+            *server == *DOCKER_HUB
+                && matches!((&above.effect, &effect), (Effect::Grant(one), Effect::Grant(other)) if one == other)
+        };
         let shadows = |above: &Registry| {
             above.server == server
+                && !repeats(above)
                 && decides(&above.effect)
                 && matches!(above.recipients, Recipients::All)
         };
@@ -193,10 +199,11 @@ impl Resolver<'_> {
                 cloud: cloud?,
                 identity,
             }),
-            None => IdentitySource::Acr(Acr {
+            None if name == DEFAULT_IDENTITY => IdentitySource::Acr(Acr {
                 cloud: cloud?,
-                identity: self.implied(place, name)?,
+                identity: self.implied(place)?,
             }),
+            None => return Err(place.error("identity", self.unknown_identity(name))),
         };
         let login = Arc::new(RegistryIdentity {
             id: self.registry_identities.len(),
@@ -220,22 +227,33 @@ impl Resolver<'_> {
                 server.replace(".privatelink.", ".")
             )),
             Some(cloud) => Ok(cloud.clone()),
-            None if server.contains(':') => Err(format!(
-                "{server} has a port, but ACR serves only on 443; remove it, or use a static identity"
-            )),
+            None if cloud::KNOWN
+                .iter()
+                .any(|cloud| cloud.hosts(server.split(':').next().unwrap_or_default())) =>
+            {
+                Err(format!(
+                    "{server} has a port, but ACR serves only on 443; remove it, or use a static identity"
+                ))
+            }
             None => Err(format!(
                 "{server} is not an ACR login server, which ends in .azurecr.io, .azurecr.us or \
                  .azurecr.cn; `az acr show -n NAME --query loginServer` prints it. For another \
-                 cloud, set `cloud`, and for another registry, use a static identity"
+                 cloud, set `cloud`. For another registry, name a static `identity` and `namespaces`, \
+                 and list no repositories"
             )),
         }
     }
 
-    fn implied(&self, place: Place, name: &str) -> Result<identity::Identity, Error> {
-        if name != DEFAULT_IDENTITY {
-            let advice = format!("there is no identity named {name:?}; add it under `identities`");
-            return Err(place.error("identity", advice));
-        }
+    fn unknown_identity(&self, name: &str) -> String {
+        let defined: Vec<_> = self.identities.keys().map(String::as_str).collect();
+        let choice = match defined.join(", ") {
+            none if none.is_empty() => none,
+            names => format!(", or name one of these: {names}"),
+        };
+        format!("there is no identity named {name:?}; add it under `identities`{choice}")
+    }
+
+    fn implied(&self, place: Place) -> Result<identity::Identity, Error> {
         let advice = "there is no default identity; add `identities.default`, or set \
                       AZURE_TENANT_ID and AZURE_CLIENT_ID with AZURE_CLIENT_SECRET or \
                       AZURE_FEDERATED_TOKEN_FILE";

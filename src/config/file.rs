@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, path::PathBuf};
 use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::Value;
 
-use super::{Error, SecretMetadata};
+use super::{Error, SecretMetadata, yaml::Dialect};
 
 #[derive(Default, Deserialize)]
 #[serde(
@@ -154,10 +154,8 @@ fn filled<'de, D: Deserializer<'de>, T: Deserialize<'de>>(value: D) -> Result<Op
 }
 
 pub fn tree(yaml: &str) -> Result<Value, Error> {
-    // A snippet of the file could show a secret that was pasted into it by mistake.
-    let options = serde_saphyr::options! { with_snippet: false, strict_booleans: true };
-    serde_saphyr::from_str_with_options(yaml, options)
-        .map_err(|error| Error::new("not valid YAML", error))
+    let tree = Dialect::Configuration.document(yaml);
+    tree.map_err(|error| Error::new("not valid YAML", error))
 }
 
 pub fn parse(tree: Value) -> Result<File, Error> {

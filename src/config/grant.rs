@@ -124,6 +124,19 @@ impl RegistryIdentity {
         }
     }
 
+    /// Whether the kubelet finds its credential for an image that names `host`. A static login is
+    /// written under every spelling, and a token, which is far larger, under one.
+    pub fn serves(&self, host: &str) -> bool {
+        let is_static = self.acr().is_none();
+        *self.server == *host
+            || (is_static
+                && self
+                    .server
+                    .other_spellings()
+                    .iter()
+                    .any(|other| other == host))
+    }
+
     /// Whether each namespace signs in with an identity of its own.
     pub fn is_per_namespace(&self) -> bool {
         self.acr()

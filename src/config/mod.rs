@@ -19,6 +19,7 @@ mod tests;
 pub mod text;
 mod validate;
 pub mod values;
+pub mod yaml;
 
 use std::{collections::BTreeMap, fmt, path::Path, sync::Arc, time::Duration};
 
@@ -28,7 +29,7 @@ use serde::Deserialize;
 pub use self::{
     cloud::Cloud,
     grant::{Acr, Effect, Grant, IdentitySource, Registry, RegistryIdentity, Rights},
-    host::Host,
+    host::{DOCKER_HUB, Host, unaliased},
     identity::{
         DEFAULT_IDENTITY, Environment, FEDERATION_AUDIENCE, Identity, METADATA_ENDPOINT, ManagedId,
         Principal, Proof, Static,
@@ -90,6 +91,13 @@ pub struct ArgoCd {
     pub registries: Vec<Arc<Grant>>,
 }
 
+impl ArgoCd {
+    /// What stands for it in a list of namespaces. Its credentials serve every project.
+    pub fn holder(&self) -> String {
+        format!("argocd:{}", self.namespace)
+    }
+}
+
 impl Settings {
     /// Reads `file`, if there is one, and grants `servers` to every opted-in namespace.
     pub fn load(file: Option<&Path>, servers: &[String], env: &Environment) -> Result<Self, Error> {
@@ -114,7 +122,17 @@ impl Settings {
 
     /// Like [`Settings::load`], from the file's text.
     pub fn parse(yaml: &str, servers: &[String], env: &Environment) -> Result<Self, Error> {
-        validate::settings(file::parse(file::tree(yaml)?)?, servers, env)
+        validate::settings(file::parse(file::tree(yaml)?)?, servers, env)?.with_any_registry()
+    }
+
+    /// A server with no registry would have nothing to do.
+    fn with_any_registry(self) -> Result<Self, Error> {
+        if self.registries.is_empty() && self.grants.is_empty() {
+            let advice = "none is configured; list one, such as `- server: contoso.azurecr.io`. \
+                          `check` and `serve` also take --registry";
+            return Err(Error::new("registries", advice));
+        }
+        Ok(self)
     }
 }
 

@@ -64,7 +64,7 @@ impl Recipients {
 
 pub(super) fn opt_in(raw: Option<file::Selector>) -> Result<Selector, String> {
     raw.map_or_else(
-        || Ok(Expression::Equal(INJECT.into(), "enabled".into()).into()),
+        || Ok(Expression::In(INJECT.into(), ["enabled".into()].into()).into()),
         selector,
     )
 }

@@ -25,10 +25,19 @@ pub fn read(path: &Path) -> Result<String, Error> {
 }
 
 pub fn read_up_to(path: &Path, mib: u64) -> Result<String, Error> {
+    let file = File::open(path).map_err(|error| Error::Unreadable(path.into(), error))?;
+    decode(file, path, mib)
+}
+
+/// Like [`read`], from a stream that messages call `name`.
+pub fn read_from(stream: impl Read, name: &Path) -> Result<String, Error> {
+    decode(stream, name, MAX_MIB)
+}
+
+fn decode(stream: impl Read, path: &Path, mib: u64) -> Result<String, Error> {
     let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take((mib << 20) + 1).read_to_end(&mut bytes))
-        .map_err(|error| Error::Unreadable(path.into(), error))?;
+    let read = stream.take((mib << 20) + 1).read_to_end(&mut bytes);
+    read.map_err(|error| Error::Unreadable(path.into(), error))?;
     if bytes.len() as u64 > mib << 20 {
         return Err(Error::TooLarge(path.into(), mib));
     }

@@ -41,10 +41,6 @@ pub fn settings(file: File, servers: &[String], env: &Environment) -> Result<Set
         registries.push(resolver.registry(place, entry, &registries)?);
     }
     let argocd = file.argocd.map(|raw| resolver.argocd(raw)).transpose()?;
-    if registries.is_empty() && resolver.grants.is_empty() {
-        let advice = "none is configured; list one, or pass --registry contoso.azurecr.io";
-        return Err(Error::new("registries", advice));
-    }
 
     Ok(Settings {
         registries,

@@ -1,12 +1,15 @@
 //! The chart's values, read as the configuration that they would become.
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
-use super::{Environment, Error, Settings, file, validate};
+use super::{
+    DEFAULT_IDENTITY, Environment, Error, Host, Settings, cloud, file, validate,
+    yaml::{self, Dialect},
+};
 
 const SCHEMA: &str = include_str!("../../charts/pullkey/values.schema.json");
 /// The keys that the chart passes on.
-const CONFIGURATION: [&str; 12] = [
+pub const CONFIGURATION: [&str; 12] = [
     "registries",
     "identities",
     "cloud",
@@ -21,10 +24,8 @@ const CONFIGURATION: [&str; 12] = [
     "argocd",
 ];
 
-/// Reads `yes` and `off` as booleans, as Helm does.
-pub fn tree(text: &str) -> Result<Value, serde_saphyr::Error> {
-    // A snippet of the file could show a secret.
-    serde_saphyr::from_str_with_options(text, serde_saphyr::options! { with_snippet: false })
+pub fn tree(text: &str) -> Result<Value, yaml::Error> {
+    Dialect::Values.document(text)
 }
 
 /// Whether `text` has a key that only values have.
@@ -55,7 +56,41 @@ fn schema() -> Value {
 
 /// A reference to a Secret becomes the path `NAME/KEY`, which nothing opens.
 pub fn settings(text: &str, servers: &[String]) -> Result<Settings, Error> {
+    let tree = tree(text).map_err(|error| Error::new("not valid YAML", error))?;
+    settings_of(tree, servers)?.with_any_registry()
+}
+
+/// For a reader who asks only what is granted. The values may be a part, with no `registries` or
+/// no `identities`, so a stand-in takes the place of each identity that is missing.
+pub fn grants_alone(text: &str) -> Result<Settings, Error> {
     let mut tree = tree(text).map_err(|error| Error::new("not valid YAML", error))?;
+    if tree.is_object() && tree["identities"].is_null() {
+        let lists = [&tree["registries"], &tree["argocd"]["registries"]];
+        let entries = lists.into_iter().filter_map(Value::as_array).flatten();
+        let granting = entries.filter(|entry| entry["deny"] != true);
+        tree["identities"] = granting.map(stand_in).collect();
+    }
+    settings_of(tree, &[])
+}
+
+/// The name of an entry's identity, and an identity of a type that suits its server.
+fn stand_in(entry: &Value) -> (&str, Value) {
+    let server = entry["server"]
+        .as_str()
+        .and_then(|text| text.parse::<Host>().ok());
+    let is_acr = server.is_none_or(|server| cloud::KNOWN.iter().any(|cloud| cloud.hosts(&server)));
+    let identity = if is_acr {
+        json!({"type": "managedIdentity"})
+    } else {
+        json!({"type": "static", "username": "unknown", "passwordFile": "unknown"})
+    };
+    (
+        entry["identity"].as_str().unwrap_or(DEFAULT_IDENTITY),
+        identity,
+    )
+}
+
+fn settings_of(mut tree: Value, servers: &[String]) -> Result<Settings, Error> {
     if let Some(values) = tree.as_object_mut() {
         let schema = schema();
         // A key that the chart does not know stays, to be refused.

@@ -6,7 +6,7 @@ use hyper::{Request, header::WARNING};
 use k8s_openapi::NamespaceResourceScope;
 use kube::{
     Api, Client, Resource,
-    api::{DeleteParams, ListParams, ObjectList, Preconditions},
+    api::{ApiResource, DeleteParams, DynamicObject, ListParams, ObjectList, Preconditions},
     client::AuthError,
     core::{Status, request},
 };
@@ -101,13 +101,39 @@ where
     }
 }
 
+/// Like [`within`], for any kind.
+pub fn dynamic_within(
+    client: &Client,
+    namespace: Option<&str>,
+    kind: &ApiResource,
+) -> Api<DynamicObject> {
+    match namespace {
+        Some(namespace) => Api::namespaced_with(client.clone(), namespace, kind),
+        None => Api::all_with(client.clone(), kind),
+    }
+}
+
+pub async fn serves_group(client: &Client, name: &str) -> Result<bool> {
+    let groups = call(client.list_api_groups()).await?.groups;
+    Ok(groups.iter().any(|group| group.name == name))
+}
+
 /// Lists page by page, and holds only what `keep` makes of each object.
 ///
 /// A list across the cluster takes large pages, so only the commands can afford one.
 pub async fn list<K: Resource + Clone + DeserializeOwned + Debug, T>(
     api: &Api<K>,
     params: ListParams,
-    mut keep: impl FnMut(K) -> Option<T>,
+    keep: impl FnMut(K) -> Option<T>,
+) -> Result<Vec<T>> {
+    list_as(api, params, keep).await
+}
+
+/// Like [`list`], but reads each object as an `S`, which may have only some of its fields.
+pub async fn list_as<K: Resource + Clone, S: Clone + DeserializeOwned, T>(
+    api: &Api<K>,
+    params: ListParams,
+    mut keep: impl FnMut(S) -> Option<T>,
 ) -> Result<Vec<T>> {
     let budget = match api.namespace() {
         Some(_) => PageBudget::SMALL,
@@ -124,7 +150,7 @@ pub async fn list<K: Resource + Clone + DeserializeOwned + Debug, T>(
             resource.list(&params)
         };
         let request = request.map_err(kube::Error::BuildRequest)?;
-        let page: ObjectList<K> = call(client.request(request)).await?;
+        let page: ObjectList<S> = call(client.request(request)).await?;
         kept.extend(page.items.into_iter().filter_map(&mut keep));
         params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
         if params.continue_token.is_none() {

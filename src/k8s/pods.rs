@@ -9,13 +9,16 @@ use kube::{
 use super::api;
 use crate::rules::stuck::{pod::Workload, symptom::Symptom};
 
+/// A field selector.
+pub const NOT_ENDED: &str = "status.phase!=Succeeded,status.phase!=Failed";
+
 /// Those that have not ended, among the ones that `params` selects and that are `wanted`.
 pub async fn list(
     pods: &Api<Pod>,
     params: ListParams,
     wanted: impl Fn(&Workload) -> bool,
 ) -> api::Result<Vec<Workload>> {
-    let live = params.fields("status.phase!=Succeeded,status.phase!=Failed");
+    let live = params.fields(NOT_ENDED);
     let keep = |pod: Pod| {
         let is_staying = pod.metadata.deletion_timestamp.is_none();
         is_staying.then(|| Workload::of(&pod)).filter(&wanted)

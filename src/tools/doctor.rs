@@ -167,7 +167,7 @@ impl DoctorQuery {
         Trials {
             account: account.into(),
             dry_run,
-            flux: flux::read(client, policy.name).await,
+            flux: flux::read(client, Some(policy.name)).await,
             image_updater: argocd::image_updater(client, policy.name).await,
             warnings: Warnings::read(&Api::namespaced(client.clone(), policy.name)).await,
             sign_ins,

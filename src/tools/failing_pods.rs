@@ -6,7 +6,7 @@ use futures::{StreamExt, stream};
 use kube::{Client, api::ListParams};
 
 use super::{
-    checks::stuck::Stuck,
+    checks::{self, stuck::Stuck},
     cluster::{
         installation::Installation,
         namespace::{NamespaceState, SecretClues},
@@ -39,25 +39,54 @@ pub struct FailingPod {
     pub is_our_concern: bool,
 }
 
+pub struct FoundPods {
+    pub failing: Vec<FailingPod>,
+    /// Those that run, but whose next pull would fail.
+    pub at_risk: Vec<Stuck>,
+}
+
 impl PodSearch<'_> {
-    pub async fn find(&self, only: Option<&str>) -> api::Result<Vec<FailingPod>> {
-        let is_failing = |pod: &Workload| {
-            !pod.failures.is_empty() && self.namespaces.contains_key(&pod.namespace)
+    pub async fn failing(&self, only: Option<&str>) -> api::Result<Vec<FailingPod>> {
+        Ok(self.find(only, |_| false).await?.failing)
+    }
+
+    pub async fn failing_or_at_risk(&self, only: Option<&str>) -> api::Result<FoundPods> {
+        self.find(only, |pod| {
+            let labels = self.namespaces.get(&pod.namespace);
+            let policy = NamespacePolicy::choose(&pod.namespace, labels, self.installations, &[]);
+            checks::pods::may_be_at_risk(pod, &policy)
+        })
+        .await
+    }
+
+    /// Judges the pods that are failing, and those others that are `suspect`.
+    async fn find(
+        &self,
+        only: Option<&str>,
+        is_suspect: impl Fn(&Workload) -> bool,
+    ) -> api::Result<FoundPods> {
+        let is_wanted = |pod: &Workload| {
+            self.namespaces.contains_key(&pod.namespace)
+                && (!pod.failures.is_empty() || is_suspect(pod))
         };
         let mut by_namespace = BTreeMap::<_, Vec<_>>::new();
         let all = api::within(self.client, only);
-        for pod in pods::list(&all, ListParams::default(), is_failing).await? {
+        for pod in pods::list(&all, ListParams::default(), is_wanted).await? {
             by_namespace
                 .entry(pod.namespace.clone())
                 .or_default()
                 .push(pod);
         }
-        let found =
+        let each =
             stream::iter(by_namespace).map(async |(name, pods)| self.diagnose(&name, pods).await);
-        Ok(found.buffered(CONCURRENCY).concat().await)
+        let (failing, at_risk): (Vec<_>, Vec<_>) = each.buffered(CONCURRENCY).unzip().await;
+        Ok(FoundPods {
+            failing: failing.into_iter().flatten().collect(),
+            at_risk: at_risk.concat(),
+        })
     }
 
-    async fn diagnose(&self, name: &str, mut pods: Vec<Workload>) -> Vec<FailingPod> {
+    async fn diagnose(&self, name: &str, mut pods: Vec<Workload>) -> (Vec<FailingPod>, Vec<Stuck>) {
         pods::recall_symptoms(self.client, name, &mut pods).await;
         let policy =
             NamespacePolicy::choose(name, self.namespaces.get(name), self.installations, &pods);
@@ -74,6 +103,9 @@ impl PodSearch<'_> {
                 pod: pod.clone(),
             })
         };
-        state.pods.iter().flatten().filter_map(judge).collect()
+        (
+            state.pods.iter().flatten().filter_map(judge).collect(),
+            checks::pods::at_risk(&state),
+        )
     }
 }

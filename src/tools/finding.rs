@@ -61,6 +61,8 @@ pub enum Link {
     Pattern,
     Role,
     Static,
+    Values,
+    Workloads,
 }
 
 /// The field names are part of the JSON output.

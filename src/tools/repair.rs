@@ -88,7 +88,7 @@ impl RepairQuery<'_> {
             namespaces: &namespaces::read(client, self.namespace).await?,
         };
         let found = search
-            .find(self.namespace)
+            .failing(self.namespace)
             .await
             .context("cannot list the pods")?;
         let (mut items, mut rehearsed) = (Vec::new(), HashMap::new());

@@ -16,6 +16,11 @@ accepted:
       - {server: docker.io, namespaces: [a], deny: true}
       - {server: docker.io, identity: hub, namespaces: ["*"]}
       - {server: "registry:5000", identity: hub, namespaceSelector: {matchLabels: {a: b}}}
+  - identities: *hub
+    registries:
+      - {server: "https://index.docker.io/v1/", identity: hub, namespaces: ["*"]}
+      - {server: registry-1.docker.io, identity: hub, namespaces: ["*"]}
+      - {server: "https://nexus.example:443/v2/", identity: hub, namespaces: [a]}
   - registries: [{server: a.acr.example}]
     cloud: {registrySuffix: .ACR.example, authorityHost: login.example}
   - identities: {default: {tenantId: Contoso.onmicrosoft.com, clientId: " AAAAAAAA-2222-2222-2222-222222222222"}}
@@ -35,6 +40,10 @@ accepted:
   - secretMetadata: {annotations: {example.com/note: any text at all}}
 
 refused:
+  - {values: {registries: [{server: docker.io, identity: hbu, namespaces: [a]}]}, helm: '"hbu"', binary: '"hbu"'}
+  - values: {identities: *hub, registries: [{server: docker.io, deny: true}, {server: index.docker.io, identity: hub, namespaces: ["*"]}]}
+    helm: can never match
+    binary: an earlier entry decides docker.io
   - {values: {registries: []}, helm: registries is empty, binary: none is configured}
   - {values: {registries: [{server: contoso.azurecr.io.example}]}, helm: or set cloud, binary: not an ACR login server}
   - {values: {registries: [{server: contoso.azurecr.io/shop}]}, helm: not a login server, binary: has a path}

@@ -9,3 +9,4 @@ mod platforms;
 mod reference;
 mod released;
 mod rendering;
+mod yaml;

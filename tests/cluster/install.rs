@@ -53,6 +53,25 @@ async fn bad_values_are_refused_before_the_cluster_is_touched() -> Result<()> {
 }
 
 #[tokio::test]
+async fn the_plan_is_of_what_helm_makes_of_a_merge_key() -> Result<()> {
+    let (lab, files) = (Lab::join().await?, Scratch::new()?);
+    let setup = lab.prepare().await?;
+    let (bank, host) = (setup.namespace().await?, &setup.registry.host);
+    let overridden = format!(
+        "registries:
+  - &shop {{server: {host}, namespaces: [shop], repositories: [shop/*]}}
+  - {{namespaces: [{}], repositories: [bank/*], <<: *shop}}
+  - {{server: {host}}}",
+        bank.name
+    );
+    let plan = install(&setup, &files, &["--values=-", "--dry-run"])?;
+    let plan = plan.stdin(overridden).run().await?;
+    let row = plan.lines().find(|line| line.starts_with(&bank.name));
+    assert_says(row.context(plan.clone())?, &["gained", "(all)"]);
+    Ok(())
+}
+
+#[tokio::test]
 async fn it_shows_the_change_asks_installs_and_says_how_to_go_back() -> Result<()> {
     let (lab, files) = (Lab::join().await?, Scratch::new()?);
     let setup = lab.prepare().await?;

@@ -49,4 +49,5 @@ mod static_login;
 mod status;
 mod teams;
 mod tokens;
+mod usage;
 mod writers;

@@ -84,3 +84,52 @@ async fn a_pod_pulls_with_a_static_password_before_and_after_it_is_rotated() -> 
     assert!(!shown.contains("pass:word"), "{shown}");
     Ok(())
 }
+
+#[tokio::test]
+async fn a_login_serves_its_host_with_and_without_port_443_and_a_docker_config_is_no_password()
+-> Result<()> {
+    let lab = Lab::join().await?;
+    let setup = lab.prepare().await?;
+    let (release, host, other) = (
+        &setup.pullkey,
+        &setup.registry.host,
+        setup.another_registry(),
+    );
+    let config = setup.registry.owner_config()?;
+    let (login, whole) = (&config["auths"][host], config.to_string());
+    let password = login["password"].as_str().unwrap();
+    let keys = [
+        ("password", password.as_bytes()),
+        ("whole", whole.as_bytes()),
+    ];
+    release.namespace.put_secret("vendor", &keys).await?;
+    let identity = |key| json!({"type": "static", "username": login["username"], "passwordRef": {"name": "vendor", "key": key}});
+    let mut values = release.values();
+    values["identities"]["good"] = identity("password");
+    values["identities"]["whole"] = identity("whole");
+    values["registries"] = json!([
+        {"server": format!("{host}:443"), "identity": "good", "namespaces": ["*"]},
+        {"server": other.host, "identity": "whole", "namespaces": ["*"]},
+    ]);
+    release.install(values).await?;
+
+    let namespace = setup.namespace().await?;
+    let with_port = setup.image.replace(host, &format!("{host}:443"));
+    tokio::try_join!(namespace.run(&setup.image), namespace.run(&with_port))?;
+    assert_no_pull_failed(&namespace).await?;
+    assert!(
+        !setup
+            .secret(&namespace)
+            .await?
+            .hosts()
+            .contains(&&*other.host)
+    );
+    let said = pullkey(&["status", "--installation", &location(&setup)])
+        .failure()
+        .await?;
+    assert!(
+        said.contains("holds a whole docker config") && !said.contains(password),
+        "{said}"
+    );
+    Ok(())
+}

@@ -2,7 +2,9 @@
 
 {{/* A login server as pullkey normalises it. */}}
 {{- define "pullkey.host" -}}
-{{- . | trim | lower | trimPrefix "https://" | trimPrefix "oci://" | trimSuffix "/" | trimSuffix ":443" -}}
+{{- $bare := . | trim | lower | trimPrefix "https://" | trimPrefix "oci://" -}}
+{{- $host := regexReplaceAll "(:443)?(/v[12])?/*$" $bare "" -}}
+{{- ternary "docker.io" $host (has $host (list "index.docker.io" "registry-1.docker.io" "registry.hub.docker.com")) -}}
 {{- end -}}
 
 {{/* The opt-in selector. Its default is here, or Helm would merge it into the user's own. */}}

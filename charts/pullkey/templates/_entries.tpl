@@ -69,8 +69,9 @@
     {{- fail (printf "%s has a static password, which does not expire: name the namespaces that may have it, or write namespaces: [\"*\"] for all." $path) -}}
   {{- end -}}
 {{- else -}}
-  {{- include "pullkey.validate.acr" (list $path $host $values) -}}
-  {{- if not (hasKey $values.identities $identity) -}}
+  {{- $isDefined := hasKey $values.identities $identity -}}
+  {{- if or $isDefined (not $entry.identity) }}{{ include "pullkey.validate.acr" (list $path $host $values) }}{{ end -}}
+  {{- if not $isDefined -}}
     {{- fail (printf "%s uses the identity %q, which is not defined: add it under identities." $path $identity) -}}
   {{- end -}}
   {{- if and $entry.repositories $entry.allowPush -}}
@@ -101,12 +102,16 @@
     {{- $everywhere = or $everywhere (empty (trimAll "*" .)) -}}
   {{- end -}}
   {{- $decides := not .addRepositories -}}
+  {{- $effect := list (.deny | default false) (.identity | default "default") -}}
   {{- with and $decides (get $catchAlls $host) -}}
-    {{- fail (printf "%s can never match, because %s already decides %s for every namespace: move the narrower entry above it." $path . $host) -}}
+    {{- /* Values may repeat a login under several of Docker Hub's names. */ -}}
+    {{- if not (and (eq $host "docker.io") (not $entry.deny) (deepEqual .effect $effect)) -}}
+      {{- fail (printf "%s can never match, because %s already decides %s for every namespace: move the narrower entry above it." $path .path $host) -}}
+    {{- end -}}
   {{- end -}}
   {{- $selector := .namespaceSelector | default dict -}}
   {{- if and $decides $everywhere (not (or $selector.matchLabels $selector.matchExpressions)) -}}
-    {{- $_ := set $catchAlls $host $path -}}
+    {{- $_ := set $catchAlls $host (dict "path" $path "effect" $effect) -}}
   {{- end -}}
 {{- end -}}
 {{- end -}}

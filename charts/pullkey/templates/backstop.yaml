@@ -16,8 +16,11 @@ The webhook runs afterwards. It takes the marker off, and the reference too wher
 {{- range .Values.registries -}}
   {{- $host := include "pullkey.host" .server -}}
   {{- if not (or .deny .addRepositories) -}}
-    {{- $starts = append $starts (print (regexQuoteMeta $host) "/") -}}
-    {{- if eq $host "docker.io" }}{{ $starts = append $starts "[^/]*$|[^/.:A-Z]*/" }}{{ end -}}
+    {{- $isStatic := eq (dig (.identity | default "default") "type" "" $.Values.identities) "static" -}}
+    {{- $starts = append $starts (print (regexQuoteMeta $host) (ternary "(:443)?/" "/" $isStatic)) -}}
+    {{- if eq $host "docker.io" -}}
+      {{- $starts = append $starts "(index|registry-1)[.]docker[.]io/|registry[.]hub[.]docker[.]com/|[^/]*$|[^/.:A-Z]*/" -}}
+    {{- end -}}
   {{- end -}}
 {{- end -}}
 

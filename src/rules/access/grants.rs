@@ -7,7 +7,10 @@ use std::{
 
 use kube::core::{Expression, Selector, SelectorExt};
 
-use super::{image, scope};
+use super::{
+    image::{self, Image},
+    scope,
+};
 use crate::config::{Effect, Grant, Host, INJECT, NAME_LABEL, Rights, Settings, cloud, pattern};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -130,6 +133,12 @@ pub fn meant_for<'a>(grants: &'a [Arc<Grant>], host: &str) -> Option<&'a Arc<Gra
             .find(|grant| grant.server.eq_ignore_ascii_case(host))
     };
     find(host).or_else(|| find(image::without_port(host)))
+}
+
+/// Whether the kubelet gets a credential for `image` from `grant`, whose templates are filled in.
+pub fn covers(grant: &Grant, image: &str) -> bool {
+    let repository = Image::parse(image).map_or("", |image| image.repository);
+    grant.serves(image::host(image)) && scope::matches(&grant.rights, repository)
 }
 
 /// Whether `host`, whatever its capitals and port, is in one of Azure's clouds.

@@ -6,6 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::{Expression, Selector};
 use serde::Serialize;
 
+use super::scope;
 use crate::config::{Effect, INJECT, NAME_LABEL, Recipients, Registry, Rights, Settings, pattern};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::IntoStaticStr)]
@@ -44,13 +45,10 @@ impl Change {
 }
 
 fn includes(outer: &Rights, inner: &Rights) -> bool {
-    let within = |wide: &String, narrow: &String| {
-        wide == narrow || pattern::prefix(wide).is_some_and(|prefix| narrow.starts_with(prefix))
-    };
     match (outer, inner) {
         (Rights::Repositories(wide), Rights::Repositories(narrow)) => narrow
             .iter()
-            .all(|narrow| wide.iter().any(|wide| within(wide, narrow))),
+            .all(|narrow| wide.iter().any(|wide| scope::includes(wide, narrow))),
         (Rights::Repositories(_), _) | (Rights::PullOnly, Rights::Any) => false,
         (Rights::PullOnly | Rights::Any, _) => true,
     }

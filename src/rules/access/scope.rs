@@ -43,6 +43,16 @@ pub fn matches(rights: &Rights, name: &str) -> bool {
     rights.patterns().is_none() || is_listed(rights, name) || is_under_prefix(rights, name)
 }
 
+/// Whether the pattern `wide` reaches all that `narrow` does. Each is a name or a prefix.
+pub fn includes(wide: &str, narrow: &str) -> bool {
+    wide == narrow || pattern::prefix(wide).is_some_and(|prefix| narrow.starts_with(prefix))
+}
+
+/// Whether some repository fits both patterns.
+pub fn overlap(one: &str, other: &str) -> bool {
+    includes(one, other) || includes(other, one)
+}
+
 fn is_listed(rights: &Rights, name: &str) -> bool {
     let patterns = rights.patterns().unwrap_or_default();
     pattern::prefix(name).is_none() && patterns.binary_search_by(|one| (**one).cmp(name)).is_ok()

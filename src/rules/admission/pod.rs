@@ -174,7 +174,7 @@ impl NamespaceGrants<'_> {
     fn warning(self, image: &ImageName, settings: &Settings) -> Option<String> {
         let host = image.host()?;
         let (subject, how) = match grants::meant_for(self.grants, host) {
-            Some(grant) if *grant.server != *host => {
+            Some(grant) if !grant.serves(host) => {
                 return Some(format!(
                     "the kubelet will not use the credential for {host}; write the host as {}",
                     grant.server

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::credential::Credential;
-use crate::{config::Host, rules::access::image::DOCKER_HUB};
+use crate::config::{DOCKER_HUB, Host, unaliased};
 
 /// The one spelling of Docker Hub that the kubelet, Flux, Helm and Docker all take.
 const DOCKER_HUB_KEY: &str = "https://index.docker.io/v1/";
@@ -63,14 +63,9 @@ impl Auths {
     /// As the kubelet matches them: capitals and ports count.
     pub fn hosts(&self) -> Box<[String]> {
         let host_of = |key: &str| {
-            let key = if key == DOCKER_HUB_KEY {
-                DOCKER_HUB
-            } else {
-                key
-            };
             let address = key.split_once("://").map_or(key, |(_, address)| address);
             let authority = address.split('/').next().unwrap_or_default();
-            authority.rsplit('@').next().unwrap_or_default().into()
+            unaliased(authority.rsplit('@').next().unwrap_or_default()).into()
         };
         self.auths
             .iter()
@@ -86,6 +81,28 @@ fn password_in(auth: &str) -> Option<String> {
 }
 
 pub fn write(credentials: &[Credential]) -> String {
+    let mut auths = under_one_name(credentials);
+    for held in credentials.iter().filter(|held| held.is_static()) {
+        let login = entry(&held.username, held.password.expose_secret());
+        auths.extend(
+            held.server
+                .other_spellings()
+                .into_iter()
+                .map(|other| (other, login.clone())),
+        );
+    }
+    json!({ "auths": auths }).to_string()
+}
+
+/// Whether `stored` is what formats 1 to 3 made of `credentials`: it lacks only the other spellings.
+pub fn is_older_form_of(stored: &[u8], credentials: &[Credential]) -> bool {
+    stored
+        == json!({ "auths": under_one_name(credentials) })
+            .to_string()
+            .as_bytes()
+}
+
+fn under_one_name(credentials: &[Credential]) -> BTreeMap<String, Value> {
     let mut auths = BTreeMap::new();
     for held in credentials {
         let (server, password) = (&held.server, held.password.expose_secret());
@@ -99,7 +116,7 @@ pub fn write(credentials: &[Credential]) -> String {
             );
         }
     }
-    json!({ "auths": auths }).to_string()
+    auths
 }
 
 /// One with a single login.

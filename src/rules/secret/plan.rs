@@ -140,7 +140,7 @@ impl PlanInput {
         }
         let registry = |host: &str| {
             let mut registries = self.registries.iter();
-            registries.find(|one| *one.entitlement.grant.server == *host)
+            registries.find(|one| one.entitlement.grant.serves(host))
         };
         let hosts = adoption::check(hosts.as_deref(), |host| registry(host).is_some())?;
         let mut replaced = hosts.iter().filter_map(|host| registry(host));

@@ -130,7 +130,7 @@ impl Template {
 
     /// What the server keeps of `secret`, in a namespace that has these `entitlements`.
     pub fn observe(&self, secret: &Secret, entitlements: &[Entitlement]) -> Observed {
-        let today = |host: &str| entitlements.iter().find(|one| *one.grant.server == *host);
+        let today = |host: &str| entitlements.iter().find(|one| one.grant.serves(host));
         if !is_ours(&secret.metadata) {
             let hosts = self.adoptable_hosts(secret);
             return Observed::Foreign(
@@ -185,7 +185,10 @@ impl Template {
         };
         let entries: Box<[Entry]> = credentials.iter().filter_map(summarise).collect();
         let (meta, wanted) = (&secret.metadata, self.without_record(&credentials));
-        let has_our_data = includes(secret.data.as_ref(), wanted.data);
+        let has_our_data = includes(secret.data.as_ref(), wanted.data)
+            || (matches!(self.layout, Layout::DockerConfig)
+                && data(secret, DOCKER_CONFIG_KEY)
+                    .is_some_and(|stored| docker_config::is_older_form_of(stored, &credentials)));
         let unpatchable = self.unpatchable(secret);
         // A tenant can write these two, at any length.
         let shorten = |name: &str| format!("{name:.128}").into();

@@ -81,7 +81,19 @@ impl Facts<'_> {
     ) -> Option<(Cause, &'p str)> {
         let judge = |PullFailure { image, symptom }: &'p PullFailure| {
             let obstacle = || self.obstacle(pod, account, image);
+            let unless_anonymous = |cause| {
+                let lack = obstacle().filter(|found| {
+                    !pod.lists(self.secret)
+                        && matches!(found, Cause::NoReference | Cause::CannotTell)
+                });
+                lack.unwrap_or(cause)
+            };
             let cause = match symptom {
+                // A registry may answer so only because it was offered no credential.
+                Some(Symptom::Throttled) => unless_anonymous(Cause::RegistryFailing),
+                Some(Symptom::Firewall) if !grants::is_azure(image::host(image), self.settings) => {
+                    unless_anonymous(Cause::Firewall)
+                }
                 // No credential would change these.
                 Some(Symptom::InvalidName) => Cause::InvalidName,
                 Some(Symptom::NeverPull) => Cause::NeverPull,
@@ -89,6 +101,7 @@ impl Facts<'_> {
                 Some(Symptom::Firewall) => Cause::Firewall,
                 Some(Symptom::RegistryFailing) => Cause::RegistryFailing,
                 Some(Symptom::Unreachable) => Cause::Unreachable,
+                Some(Symptom::Unrelated) => Cause::Unknown,
                 Some(Symptom::Anonymous) => obstacle().unwrap_or(Cause::BackOff),
                 Some(Symptom::TokenRefused) => obstacle().unwrap_or(Cause::TokenRefused),
                 Some(Symptom::Denied) => obstacle().unwrap_or(Cause::NoRole),
@@ -166,6 +179,7 @@ impl Facts<'_> {
     /// How `host` has to be written for the kubelet to use the credential.
     pub fn spelling(&self, host: &str) -> String {
         match self.grant_for(host) {
+            Some(grant) if grant.serves(host) => host.into(),
             Some(grant) => grant.server.to_string(),
             None if grants::is_azure(host, self.settings) => {
                 image::without_port(host).to_ascii_lowercase()

@@ -164,6 +164,7 @@ impl PullFailure {
             "ErrImagePull" | "ImagePullBackOff" => Symptom::of(message),
             "InvalidImageName" => Some(Symptom::InvalidName),
             "ErrImageNeverPull" => Some(Symptom::NeverPull),
+            "ImageInspectError" => Some(Symptom::Unrelated),
             "RegistryUnavailable" => Some(Symptom::Unreachable),
             _ => return None,
         };
@@ -222,7 +223,6 @@ fn statuses(pod: &Pod) -> impl Iterator<Item = &ContainerStatus> + Clone {
     lists.flatten().flatten()
 }
 
-/// The name and the image of each.
 /// Those of its containers of every kind, and of its image volumes.
 pub fn images(spec: &PodSpec) -> impl Iterator<Item = &str> {
     containers(spec)
@@ -230,6 +230,7 @@ pub fn images(spec: &PodSpec) -> impl Iterator<Item = &str> {
         .chain(volumes(spec))
 }
 
+/// The name and the image of each.
 fn containers(spec: &PodSpec) -> impl Iterator<Item = (&str, &str)> {
     let regular = spec
         .containers

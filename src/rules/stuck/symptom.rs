@@ -7,8 +7,12 @@ pub enum Symptom {
     NeverPull,
     NotFound,
     Firewall,
+    /// Which registries do to anonymous clients first.
+    Throttled,
     RegistryFailing,
     Unreachable,
+    /// The image or the node is at fault, and no credential would help.
+    Unrelated,
     /// The kubelet had no credential to offer.
     Anonymous,
     TokenRefused,
@@ -17,16 +21,26 @@ pub enum Symptom {
 }
 
 /// The first that fits counts. Each phrase has a blank, so that no image's name can hold it.
-const PHRASES: [(Symptom, &[&str]); 7] = [
+const PHRASES: [(Symptom, &[&str]); 9] = [
+    (
+        Symptom::Unrelated,
+        &[
+            "no match for platform",
+            "could not fetch content descriptor",
+            "unexpected media type",
+            "no space left",
+            "pull QPS exceeded",
+        ],
+    ),
     (Symptom::NotFound, &[": not found", "manifest unknown"]),
     (
         Symptom::Firewall,
         &["403 Forbidden", "is not allowed access"],
     ),
+    (Symptom::Throttled, &["429 Too Many", "toomanyrequests: "]),
     (
         Symptom::RegistryFailing,
         &[
-            "429 Too Many",
             "500 Internal",
             "502 Bad Gateway",
             "503 Service",
@@ -37,6 +51,7 @@ const PHRASES: [(Symptom, &[&str]); 7] = [
         Symptom::Unreachable,
         &[
             "dial tcp",
+            "failed to do request",
             "i/o timeout",
             "handshake timeout",
             "x509: ",
@@ -97,6 +112,31 @@ mod tests {
             (
                 "[pull access denied, a.azurecr.io/api:2: not found]",
                 Some(Symptom::NotFound),
+            ),
+            (
+                "toomanyrequests: You have reached your pull rate limit",
+                Some(Symptom::Throttled),
+            ),
+            (
+                "no match for platform in manifest: not found",
+                Some(Symptom::Unrelated),
+            ),
+            (
+                "could not fetch content descriptor sha256:1 from remote: not found",
+                Some(Symptom::Unrelated),
+            ),
+            (
+                "unexpected media type text/html for sha256:1: not found",
+                Some(Symptom::Unrelated),
+            ),
+            ("pull QPS exceeded", Some(Symptom::Unrelated)),
+            (
+                "[failed to do request: Get \"https://blob.example\": EOF, failed to fetch anonymous token: 401 Unauthorized]",
+                Some(Symptom::Unreachable),
+            ),
+            (
+                "failed to do request: http: server gave HTTP response to HTTPS client",
+                Some(Symptom::Unreachable),
             ),
             ("Back-off pulling image \"a.azurecr.io/x509:403\"", None),
         ] {

@@ -15,7 +15,11 @@ use crate::{
     server::simulation::{
         HOST, SECRET, Simulation, pass, {self},
     },
-    tools::access::{AccessQuery, sources::Policy},
+    tools::{
+        access::{AccessQuery, sources::Policy},
+        cluster::inventory::{ImageUse, Stage},
+        usage::ImageAccess,
+    },
 };
 
 const PATTERNS: [&str; 8] = [
@@ -138,8 +142,9 @@ impl Case {
         let values = config.replace("servicePrincipal", "managedIdentity");
         let mut labels = BTreeMap::from([(INJECT.to_owned(), "enabled".to_owned())]);
         labels.extend(self.team.map(|team| ("team".into(), team.into())));
+        let policy = &Policy::of_values(&values).unwrap();
         let question = AccessQuery {
-            policy: &Policy::of_values(&values).unwrap(),
+            policy,
             against: None,
             namespaces: &[(self.namespace.into(), labels.clone())].into(),
             only: None,
@@ -182,6 +187,18 @@ impl Case {
         {
             assert!(tokens.can_pull(name, clock::now()), "{name}");
         }
+        let opt_in = OptIn::of(&policy.settings, self.namespace, &labels);
+        for name in &self.images {
+            let usage = ImageUse {
+                image: format!("{HOST}/{name}:1"),
+                stage: Stage::Pending,
+                has_reference: true,
+                has_own_secret: false,
+                is_never_patched: false,
+            };
+            let is_granted = ImageAccess::of(&usage, &opt_in) == ImageAccess::Granted;
+            assert_eq!(is_granted, tokens.can_pull(name, clock::now()), "{name}");
+        }
     }
 
     /// A tenant's Secret, whose record has any names at all. They are read even from a damaged entry.
@@ -209,7 +226,7 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 100, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
-    fn each_name_sent_to_acr_matches_a_pattern_of_its_namespace_and_access_agrees(case in case()) {
+    fn each_name_sent_to_acr_matches_a_pattern_of_its_namespace_and_access_and_usage_agree(case in case()) {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
         runtime.unwrap().block_on(case.check());
     }

@@ -56,9 +56,9 @@ pub async fn report(
             findings.push(Status::NotChecked.on(Link::Secret, message));
             continue;
         };
-        if image
-            .is_none_or(|image| *server == *image.host && scope::matches(&rights, image.repository))
-        {
+        if image.is_none_or(|image| {
+            image.host.parse() == Ok(server.clone()) && scope::matches(&rights, image.repository)
+        }) {
             registries.push(Access {
                 server,
                 identity: terms.identity.name,

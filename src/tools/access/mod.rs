@@ -1,6 +1,8 @@
 //! Who may pull what under a policy, by the rules that the server applies, and what a change does.
 
 pub mod from_secret;
+mod losses;
+mod newcomers;
 pub mod sources;
 #[cfg(test)]
 mod tests;
@@ -13,7 +15,7 @@ use std::{
 use kube::Client;
 use serde::Serialize;
 
-use self::sources::Policy;
+use self::{newcomers::Newcomer, sources::Policy};
 use crate::{
     config::{Grant, Host, Rights},
     rules::access::{
@@ -30,12 +32,18 @@ use crate::{
     },
 };
 
-/// The policy before a change, or none before the first installation.
-pub struct Before(pub Option<Policy>);
+/// How things are before a change.
+#[derive(Clone, Copy)]
+pub struct Before<'a> {
+    /// `None` before the first installation.
+    pub policy: Option<&'a Policy>,
+    pub namespaces: &'a Namespaces,
+}
 
+#[derive(Clone, Copy)]
 pub struct AccessQuery<'a> {
     pub policy: &'a Policy,
-    pub against: Option<&'a Before>,
+    pub against: Option<Before<'a>>,
     pub namespaces: &'a Namespaces,
     pub only: Option<&'a str>,
     pub image: Option<&'a Image<'a>>,
@@ -75,6 +83,7 @@ pub struct Access {
 
 #[derive(Serialize)]
 pub struct Difference {
+    /// One that does not exist yet stands under what it would match, as in `new:pr-*`.
     pub namespace: String,
     pub server: Host,
     pub change: Change,
@@ -93,24 +102,51 @@ pub struct Holding {
 
 type Decisions = BTreeMap<String, Vec<Decision>>;
 
+/// What a plan shows: whose access changes in a cluster, and what that breaks.
+pub async fn review(
+    client: &Client,
+    before: Option<&Policy>,
+    after: &Policy,
+    namespaces: &Namespaces,
+) -> AccessReport {
+    let query = AccessQuery {
+        policy: after,
+        against: Some(Before {
+            policy: before,
+            namespaces,
+        }),
+        namespaces,
+        only: None,
+        image: None,
+    };
+    let mut report = query.answer();
+    query.add_losses(client, &mut report).await;
+    report
+}
+
 impl AccessQuery<'_> {
     pub fn answer(&self) -> AccessReport {
-        let (decisions, settings) = (self.decide(self.policy), &self.policy.settings);
+        let (decisions, settings) = (
+            self.decide(self.policy, self.namespaces),
+            &self.policy.settings,
+        );
         let dead = policy::dead_entries(settings).into_iter();
         let mut findings: Vec<_> = dead
             .map(|why| Status::Warning.on(Link::Entry, why))
             .collect();
-        let policies = self
-            .against
-            .and_then(|old| old.0.as_ref())
+        let old_doubt = self.against.and_then(|old| old.policy?.doubt.clone());
+        let mut doubts: Vec<_> = old_doubt
             .into_iter()
-            .chain([self.policy]);
-        findings.extend(policies.filter_map(|policy| policy.doubt.clone()));
+            .chain(self.policy.doubt.clone())
+            .collect();
+        doubts.dedup_by(|one, other| one.message == other.message);
+        findings.extend(doubts);
         findings.extend(dropped(&decisions));
-        let changes = self
-            .against
-            .map(|old| self.compare(old.0.as_ref(), &decisions));
-        let changes = changes.unwrap_or_default();
+        let mut changes = Vec::new();
+        if let Some(before) = self.against {
+            changes = self.compare(before, &decisions);
+            changes.extend(self.gains_of_newcomers(before, &changes));
+        }
         findings.extend(new_static_logins(&changes));
         AccessReport {
             changes,
@@ -128,10 +164,10 @@ impl AccessQuery<'_> {
         Some(checks::argocd::all_left_out(&secrets, self.image))
     }
 
-    fn decide(&self, Policy { settings, .. }: &Policy) -> Decisions {
+    fn decide(&self, Policy { settings, .. }: &Policy, namespaces: &Namespaces) -> Decisions {
         let is_asked = |name: &str| self.only.is_none_or(|only| only == name);
         let mut all = Decisions::new();
-        for (name, labels) in self.namespaces.iter().filter(|(name, _)| is_asked(name)) {
+        for (name, labels) in namespaces.iter().filter(|(name, _)| is_asked(name)) {
             if let (OptIn::Selected(_), decisions) = OptIn::explained(settings, name, labels) {
                 all.insert(name.clone(), decisions);
             }
@@ -151,11 +187,15 @@ impl AccessQuery<'_> {
                     grant: Some(grant.clone()),
                     dropped: Vec::new(),
                 });
-            all.insert(format!("argocd:{}", argocd.namespace), decisions.collect());
+            all.insert(argocd.holder(), decisions.collect());
         }
         if let Some(image) = self.image {
             let reaches = |grant: &Arc<Grant>| {
-                *grant.server == *image.host && scope::matches(&grant.rights, image.repository)
+                image
+                    .host
+                    .parse()
+                    .is_ok_and(|host: Host| grant.server == host)
+                    && scope::matches(&grant.rights, image.repository)
             };
             all.retain(|_, decisions| {
                 decisions.retain(|made| made.grant.iter().any(reaches));
@@ -165,8 +205,62 @@ impl AccessQuery<'_> {
         all
     }
 
-    fn compare(&self, before: Option<&Policy>, now: &Decisions) -> Vec<Difference> {
-        let then = before.map(|policy| self.decide(policy)).unwrap_or_default();
+    /// Those that none of the `real` changes shows already.
+    fn gains_of_newcomers(&self, before: Before, real: &[Difference]) -> Vec<Difference> {
+        let policies = before
+            .policy
+            .into_iter()
+            .chain([self.policy])
+            .filter(|_| self.only.is_none());
+        let newcomers =
+            policies.flat_map(|policy| newcomers::under(&policy.settings, self.namespaces));
+        let mut gains = Vec::<Difference>::new();
+        for Newcomer {
+            title,
+            name,
+            labels,
+        } in newcomers.collect::<BTreeSet<_>>()
+        {
+            let namespaces = &Namespaces::from([(name.clone(), labels)]);
+            let query = AccessQuery {
+                namespaces,
+                ..*self
+            };
+            for one in query.compare(
+                Before {
+                    namespaces,
+                    ..before
+                },
+                &query.decide(self.policy, namespaces),
+            ) {
+                let is_shown = |other: &Difference| one.is_like(other);
+                let mut of_this_title = gains.iter().filter(|other| other.namespace == title);
+                if one.namespace == name
+                    && one.change.may_allow_more()
+                    && !real.iter().any(is_shown)
+                    && !of_this_title.any(is_shown)
+                {
+                    gains.push(Difference {
+                        namespace: title.clone(),
+                        ..one
+                    });
+                }
+            }
+        }
+        gains
+    }
+
+    fn compare(
+        &self,
+        Before {
+            policy: before,
+            namespaces,
+        }: Before,
+        now: &Decisions,
+    ) -> Vec<Difference> {
+        let then = before
+            .map(|policy| self.decide(policy, namespaces))
+            .unwrap_or_default();
         let (then, now) = (grants(&then), grants(now));
         // Of one image, what else a grant covers is no change.
         let rights = |grant: &&Arc<Grant>| match (self.image, &grant.rights) {
@@ -190,22 +284,39 @@ impl AccessQuery<'_> {
                 change,
                 old: before
                     .zip(old)
-                    .map(|(policy, grant)| self.holding(policy, key.0, grant)),
-                new: new.map(|grant| self.holding(self.policy, key.0, grant)),
+                    .map(|(policy, grant)| Holding::new(policy, key.0, namespaces, grant)),
+                new: new.map(|grant| Holding::new(self.policy, key.0, self.namespaces, grant)),
             })
         };
         let keys: BTreeSet<_> = then.keys().chain(now.keys()).collect();
         keys.into_iter().filter_map(differ).collect()
     }
+}
 
-    fn holding(&self, policy: &Policy, namespace: &str, grant: &Arc<Grant>) -> Holding {
+impl Difference {
+    pub fn is_of_newcomer(&self) -> bool {
+        self.namespace.starts_with(newcomers::MARK)
+    }
+
+    /// Whether the same edit of the policy is behind both.
+    fn is_like(&self, other: &Self) -> bool {
+        let written = |side: &Option<Holding>| {
+            side.as_ref()
+                .map(|held| (held.grant.identity_name.clone(), held.as_written.clone()))
+        };
+        (&self.server, self.change) == (&other.server, other.change)
+            && [&self.old, &self.new].map(written) == [&other.old, &other.new].map(written)
+    }
+}
+
+impl Holding {
+    fn new(policy: &Policy, namespace: &str, namespaces: &Namespaces, grant: &Arc<Grant>) -> Self {
         let entries = policy.settings.registries.iter();
         let written = entries
             .filter(|entry| entry.server == grant.server)
             .flat_map(|entry| entry.effect.patterns());
         let template_of = |filled: &String| {
-            let labels = self
-                .namespaces
+            let labels = namespaces
                 .get(namespace)
                 .filter(|_| grant.from_templates.contains(filled))?;
             let fills_to = |template: &&String| {
@@ -221,7 +332,7 @@ impl AccessQuery<'_> {
             }
             patterns.sort();
         }
-        Holding {
+        Self {
             grant: grant.clone(),
             as_written,
         }
@@ -229,13 +340,14 @@ impl AccessQuery<'_> {
 }
 
 impl AccessReport {
-    /// Whether nobody may do more than before, and every entry can have an effect.
+    /// Whether nobody may do more than before, no workload loses an image, and every entry can have an effect.
     pub fn is_safe(&self) -> bool {
+        let is_fault = |finding: &Finding| {
+            [Link::Entry, Link::Workloads].contains(&finding.link)
+                && finding.status == Status::Warning
+        };
         !self.changes.iter().any(|one| one.change.may_allow_more())
-            && !self
-                .findings
-                .iter()
-                .any(|finding| finding.link == Link::Entry)
+            && !self.findings.iter().any(is_fault)
     }
 }
 

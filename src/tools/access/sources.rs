@@ -1,35 +1,26 @@
-//! Policies and namespaces, from files or from a cluster.
+//! A policy, from values, from what Helm rendered, or from a cluster.
 
 use std::{
     collections::BTreeMap,
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow};
 use k8s_openapi::api::{apps::v1::Deployment, core::v1::PodSpec};
 use kube::{Api, Client};
-use serde::Deserialize;
-use serde_json::Value;
 
 use crate::{
-    config::{
-        Identity, IdentitySource, NAME_LABEL, RegistryIdentity, Settings, syntax, text, values,
-    },
+    config::{Environment, Identity, IdentitySource, RegistryIdentity, Settings, values},
     k8s::api,
     tools::{
         checks::server::judge_replicas,
-        cluster::{
-            installation::{
-                Installation, Location, {self},
-            },
-            namespaces::Namespaces,
+        cluster::installation::{
+            Installation, Location, {self},
         },
         finding::{Finding, Link, Status},
+        inputs::values::GivenValues,
     },
 };
-
-/// `kubectl get namespaces -o json` prints about 1 KiB for each.
-const MAX_LISTING_MIB: u64 = 64;
 
 pub struct Policy {
     pub settings: Settings,
@@ -37,30 +28,63 @@ pub struct Policy {
     pub location: Option<Location>,
     /// For each credential file of a running pullkey, its Secret as `NAME/KEY`.
     mounts: BTreeMap<PathBuf, PathBuf>,
-    /// Says that `settings` are not the ConfigMap's, or may not be in force everywhere.
+    /// Says why `settings` may not be all that is in force.
     pub doubt: Option<Finding>,
+}
+
+impl From<Settings> for Policy {
+    fn from(settings: Settings) -> Self {
+        Self {
+            settings,
+            location: None,
+            mounts: BTreeMap::new(),
+            doubt: None,
+        }
+    }
 }
 
 impl Policy {
     pub fn of_values(text: &str) -> Result<Self> {
+        Ok(values::settings(text, &[])?.into())
+    }
+
+    /// `pod` is the one that would be started with that `configuration`.
+    pub fn of_rendered(configuration: &str, pod: &PodSpec) -> Result<Self> {
+        let settings = Settings::parse(configuration, &[], &Environment::default());
         Ok(Self {
-            settings: values::settings(text, &[])?,
-            location: None,
-            mounts: BTreeMap::new(),
-            doubt: None,
+            mounts: mounts(pod).unwrap_or_default(),
+            ..settings
+                .context("in the configuration that Helm rendered")?
+                .into()
         })
     }
 
-    pub fn read(path: &Path) -> Result<Self> {
-        let text = text::read(path)?;
-        let is_partial = values::tree(&text)
+    pub fn read(paths: &[PathBuf]) -> Result<Self> {
+        let given = GivenValues::read(paths)?;
+        let is_partial = values::tree(&given.text)
             .is_ok_and(|tree| tree["identities"].is_null() && !tree["registries"].is_null());
         let hint = if is_partial {
-            " has no `identities`; give all of the values, as `helm get values` prints them"
+            " has no `identities`; give each file of the values with its own --values, or all of them as `helm get values` prints them"
         } else {
             ""
         };
-        Self::of_values(&text).with_context(|| format!("{}{hint}", path.display()))
+        let settings = values::settings(&given.text, &[]);
+        let settings = settings.with_context(|| format!("{}{hint}", given.name))?;
+        Ok(Self::given(settings, given))
+    }
+
+    /// Like [`Policy::read`], but the values need not say who signs in.
+    pub fn read_grants(paths: &[PathBuf]) -> Result<Self> {
+        let given = GivenValues::read(paths)?;
+        let settings = values::grants_alone(&given.text).context(given.name.clone())?;
+        Ok(Self::given(settings, given))
+    }
+
+    fn given(settings: Settings, given: GivenValues) -> Self {
+        Self {
+            doubt: given.doubt.map(|why| Status::Warning.on(Link::Values, why)),
+            ..settings.into()
+        }
     }
 
     /// `None` if pullkey is not installed.
@@ -143,58 +167,4 @@ fn mounts(pod: &PodSpec) -> Option<BTreeMap<PathBuf, PathBuf>> {
         }
     }
     Some(files)
-}
-
-pub fn read_namespaces(path: &Path) -> Result<Namespaces> {
-    namespaces_in(&text::read_up_to(path, MAX_LISTING_MIB)?)
-        .with_context(|| path.display().to_string())
-}
-
-/// Takes manifests, or a list as `kubectl get` prints it. Objects of other kinds are passed over.
-pub fn namespaces_in(text: &str) -> Result<Namespaces> {
-    #[derive(Deserialize)]
-    struct Metadata {
-        name: String,
-        labels: Option<BTreeMap<String, String>>,
-    }
-
-    // The default budget would refuse a few thousand namespaces.
-    let options = serde_saphyr::options! { with_snippet: false, budget: None };
-    let documents: Vec<Value> =
-        serde_saphyr::from_multiple_with_options(text, options).context("not valid YAML")?;
-    let mut namespaces = Namespaces::new();
-    for document in &documents {
-        let items = document["items"].as_array().into_iter().flatten();
-        let is_namespace = |object: &&Value| {
-            object["kind"] == "Namespace"
-                || (document["kind"] == "NamespaceList" && object["kind"].is_null())
-        };
-        for object in items.chain([document]).filter(is_namespace) {
-            let Metadata { name, labels } = serde_path_to_error::deserialize(&object["metadata"])
-                .with_context(|| {
-                format!(
-                    "the metadata of Namespace {} is not valid",
-                    object["metadata"]["name"]
-                )
-            })?;
-            ensure!(
-                syntax::is_dns_label(&name),
-                "{name:?} is not a namespace's name"
-            );
-            let mut labels = labels.unwrap_or_default();
-            // The API server sets this one on every namespace.
-            labels.insert(NAME_LABEL.into(), name.clone());
-            if namespaces
-                .insert(name.clone(), labels.clone())
-                .is_some_and(|first| first != labels)
-            {
-                bail!("namespace {name} is there twice, with different labels; keep one");
-            }
-        }
-    }
-    ensure!(
-        !namespaces.is_empty(),
-        "holds no Namespace; give manifests, or the output of `kubectl get namespaces -o yaml`"
-    );
-    Ok(namespaces)
 }

@@ -1,6 +1,7 @@
 use serde_json::{Value, json};
 
-use super::{sources::namespaces_in, *};
+use super::*;
+use crate::tools::{cluster::inventory::Inventory, inputs};
 
 const IDENTITIES: &str = "identities:
   default: {type: managedIdentity}
@@ -29,15 +30,21 @@ fn policy(entries: &[&str]) -> Policy {
     .unwrap()
 }
 
-fn ask(policy: &Policy, old: Option<Policy>, image: Option<&str>) -> AccessReport {
-    let (namespaces, image) = (
-        namespaces_in(NAMESPACES).unwrap(),
-        image.and_then(Image::parse),
-    );
+fn namespaces_in(text: &str) -> Namespaces {
+    let mut namespaces = Namespaces::new();
+    inputs::namespaces::add(&mut namespaces, text).unwrap();
+    namespaces
+}
+
+fn ask(policy: &Policy, old: Option<&Policy>, image: Option<&str>) -> AccessReport {
+    let (namespaces, image) = (&namespaces_in(NAMESPACES), image.and_then(Image::parse));
     AccessQuery {
         policy,
-        against: old.map(|old| Before(Some(old))).as_ref(),
-        namespaces: &namespaces,
+        against: old.map(|old| Before {
+            policy: Some(old),
+            namespaces,
+        }),
+        namespaces,
         only: None,
         image: image.as_ref(),
     }
@@ -94,7 +101,7 @@ fn a_change_is_safe_only_if_nobody_may_do_more_and_no_entry_is_dead() {
         (&[own], &[&twin], Value::Null, true),
         (&[own], &[own, deny], Value::Null, false),
     ] {
-        let report = ask(&policy(new), Some(policy(old)), None);
+        let report = ask(&policy(new), Some(&policy(old)), None);
         let expected = Vec::from_iter(change.as_str().map(
             |change| json!({"namespace": "shop", "server": "a.azurecr.io", "change": change}),
         ));
@@ -113,7 +120,7 @@ fn argo_cds_credentials_are_reviewed_too() {
     );
     let report = ask(
         &Policy::of_values(&values).unwrap(),
-        Some(policy(&[""])),
+        Some(&policy(&[""])),
         None,
     );
     assert_eq!(
@@ -123,19 +130,112 @@ fn argo_cds_credentials_are_reviewed_too() {
 }
 
 #[test]
-fn a_file_of_namespaces_that_could_mislead_is_refused() {
-    let namespace =
-        |metadata: &str| format!("---\n{{kind: Namespace, metadata: {{{metadata}}}}}\n");
-    for (text, cause) in [
-        ("shop\nbank".into(), "holds no Namespace"),
-        (namespace("name: Shop"), "not a namespace's name"),
-        (namespace("name: a, labels: {team: 7}"), "labels.team"),
+fn what_a_namespace_that_does_not_exist_yet_would_gain_is_a_change() {
+    let own = "repositories: ['{labels.team}/*']";
+    let selecting = |values| {
+        format!(
+            "namespaceSelector: {{matchExpressions: [{{key: env, operator: In, values: [{values}]}}]}}"
+        )
+    };
+    for (old, new, expected) in [
         (
-            namespace("name: a") + &namespace("name: a, labels: {team: b}"),
-            "twice",
+            vec![own],
+            vec!["namespaces: ['pr-*'], allowPush: true", own],
+            vec!["new:pr-* widened"],
+        ),
+        (
+            vec!["namespaces: [later], deny: true", own],
+            vec![own],
+            vec!["new:later gained"],
+        ),
+        (
+            vec![&selecting("a")],
+            vec![&selecting("a, b")],
+            vec!["new:env=b gained"],
+        ),
+        (
+            vec![own],
+            vec!["namespaces: ['pr-*'], deny: true", own],
+            vec![],
+        ),
+        // The row of a namespace that exists says it already.
+        (
+            vec![own],
+            vec!["repositories: ['{labels.team}/*', base/*]"],
+            vec!["bank gained", "shop widened"],
         ),
     ] {
-        let error = format!("{:#}", namespaces_in(&text).unwrap_err());
-        assert!(error.contains(cause), "{error}");
+        let report = ask(&policy(&new), Some(&policy(&old)), None);
+        let row = |one: &Difference| format!("{} {}", one.namespace, <&str>::from(one.change));
+        assert_eq!(
+            report.changes.iter().map(row).collect::<Vec<_>>(),
+            expected,
+            "{new:?}"
+        );
+        assert_eq!(report.is_safe(), expected.is_empty());
     }
+}
+
+#[test]
+fn a_label_that_moves_to_another_team_is_a_change() {
+    let policy = &policy(&["repositories: ['{labels.team}/*']"]);
+    let query = AccessQuery {
+        policy,
+        against: Some(Before {
+            policy: Some(policy),
+            namespaces: &namespaces_in(NAMESPACES),
+        }),
+        namespaces: &namespaces_in(&NAMESPACES.replace("red", "blue")),
+        only: None,
+        image: None,
+    };
+    let report = query.answer();
+    assert_eq!(
+        json!(report.changes),
+        json!([{"namespace": "shop", "server": "a.azurecr.io", "change": "widened"}])
+    );
+    assert!(!report.is_safe());
+}
+
+#[test]
+fn what_loses_an_image_is_named() {
+    let inventory = Inventory::example("
+- {kind: Deployment, metadata: {namespace: shop, name: web}, spec: {template: {spec: {containers: [{image: a.azurecr.io/red/web}, {image: a.azurecr.io/pay/client}]}}}}
+- {kind: Pod, metadata: {namespace: shop, name: never-had}, spec: {containers: [{image: a.azurecr.io/other}]}}
+- {kind: Pod, metadata: {namespace: outside, name: web}, spec: {containers: [{image: a.azurecr.io/pay/client}]}}
+- {kind: HelmRepository, metadata: {namespace: shop, name: charts}, spec: {url: 'oci://a.azurecr.io/charts'}}
+");
+    let old = policy(&["repositories: [red/*, pay/client, charts/web]"]);
+    let report = ask(&policy(&["repositories: [red/*, more]"]), Some(&old), None);
+    let found = losses::losses(&report.changes, &inventory);
+    assert_eq!(
+        found.iter().map(|one| &*one.message).collect::<Vec<_>>(),
+        [
+            "shop/deployment/web loses a.azurecr.io/pay/client. Its next pull fails.",
+            "shop/helmrepository/charts loses a.azurecr.io/charts/*. Its next pull fails.",
+        ]
+    );
+}
+
+#[test]
+fn docker_hub_is_one_registry_under_all_its_names() {
+    let values = "
+identities: {hub: {type: static, username: me, passwordRef: {name: hub, key: token}}}
+registries:
+  - {server: docker.io, namespaces: [bank], deny: true}
+  - {server: 'https://index.docker.io/v1/', namespaces: ['*'], identity: hub}
+  - {server: registry-1.docker.io, namespaces: ['*'], identity: hub}";
+    let report = ask(
+        &Policy::of_values(values).unwrap(),
+        None,
+        Some("registry-1.docker.io/contoso/api"),
+    );
+    assert_eq!(
+        report
+            .namespaces
+            .iter()
+            .map(|one| &*one.namespace)
+            .collect::<Vec<_>>(),
+        ["shop"]
+    );
 }

@@ -8,7 +8,7 @@ use crate::{
     rules::{
         access::{
             grants::{how_to_gain_host, how_to_gain_repository},
-            image::Image,
+            image::{self, Image},
             scope::matches,
         },
         secret::credential::Credential,
@@ -37,7 +37,12 @@ pub(super) fn check(state: &NamespaceState, trials: &Trials) -> Judgement {
                 continue;
             }
         };
-        if let Some(sign_in) = trials.sign_ins.iter().find(|one| *one.server == *host) {
+        let server = host.parse().ok();
+        if let Some(sign_in) = trials
+            .sign_ins
+            .iter()
+            .find(|one| Some(&one.server) == server.as_ref())
+        {
             findings.push(Status::Ok.on(
                 Link::Image,
                 format!("The kubelet would use {secret} for {text}."),
@@ -120,7 +125,9 @@ fn eligible<'a>(state: &NamespaceState, text: &'a str) -> Result<Image<'a>, Find
     let facts = state.facts();
     let failed = |why: String| Status::Failed.on(Link::Image, format!("{text}: {why}"));
     let image = Image::parse(text).ok_or_else(|| {
-        failed("not a valid reference. Its repository must be in lower case.".into())
+        let why = image::fault(text)
+            .unwrap_or("It names no registry, such as contoso.azurecr.io or docker.io.".into());
+        failed(format!("not a valid reference. {why}"))
     })?;
     let (host, repository) = (image.host, image.repository);
     let proper = facts.spelling(host);

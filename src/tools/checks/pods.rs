@@ -7,9 +7,13 @@ use super::{
     stuck::Stuck,
 };
 use crate::{
-    rules::stuck::{cause::Cause, pod::Workload},
+    config::Settings,
+    rules::{
+        access::{grants, image},
+        stuck::{cause::Cause, pod::Workload},
+    },
     tools::{
-        cluster::namespace::NamespaceState,
+        cluster::{namespace::NamespaceState, policy::NamespacePolicy},
         finding::{Finding, Link, Status, and_more},
     },
 };
@@ -54,20 +58,56 @@ pub fn stuck(state: &NamespaceState, trials: Option<&Trials>) -> Vec<Stuck> {
 }
 
 /// Pods that run only because the node has their image, or because they pull by other means.
-fn at_risk(state: &NamespaceState) -> Vec<Stuck> {
+pub fn at_risk(state: &NamespaceState) -> Vec<Stuck> {
     let facts = state.facts();
     let judge = |pod: &Workload| {
         let account = state.account(&pod.account);
+        let has_own_secret = pod.pull_secrets.iter().any(|name| name != facts.secret);
         pod.images.iter().find_map(|image| {
             let cause = facts.obstacle(pod, account.as_ref(), image)?;
-            matches!(cause, Cause::NoReference | Cause::NotCovered)
-                .then(|| Stuck::because(cause, image, pod, state))
+            // Another registry may serve anybody, or may be meant for the node's own identity.
+            let needs_ours = !has_own_secret && may_be_on_our_acr(image, facts.settings);
+            let is_at_risk = match cause {
+                Cause::NoReference | Cause::NotCovered => true,
+                Cause::HostNotGranted | Cause::RepositoryNotGranted | Cause::HostSpelling => {
+                    needs_ours
+                }
+                Cause::NotOptedIn => needs_ours && pod.lists(facts.secret),
+                _ => false,
+            };
+            is_at_risk.then(|| Stuck::because(cause, image, pod, state))
         })
     };
     let pods = state.pods.iter().flatten();
     pods.filter(|pod| pod.failures.is_empty())
         .filter_map(judge)
         .collect()
+}
+
+/// Whether `image` is on an ACR of `settings` or, if those are not known, on any.
+fn may_be_on_our_acr(image: &str, settings: Option<&Settings>) -> bool {
+    let host = image::host(image);
+    grants::is_azure(host, settings)
+        && settings.is_none_or(|settings| grants::meant_for(&settings.grants, host).is_some())
+}
+
+/// Whether [`at_risk`] could name `pod`, as far as `policy` tells with no further read.
+pub fn may_be_at_risk(pod: &Workload, policy: &NamespacePolicy) -> bool {
+    let Some((settings, granted)) = policy.settings().zip(policy.grants()) else {
+        return pod
+            .images
+            .iter()
+            .any(|image| may_be_on_our_acr(image, None));
+    };
+    let has_reference = pod.lists(&settings.secret_name);
+    let is_exposed = |image: &String| {
+        if granted.iter().any(|grant| grants::covers(grant, image)) {
+            !has_reference
+        } else {
+            may_be_on_our_acr(image, Some(settings))
+        }
+    };
+    (has_reference || policy.is_selected()) && pod.images.iter().any(is_exposed)
 }
 
 /// A finding for each image and fix, failures first. `count` is how many pods were looked at.

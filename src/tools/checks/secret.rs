@@ -148,10 +148,7 @@ impl Expected<'_> {
             .grants?
             .iter()
             .filter(|grant| self.bound || !grant.is_per_namespace());
-        adoption::check(hosts, |host| {
-            owed.clone().any(|grant| *grant.server == *host)
-        })
-        .err()
+        adoption::check(hosts, |host| owed.clone().any(|grant| grant.serves(host))).err()
     }
 
     fn describe<'s>(&self, server: &'s Host, health: Health) -> (Finding, Option<Trouble<'s>>) {

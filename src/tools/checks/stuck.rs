@@ -53,12 +53,13 @@ impl Stuck {
             name: pod.name.clone(),
             image: printable(&format!("{image:.600}")),
             cause,
-            message: printable(&advice(cause, image::host(image), pod, facts, cluster)),
+            message: printable(&advice(cause, image, pod, facts, cluster)),
         }
     }
 }
 
-fn advice(cause: Cause, host: &str, pod: &Workload, facts: &Facts, cluster: &Target) -> String {
+fn advice(cause: Cause, image: &str, pod: &Workload, facts: &Facts, cluster: &Target) -> String {
+    let host = image::host(image);
     let (secret, namespace, kubectl) = (facts.secret, &pod.namespace, cluster.kubectl());
     let remedy = pod.remedy(&kubectl);
 
@@ -119,7 +120,8 @@ fn advice(cause: Cause, host: &str, pod: &Workload, facts: &Facts, cluster: &Tar
             "The repository is granted, but {host} refused it to the identity. Check the name, and that the identity's role covers it."
         ),
         Cause::InvalidName => {
-            "That is not a valid reference. Its repository must be in lower case.".into()
+            let why = image::fault(image).unwrap_or("Check its host, its punctuation and the length of its digest.".into());
+            format!("That is not a valid reference. {why}")
         }
         Cause::NeverPull => {
             "Its pull policy is Never, and the node lacks the image or wants a credential for it. Choose another policy.".into()
@@ -134,7 +136,7 @@ fn advice(cause: Cause, host: &str, pod: &Workload, facts: &Facts, cluster: &Tar
             format!("{host} is failing, or is throttling the node. This usually passes.")
         }
         Cause::Unreachable => format!(
-            "The node cannot reach {host}. Check the spelling, and the node's DNS, routes and trusted CAs."
+            "The node cannot reach {host}, or the address that its layers come from. Check the spelling, and the node's DNS, routes, firewall and trusted CAs."
         ),
         Cause::OtherRegistry => format!(
             "pullkey does not serve {host}. Check the name, and give the pod a pull Secret of its own if it needs one."
@@ -144,7 +146,7 @@ fn advice(cause: Cause, host: &str, pod: &Workload, facts: &Facts, cluster: &Tar
                 .into()
         }
         Cause::Unknown => format!(
-            "pullkey cannot tell why: its own part is in order. Run: {kubectl} -n {namespace} describe pod/{}",
+            "No credential is to blame, as far as pullkey can tell. The pod's events have the kubelet's words. Run: {kubectl} -n {namespace} describe pod/{}",
             pod.name
         ),
         Cause::CannotTell => format!(

@@ -1,11 +1,11 @@
 //! The objects with which Flux polls a registry.
 
 use kube::{
-    Api, Client, ResourceExt,
+    Client, ResourceExt,
     api::{ApiResource, DynamicObject, GroupVersionKind, ListParams},
 };
 
-use crate::k8s::api;
+use crate::{config::unaliased, k8s::api};
 
 pub const HELM: &str = "HelmRepository";
 /// Group, kind and plural.
@@ -25,6 +25,7 @@ const KINDS: [(&str, &str, &str); 3] = [
 
 pub struct FluxObject {
     pub kind: &'static str,
+    pub namespace: String,
     pub name: String,
     pub host: String,
     /// What follows the host in its address.
@@ -50,8 +51,9 @@ impl FluxObject {
             .flatten();
         (spec["suspend"] != true).then_some(Self {
             kind,
+            namespace: object.namespace().unwrap_or_default(),
             name: object.name_any(),
-            host: host.into(),
+            host: unaliased(host).into(),
             path: path.trim_end_matches('/').into(),
             secret: spec["secretRef"]["name"].as_str().map(Into::into),
             has_provider: spec["provider"]
@@ -67,7 +69,8 @@ impl FluxObject {
     }
 }
 
-pub async fn read(client: &Client, namespace: &str) -> api::Result<Vec<FluxObject>> {
+/// In one namespace, or in all of them.
+pub async fn read(client: &Client, namespace: Option<&str>) -> api::Result<Vec<FluxObject>> {
     let groups = api::call(client.list_api_groups()).await?.groups;
     let mut all = Vec::new();
     for (group, kind, plural) in KINDS {
@@ -76,7 +79,7 @@ pub async fn read(client: &Client, namespace: &str) -> api::Result<Vec<FluxObjec
         for version in served.flat_map(|served| &served.versions) {
             let gvk = GroupVersionKind::gvk(group, &version.version, kind);
             let resource = ApiResource::from_gvk_with_plural(&gvk, plural);
-            let objects = Api::namespaced_with(client.clone(), namespace, &resource);
+            let objects = api::dynamic_within(client, namespace, &resource);
             let summarise = |object| FluxObject::of(kind, &object);
             match api::list(&objects, ListParams::default(), summarise).await {
                 Err(error) if error.is_not_found() => {}

@@ -11,6 +11,7 @@ pub mod events;
 pub mod flux;
 pub mod image_password;
 pub mod installation;
+pub mod inventory;
 pub mod leftovers;
 pub mod lock;
 pub mod namespace;

@@ -8,10 +8,13 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use super::embedded;
-use crate::tools::{
-    cluster::installation::Location,
-    shell::{Target, flag, program::Program},
-    values_file::Values,
+use crate::{
+    config::yaml::Dialect,
+    tools::{
+        cluster::installation::Location,
+        shell::{Target, flag, program::Program},
+        values_file::Values,
+    },
 };
 
 pub const DEFAULT_NAME: &str = "pullkey";
@@ -203,7 +206,12 @@ impl Release {
             .iter()
             .map(|one| format!("--set-string={one}"));
         let helm = self.helm(command).args([chart.path()]).args(["--values=-"]);
-        helm.args(assignments).input(&input.values).run().await
+        // Helm 4 can drop a last line that has no end.
+        let values = format!(
+            "{}\n",
+            input.values.strip_suffix('\n').unwrap_or(&input.values)
+        );
+        helm.args(assignments).input(&values).run().await
     }
 
     fn helm<'a>(&self, command: &[&str]) -> Program<'a> {
@@ -213,5 +221,7 @@ impl Release {
 }
 
 fn objects(manifests: &str) -> Result<Vec<Value>> {
-    serde_saphyr::from_multiple(manifests).context("cannot read Helm's manifests")
+    Dialect::Manifests
+        .documents(manifests)
+        .context("cannot read Helm's manifests")
 }

@@ -18,18 +18,21 @@ use super::{
     helm::{ChartInput, Record, Release},
     namespace::ReleaseNamespace,
 };
-use crate::tools::{
-    access::{AccessQuery, AccessReport, Before, sources::Policy},
-    checks,
-    cluster::{
-        backstop, image_password,
-        installation::{self, Installation, Location},
-        lock, namespaces,
-        server::{self, ServerState, pod_template},
+use crate::{
+    config::CONFIG_KEY,
+    tools::{
+        access::{self, AccessReport, sources::Policy},
+        checks,
+        cluster::{
+            backstop, image_password,
+            installation::{self, Installation, Location},
+            lock, namespaces,
+            server::{self, ServerState, pod_template},
+        },
+        finding::{Finding, Link, Status, any_failed},
+        step::Action,
+        values_file::{ImageSettings, Values},
     },
-    finding::{Finding, Link, Status, any_failed},
-    step::Action,
-    values_file::{ImageSettings, Values},
 };
 
 const POLL: Duration = Duration::from_secs(1);
@@ -41,6 +44,7 @@ pub struct RenderedRelease {
     pub location: Location,
     /// As the user wrote them.
     pub values: Values,
+    /// That of the configuration which Helm has rendered.
     pub policy: Policy,
     /// In place of the values' own.
     pub image: Option<ImageSettings>,
@@ -78,7 +82,8 @@ impl RenderedRelease {
         image: Option<ImageSettings>,
         capability: Option<String>,
     ) -> Result<Self> {
-        let policy = Policy::of_values(&text)?;
+        // pullkey's own messages name a mistake more exactly than the chart's.
+        Policy::of_values(&text)?;
         let values = Values::parse(&text).map_err(|why| anyhow!("it {why}"))?;
         let assignments = image
             .iter()
@@ -89,11 +94,15 @@ impl RenderedRelease {
             assignments,
             capability,
         };
+        let objects = release.render(&input).await?;
+        let mut configurations = objects.iter().map(|object| &object["data"][CONFIG_KEY]);
+        let configuration = configurations.find_map(Value::as_str);
+        let configuration = configuration.context("Helm rendered no configuration")?;
         Ok(Self {
             location: release.location(&values),
-            objects: release.render(&input).await?,
+            policy: Policy::of_rendered(configuration, &pod_in(&objects))?,
+            objects,
             values,
-            policy,
             image,
             input,
         })
@@ -127,16 +136,7 @@ impl RenderedRelease {
 
     /// That of pullkey's own pods.
     pub fn pod(&self) -> PodSpec {
-        let deployment = self
-            .objects
-            .iter()
-            .find(|object| object["kind"] == "Deployment");
-        let deployment = deployment.and_then(|object| Deployment::deserialize(object).ok());
-        deployment
-            .as_ref()
-            .and_then(pod_template)
-            .cloned()
-            .unwrap_or_default()
+        pod_in(&self.objects)
     }
 
     fn locked_labels(&self) -> BTreeSet<String> {
@@ -208,14 +208,10 @@ impl Rollout {
         let surplus = SurplusSecret::find(client, location, policies, &rendered.policy).await?;
         let locked_now = lock::locked_labels(client, location).await;
         let locked_now = locked_now.context("cannot read which labels are locked")?;
-        let query = AccessQuery {
-            policy: &rendered.policy,
-            against: Some(&Before(running.unwrap_or_default())),
-            namespaces: &namespaces::read(client, None).await?,
-            only: None,
-            image: None,
-        };
-        let mut access = query.answer();
+        let running = running.unwrap_or_default();
+        let namespaces = namespaces::read(client, None).await?;
+        let mut access =
+            access::review(client, running.as_ref(), &rendered.policy, &namespaces).await;
         let secret = &rendered.policy.settings.secret_name;
         let rival = installation::rival(client, location, secret).await;
         access
@@ -305,6 +301,16 @@ impl Rollout {
             sleep(POLL).await;
         }
     }
+}
+
+fn pod_in(objects: &[Value]) -> PodSpec {
+    let deployment = objects.iter().find(|object| object["kind"] == "Deployment");
+    let deployment = deployment.and_then(|object| Deployment::deserialize(object).ok());
+    deployment
+        .as_ref()
+        .and_then(pod_template)
+        .cloned()
+        .unwrap_or_default()
 }
 
 pub fn image_of(pod: &PodSpec) -> Option<String> {

@@ -15,7 +15,7 @@ use crate::{
     azure::arm::Arm,
     config::text,
     tools::{
-        access::{AccessQuery, AccessReport, Before, sources::Policy},
+        access::{self, AccessReport, sources::Policy},
         cluster::{installation, namespaces},
         finding::{Finding, Status},
         install::{InstallPlan, Installer, helm::Record},
@@ -54,14 +54,14 @@ impl Setup<'_> {
         file: ValuesFile,
     ) -> Result<(SetupPlan, Option<InstallPlan>)> {
         let release = &self.request.release;
-        let installed = if file.exists() {
+        let running_values = if file.exists() {
             None
         } else {
             self.installed_values().await?
         };
-        let file = file.or_starting_from(installed.clone())?;
+        let file = file.or_starting_from(running_values.clone())?;
         let mut plan = SetupPlan::new(self.request, observed, &file)?;
-        plan.starts_from = installed;
+        plan.starts_from = running_values;
         let Some(installer) = self.installer else {
             return Ok((plan, None));
         };
@@ -215,14 +215,11 @@ impl Setup<'_> {
             None if plan.before.grants_anything() => Some(policy(&plan.before)?),
             running => running,
         };
-        let query = AccessQuery {
-            policy: &policy(&plan.foreseen())?,
-            against: Some(&Before(before)),
-            namespaces: &namespaces::read(client?, None).await.ok()?,
-            only: None,
-            image: None,
-        };
-        Some(query.answer())
+        let (after, namespaces) = (
+            policy(&plan.foreseen())?,
+            namespaces::read(client?, None).await.ok()?,
+        );
+        Some(access::review(client?, before.as_ref(), &after, &namespaces).await)
     }
 
     fn new_file_warning(&self, plan: &SetupPlan) -> String {

@@ -28,7 +28,7 @@ use super::{
         server::ServerState,
     },
     failing_pods::PodSearch,
-    finding::{Finding, Link, Status, unreadable},
+    finding::{Finding, Link, Status, and_more, unreadable},
     shell::Target,
 };
 use crate::rules::access::grants::OptIn;
@@ -131,12 +131,12 @@ impl Overview {
 
     /// A finding for each cause. A pod that has nothing to do with pullkey is only a warning.
     async fn count_pods(&mut self, search: &PodSearch<'_>, query: &StatusQuery<'_>) {
-        let found = match search.find(query.namespace).await {
+        let found = match search.failing_or_at_risk(query.namespace).await {
             Ok(found) => found,
             Err(error) => return self.findings.push(unreadable(Link::Pods, &error)),
         };
         let mut by_cause = BTreeMap::<_, Vec<_>>::new();
-        for one in found {
+        for one in found.failing {
             let is_elsewhere = !one.is_our_concern && query.namespace.is_none();
             if !is_elsewhere || query.installation.is_none() {
                 by_cause
@@ -164,6 +164,26 @@ impl Overview {
             );
             self.findings.push(status.on(Link::Pods, message));
             self.pods.extend(alike);
+        }
+        let mut by_cause = BTreeMap::<_, Vec<_>>::new();
+        for one in found.at_risk {
+            by_cause.entry(one.cause).or_default().push(one);
+        }
+        for alike in by_cause.values() {
+            let (
+                Stuck {
+                    namespace,
+                    name,
+                    image,
+                    message,
+                    ..
+                },
+                others,
+            ) = (&alike[0], and_more(alike.len() - 1));
+            let message = format!(
+                "Pod {namespace}/{name}{others} may fail at the next pull of {image}. {message}"
+            );
+            self.findings.push(Status::Warning.on(Link::Pods, message));
         }
     }
 }

@@ -115,5 +115,11 @@ async fn a_certificate_that_is_not_trusted_is_explained() -> Result<()> {
     let check = desk.check_of(&cases, json!({}))?;
     desk.expect_of(check.env("SSL_CERT_FILE", roots), &cases)
         .await?;
+    let check = desk.check_of(&cases, json!({}))?;
+    let said = check.env("SSL_CERT_FILE", "absent.pem").failure().await?;
+    assert!(
+        said.contains("cannot read SSL_CERT_FILE, which is absent.pem"),
+        "{said}"
+    );
     Ok(())
 }

@@ -42,24 +42,33 @@ fn one_of_each_kind() -> (Vec<Entitlement>, Vec<Credential>) {
 }
 
 #[test]
-fn format_3_is_written_and_read_exactly() {
+fn format_4_is_written_exactly_and_format_3_opens_whole() {
     let (entitlements, credentials) = one_of_each_kind();
     let template = Template {
         installation: Some("pullkey-system/pullkey".into()),
         ..template(Layout::DockerConfig)
     };
     let rendered = template.render(credentials.clone());
-    let stored: Secret = serde_json::from_str(include_str!("format-3.json")).unwrap();
+    std::fs::write(
+        "src/rules/secret/template/format-4.json",
+        serde_json::to_string_pretty(&rendered).unwrap() + "\n",
+    )
+    .unwrap(); //GEN
+    let stored: Secret = serde_json::from_str(include_str!("format-4.json")).unwrap();
     assert_eq!(rendered, stored);
 
-    let read = template.read(&stored, &[]).credentials;
-    assert_eq!(read[0].names, credentials[0].names);
-    assert_eq!(template.render(read), stored);
-    let observed = template.observe(&stored, &entitlements);
-    let contents = observed.ours().unwrap();
-    assert!(contents.intact && !contents.has_surplus && contents.written_by.is_none());
-    let fits: Vec<_> = contents.entries.iter().map(|entry| entry.fit).collect();
-    assert_eq!(fits, [Fit::Current; 5]);
+    // Format 3 had each static login under one key.
+    let older = serde_json::from_str(include_str!("format-3.json")).unwrap();
+    for secret in [&stored, &older] {
+        let read = template.read(secret, &[]).credentials;
+        assert_eq!(read[0].names, credentials[0].names);
+        assert_eq!(template.render(read), stored);
+        let observed = template.observe(secret, &entitlements);
+        let contents = observed.ours().unwrap();
+        assert!(contents.intact && !contents.has_surplus && contents.written_by.is_none());
+        let fits: Vec<_> = contents.entries.iter().map(|entry| entry.fit).collect();
+        assert_eq!(fits, [Fit::Current; 5]);
+    }
 }
 
 #[test]
@@ -80,7 +89,9 @@ fn each_key_is_spelt_as_the_kubelet_reads_it() {
             ("b.azurecr.io", true),
             ("c.azurecr.io", true),
             ("https://index.docker.io/v1/", true),
-            ("r.example:5000", true)
+            ("r.example:5000", true),
+            ("registry-1.docker.io", true),
+            ("registry.hub.docker.com", true),
         ]
     );
 }

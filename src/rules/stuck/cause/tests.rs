@@ -205,3 +205,16 @@ fn a_missing_reference_is_the_cause_only_when_a_new_pod_would_pull() {
         }
     });
 }
+
+#[test]
+fn a_registry_that_throttles_an_anonymous_pod_is_not_to_blame() {
+    for (secret, symptom, expected) in [
+        ("other", Symptom::Throttled, Cause::NoReference),
+        ("acr-pull", Symptom::Throttled, Cause::RegistryFailing),
+        ("other", Symptom::RegistryFailing, Cause::RegistryFailing),
+        ("other", Symptom::Unrelated, Cause::Unknown),
+    ] {
+        let pod = pod("a.azurecr.io/api", secret, Some(symptom));
+        assert_eq!(with_facts(|facts| cause(facts, &pod, None)), expected);
+    }
+}

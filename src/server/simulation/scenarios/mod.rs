@@ -68,9 +68,11 @@ impl Simulation {
         sim
     }
 
-    /// All that the Secret of `shop` holds.
+    /// All that the Secret of `shop` holds. A static one is under several keys, and counts once.
     fn passwords(&self) -> Vec<String> {
-        self.tokens("shop").0.into_values().collect()
+        let mut passwords: Vec<_> = self.tokens("shop").0.into_values().collect();
+        passwords.dedup();
+        passwords
     }
 
     /// Edits the record in the Secret of `namespace`, as its tenant can.
