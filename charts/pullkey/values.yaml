@@ -1,4 +1,4 @@
-# The keys down to `argocd` are pullkey's configuration file (docs/configuration.md).
+# docs/concepts.md explains the words that are used here, and docs/configuration.md the rules for `registries`.
 
 # The registries that opted-in namespaces may pull from. A server may be listed more than once:
 # for each namespace, the first entry that matches decides.
@@ -6,10 +6,10 @@ registries: []
 #  - server: contoso.azurecr.io          # every opted-in namespace, identity "default"
 #  - server: partner-ab12cd.azurecr.io
 #    identity: partner
-#    namespaces: ["shop-*"]              # only these; or a namespaceSelector
+#    namespaces: ["shop-*"]              # only these namespaces; or use a namespaceSelector
 #    repositories: [shop/api, shop/web]  # a token that can only pull and list these
 #    allowPush: false                    # true hands out a token even if it can push
-#  - {server: teams.azurecr.io, namespaces: ["sandbox-*"], deny: true}         # gives nothing
+#  - {server: teams.azurecr.io, namespaces: ["sandbox-*"], deny: true}         # these get no credential
 #  - {server: teams.azurecr.io, repositories: ["{labels.team}/*", "base/*"]}   # docs/teams.md
 #  - {server: teams.azurecr.io, namespaces: [shop], addRepositories: [pay/client]}
 #  - {server: docker.io, namespaces: ["shop-*"], identity: hub}
@@ -43,14 +43,14 @@ secretName: acr-pull
 # The label pullkey/inject=disabled always opts out.
 namespaceSelector: null
 
-# Also add the reference to ServiceAccounts, which covers pods created while pullkey is down.
+# Also add the Secret to the imagePullSecrets of ServiceAccounts, so that pods inherit it while pullkey is down.
 injectServiceAccounts: true
 
 # Take over a docker-config Secret called `secretName` that something else made (docs/migrating.md).
 adoptExisting: false
 
-# Delete pods that were admitted without the reference and can never pull, so that their owners make
-# new ones (docs/reliability.md). Without this or a prefix, pullkey has no right over pods.
+# Delete pods that were created without the Secret and can never pull, so that their owners make
+# new ones (docs/reliability.md). This gives pullkey the right to read and delete pods.
 repairPods: false
 
 # Keep an ACR image that a namespace is not granted from starting out of the node's cache, by setting
@@ -71,7 +71,7 @@ argocd:
   # Entries take server, identity, repositories and allowPush.
   registries: []
 
-# A label that `registries` reads chooses a grant, so setting it takes a right of its own (docs/teams.md).
+# If `registries` goes by a namespace's label, only users with a special right may set that label (docs/teams.md).
 lockLabels:
   # Without the lock, whoever can label a namespace can give it any team's images.
   enabled: true
@@ -91,11 +91,11 @@ image:
 # For pullkey's own image, as [{name: ...}]. pullkey cannot supply this credential itself.
 imagePullSecrets: []
 
-# Every replica answers reviews, and one of them renews.
+# Every replica answers the API server, and one of them renews the Secrets.
 replicaCount: 2
 
 # What happens to a new pod in an opted-in namespace when no replica answers:
-# Ignore admits it unpatched, and Fail refuses it (docs/reliability.md). Where images are guarded,
+# Ignore admits it as it is, and Fail refuses it (docs/reliability.md). Where images are guarded,
 # the same goes for a change of a pod's images.
 failurePolicy: Ignore
 
@@ -116,7 +116,7 @@ tls:
   # For `certManager`: {name, kind, group} of an issuer that fills in ca.crt. Empty means self-signed.
   issuerRef: {}
 
-# ValidatingAdmissionPolicies that limit what pullkey's own account can do (docs/security.md).
+# ValidatingAdmissionPolicies that limit what pullkey's own ServiceAccount can do (docs/security.md).
 fence:
   # Without the fence, whoever steals pullkey's token can become any ServiceAccount.
   enabled: true
@@ -140,7 +140,7 @@ proxy:
 hostNetwork: false
 
 # Namespaces that your platform excludes from every webhook by editing it, as GKE Autopilot does.
-# List them as it does, and the registration does not drift.
+# List them in the same order, or the release will always show as changed.
 platformNamespaces: []
 
 # The ports of the pod.
@@ -231,7 +231,7 @@ podAnnotations: {}
 # Added to every object of the chart.
 commonLabels: {}
 
-# pullkey's own account.
+# pullkey's own ServiceAccount.
 serviceAccount:
   annotations: {}
 

@@ -7,11 +7,7 @@ use std::{
 
 use anyhow::{Result, ensure};
 use clap::Parser;
-use lab::{
-    Lab, Namespace, Scratch, Setup,
-    azure::{ArmRole, Role},
-    crane, pod, project, pull_secrets,
-};
+use lab::{Lab, Namespace, Scratch, Setup, crane, pod, project, pull_secrets};
 use serde_json::{Value, json};
 
 #[derive(Parser)]
@@ -66,17 +62,11 @@ async fn main() -> Result<()> {
 }
 
 async fn blank(lab: &Lab) -> Result<()> {
-    let (tenant, empty) = (lab.azure.tenant(), Scratch::new()?);
-    let (registry, user) = (tenant.registry_at("contoso"), tenant.application());
-    tenant.authorise(&user, ArmRole::Owner);
-    registry.grant(&user, Role::Owner);
+    let (contoso, empty) = (lab.contoso().await?, Scratch::new()?);
     heading("You own the registry contoso, which has these images. `exit` removes the cluster.");
-    for name in ["shop/api:1.0", "bank/api:1.0", "base/tools:1.0"] {
-        println!("{}", lab.push(&registry, name).await?);
-    }
+    println!("{}", contoso.images.join("\n"));
     println!("Try: pullkey setup --registry contoso --install");
-    let az = tenant.real_az_login(&user).await?;
-    shell(&az.path()?, empty.path()).await
+    shell(&contoso.az.path()?, empty.path()).await
 }
 
 async fn shell(path: &str, directory: impl AsRef<Path>) -> Result<()> {

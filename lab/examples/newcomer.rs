@@ -2,11 +2,7 @@
 //! really compiled from the source that `az acr build` uploads.
 
 use anyhow::{Context, Result, ensure};
-use lab::{
-    Command, Lab, Scratch,
-    azure::{ArmRole, Role},
-    kubectl,
-};
+use lab::{Command, Contoso, Lab, Scratch, kubectl};
 
 #[tokio::main]
 async fn main() -> Result<()> {
@@ -14,12 +10,8 @@ async fn main() -> Result<()> {
         .nth(1)
         .context("give the program that `cargo install` made")?;
     let (lab, empty) = (Lab::join().await?, Scratch::new()?);
-    let tenant = lab.azure.tenant();
-    let (registry, user) = (tenant.registry_at("contoso"), tenant.application());
-    tenant.authorise(&user, ArmRole::Owner);
-    registry.grant(&user, Role::Owner);
-    let image = lab.push(&registry, "shop/api:1.0").await?;
-    let (az, before) = (tenant.real_az_login(&user).await?, tenant.inventory());
+    let Contoso { tenant, az, images } = lab.contoso().await?;
+    let before = tenant.inventory();
     let setup = async |flag: &str| {
         println!("\n$ pullkey setup --registry contoso {flag} --yes");
         let setup = Command::new(&program, &["setup", "--registry", "contoso", flag, "--yes"])
@@ -45,7 +37,7 @@ async fn main() -> Result<()> {
     )
     .run()
     .await?;
-    shop.run(&image).await?;
+    shop.run(&images[0]).await?;
     print!(
         "{}",
         kubectl(&["get", "pods", "--all-namespaces"]).run().await?

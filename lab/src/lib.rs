@@ -6,6 +6,7 @@ pub mod azure;
 mod chart;
 mod cluster;
 mod command;
+mod contoso;
 mod images;
 mod installation;
 mod local;
@@ -33,6 +34,7 @@ pub use self::{
     chart::{CHART, object, objects, parent_chart, project},
     cluster::{Lab, Reply},
     command::{Command, Output, crane, flux, helm, helm3, kubectl, pullkey},
+    contoso::Contoso,
     images::{docker_config, push_archive},
     installation::Installation,
     local::LocalServer,

@@ -23,12 +23,11 @@ use crate::{
 
 const CAUTION: &str = "Pods that use these Secrets will fail at their next pull.";
 
-/// Remove pullkey's Secrets and references after an uninstall
+/// Remove the Secrets that pullkey has left behind, as after `helm uninstall`
 ///
-/// Works only where a Secret of pullkey's exists: first the references in that namespace's
-/// accounts, then the Secret. If a reference cannot be removed, the Secret is emptied and kept.
-/// Argo CD's Secrets and the Lease go too. While an installation manages that name, it removes only
-/// the Secrets of registries that were dropped from `argocd`.
+/// In each namespace that has such a Secret, this takes its name out of the ServiceAccounts, and
+/// then deletes it. If a ServiceAccount cannot be changed, the Secret is emptied and kept. Argo CD's
+/// Secrets and the Lease go too. Secrets that an installation still manages are left alone.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -127,7 +126,7 @@ fn lines(items: &[CleanupItem]) -> String {
         let detail = match (&item.problem, &item.accounts[..]) {
             (Some(problem), _) => format!(": {problem}"),
             (None, _) if !item.kept_for.is_empty() => format!(
-                ", for the accounts that listed it before pullkey adopted it: {}",
+                ", for the ServiceAccounts that listed it before pullkey adopted it: {}",
                 item.kept_for.join(", ")
             ),
             (None, []) => String::new(),

@@ -41,7 +41,7 @@ pub struct Args {
     /// Also fetch this image's manifest and list its tags, with the Secret's credential
     #[arg(long, value_name = "REF", value_parser = with_registry)]
     image: Option<String>,
-    /// Examine this pod, its account and its images; or a workload's, such as deploy/api
+    /// Examine this pod, its ServiceAccount and its images; or a workload's, such as deploy/api
     #[arg(long, value_name = "NAME", conflicts_with = "image")]
     pod: Option<WorkloadName>,
     /// The installation's Deployment [default: the one that selects the namespace]
@@ -108,7 +108,7 @@ fn answer(diagnosis: &Diagnosis) -> String {
         }
         (Some(pod), _) if pod.is_running => format!("Pod {} in {namespace} is running.", pod.name),
         (Some(pod), _) => format!(
-            "Pod {} in {namespace} is not running yet or any more, but it is not failing to pull.",
+            "Pod {} in {namespace} is not running, but its image is not the reason.",
             pod.name
         ),
         (None, []) => format!("Namespace {namespace}:"),

@@ -66,7 +66,7 @@ impl ExtraCaFlag {
 
 #[derive(clap::Args)]
 pub struct KubeFlags {
-    /// The kubeconfig file [default: as kubectl, or the pod's own account]
+    /// The kubeconfig file [default: as kubectl, or the pod's own ServiceAccount]
     #[arg(long, value_name = "FILE")]
     pub kubeconfig: Option<PathBuf>,
     /// The kubeconfig context

@@ -53,7 +53,10 @@ impl Args {
             location: &installed.location,
             settings: &installed
                 .settings
-                .map_err(|finding| anyhow!(finding.message))?,
+                .map_err(|finding| anyhow!(finding.message))
+                .context(
+                    "cannot read pullkey's configuration; a refresh is for its administrators",
+                )?,
             timeout: self.timeout,
             progress: &|step| progress.show(step),
         };
@@ -67,7 +70,10 @@ impl Args {
 fn text(outcome: &RefreshReport) -> String {
     let (done, left) = (outcome.renewed.len(), &outcome.not_renewed);
     let mut parts = vec![
-        format!("Secrets renewed: {done} of {}.", done + left.len()),
+        match done + left.len() {
+            0 => "No Secret was renewed.".into(),
+            all => format!("Secrets renewed: {done} of {all}."),
+        },
         report::lines(&outcome.findings).trim_end().into(),
     ];
     if !left.is_empty() {
@@ -78,7 +84,7 @@ fn text(outcome: &RefreshReport) -> String {
         parts.push(status::table(&shown));
     }
     if let more @ 1.. = left.len().saturating_sub(status::MAX_ROWS) {
-        parts.push(format!("So it is with {more} more. -o json lists them."));
+        parts.push(format!("{more} more were not renewed. -o json lists them."));
     }
     plan::paragraphs(parts)
 }

@@ -20,10 +20,10 @@ use crate::tools::{
 
 /// Replace pods that can never pull
 ///
-/// A pod that was admitted without the reference stays stuck, since its list cannot change. This
+/// A pod that was created without the pull Secret stays stuck, since its list cannot change. This
 /// deletes such a pod with your own rights, if it has never started a container, belongs to a
 /// ReplicaSet, StatefulSet or DaemonSet, and a dry run shows that a new one would get the
-/// reference. Every other pod that is failing to pull is listed with its cause and its fix, and
+/// Secret. Every other pod that is failing to pull is listed with its cause and its fix, and
 /// makes the exit code 1.
 #[derive(clap::Args)]
 #[command(after_help = "\

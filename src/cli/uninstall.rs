@@ -14,7 +14,7 @@ use crate::tools::{install::uninstall::Uninstaller, step, values_file::Values};
 
 /// Remove the Helm release, and what it wrote in the cluster
 ///
-/// That is each namespace's pull Secret and the references to it, Argo CD's Secrets, the Lease, and
+/// That is each namespace's pull Secret and its name in ServiceAccounts, Argo CD's Secrets, the Lease, and
 /// the Secrets for pullkey's own certificate and image. An interrupted run resumes.
 ///
 /// Azure is left alone. `pullkey setup --remove` does this, and then also undoes Azure.
@@ -84,10 +84,14 @@ impl Args {
         progress.clear();
         // Everything but the commands is a comment, so the whole can be pasted into a shell.
         let mut lines = vec![
-            "# pullkey is uninstalled. Its identity and its roles are still in Azure.".to_owned(),
+            format!("# pullkey is uninstalled. The namespace {} stays.", release.namespace),
+            "# Its identity and its roles are still in Azure. `pullkey setup --registry NAME --remove` removes them.".into(),
         ];
         if !token_commands.is_empty() {
-            lines.push("# So is the token for its own image. These delete that:".into());
+            lines.push(
+                "# The token for its own image is still there too. These commands delete it:"
+                    .into(),
+            );
             lines.extend(token_commands);
         }
         report::print(&lines.join("\n"))?;

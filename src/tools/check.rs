@@ -112,7 +112,7 @@ impl RegistryReport {
         };
         if grant.is_per_namespace() {
             let message =
-                "Each namespace signs in with its own account. Use `pullkey doctor -n NAMESPACE`.";
+                "Each namespace signs in with its own identity. Use `pullkey doctor -n NAMESPACE`.";
             return Err(Status::NotChecked.on(Link::Identity, message));
         }
         let identity = stand_in.unwrap_or(identity);

@@ -102,7 +102,7 @@ impl RepairQuery<'_> {
                 (
                     RepairOutcome::Left,
                     Some(
-                        "Only a pod that has never run and is sure to come back is deleted.".into(),
+                        "This deletes a pod only if it has never started, and its owner is sure to replace it.".into(),
                     ),
                 )
             } else {

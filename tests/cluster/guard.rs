@@ -297,7 +297,7 @@ impl<'a> Scene<'a> {
             &json!(events).to_string(),
             &[
                 &format!("{host}/pay/client"),
-                "check its label team",
+                "check the namespace's label `team`",
                 "addRepositories",
             ],
         );

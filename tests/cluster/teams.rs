@@ -54,7 +54,7 @@ async fn a_tenant_reads_its_access_from_its_secret(shop: &Namespace, foreign: &s
     let (editor, viewer) = tokio::try_join!(tenant(shop, "edit"), tenant(shop, "view"))?;
     let access = |config| pullkey(&["access", "-n", &shop.name, "--kubeconfig"]).arg(config);
     let said = access(editor.path()).run().await?;
-    assert_says(&said, &["base/*, shop/*", "says of itself"]);
+    assert_says(&said, &["base/*, shop/*", "comes from Secret"]);
     let said = access(editor.path())
         .args(&["--image", foreign])
         .run()

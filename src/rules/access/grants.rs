@@ -160,9 +160,17 @@ pub fn is_our_concern(host: &str, settings: Option<&Settings>) -> bool {
 
 /// What to do for a namespace that is not granted `host`, as the end of a sentence.
 pub fn how_to_gain_host(host: &str, settings: Option<&Settings>) -> String {
-    match chosen_by(host, settings) {
-        Some(labels) => format!("what it gets there goes by its label {labels}, so check that"),
-        None => "give it an entry in `registries` in pullkey's configuration".into(),
+    let advice = match chosen_by(host, settings) {
+        Some(labels) => format!("check the namespace's label {labels}"),
+        None => "give the namespace an entry in pullkey's `registries`".into(),
+    };
+    let mut entries = settings
+        .into_iter()
+        .flat_map(|settings| &settings.registries);
+    if entries.any(|entry| *entry.server == *host && matches!(entry.effect, Effect::Deny)) {
+        format!("see whether a `deny` entry matches the namespace, and otherwise {advice}")
+    } else {
+        advice
     }
 }
 
@@ -171,8 +179,8 @@ pub fn how_to_gain_host(host: &str, settings: Option<&Settings>) -> String {
 pub fn how_to_gain_repository(host: &str, settings: Option<&Settings>) -> String {
     let addition = "grant this with `addRepositories`";
     match (chosen_by(host, settings), settings) {
-        (Some(labels), _) => format!("check its label {labels}, or {addition}"),
-        (None, None) => format!("check its labels, or {addition}"),
+        (Some(labels), _) => format!("check the namespace's label {labels}, or {addition}"),
+        (None, None) => format!("check the namespace's labels, or {addition}"),
         (None, Some(_)) => format!("{addition} in pullkey's configuration"),
     }
 }
@@ -184,7 +192,8 @@ fn chosen_by(host: &str, settings: Option<&Settings>) -> Option<String> {
         .iter()
         .filter(|grant| *grant.server == *host);
     let templates = grants.filter_map(|grant| grant.rights.patterns()).flatten();
-    let keys: BTreeSet<_> = templates.flat_map(|one| pattern::label_keys(one)).collect();
+    let keys = templates.flat_map(|one| pattern::label_keys(one));
+    let keys: BTreeSet<_> = keys.map(|key| format!("`{key}`")).collect();
     (!keys.is_empty()).then(|| Vec::from_iter(keys).join(" and "))
 }
 

@@ -29,7 +29,7 @@ pub fn fill(
         Variable::Label(key) => match labels.get(key) {
             Some(value) if !value.contains('/') && syntax::is_oci_repository(value) => Ok(value),
             Some(_) => Err(format!(
-                "its label {key} is not valid in a repository's name"
+                "its label {key} is not valid in a repository's name, which must be in lower case"
             )),
             None => Err(format!("it has no label {key}")),
         },

@@ -71,7 +71,7 @@ impl Guard<'_> {
         if let Some(PodImage { name, .. }) = change.moved.iter().find(could_start) {
             return Ruling::Refuse(format!(
                 "{name} is not granted to this namespace, and this container could start it from \
-                 the node's cache. Its imagePullPolicy cannot change, so replace the pod"
+                 the node's cache. Have the image granted, or replace the pod with one that has a pull Secret for it"
             ));
         }
         let guarded: Vec<_> = change.added.iter().filter(could_start).collect();

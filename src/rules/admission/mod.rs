@@ -164,7 +164,7 @@ impl AccountChange {
             }
             // Flux fails on a reference to a missing Secret, and an account can be patched later.
             Readiness::Absent(why) => Verdict::skip(VerdictReason::SecretLate).warn(&format!(
-                "{secret} will be added to this account once it exists: {why}"
+                "{secret} will be added to this ServiceAccount once it exists: {why}"
             )),
             Readiness::Adoptable => Verdict::skip(VerdictReason::SecretLate),
             Readiness::Foreign => foreign(secret),

@@ -64,7 +64,7 @@ impl Pod {
             Some(Exemption::MountableSecrets) => {
                 let why = format!("account {} has {ENFORCE_MOUNTABLE}", self.account);
                 Verdict::skip(VerdictReason::MountableSecrets).warn(&format!(
-                    "{secret} not added: {why}; list it in the account's imagePullSecrets"
+                    "{secret} not added: {why}; list it in the ServiceAccount's imagePullSecrets"
                 ))
             }
         })
@@ -151,8 +151,7 @@ impl Ungranted<'_> {
     pub fn event(&self, namespace: &str, secret: &str) -> Event {
         let Self { image, advice } = self;
         let note = format!(
-            "A pod names {image}, which is not granted to this namespace, so it needs a credential \
-             of its own. To have pullkey serve it, {advice}."
+            "A pod names {image}, which is not granted to this namespace. If it should be, {advice}."
         );
         EventReason::ImageNotGranted.on(namespace, secret, image, note)
     }

@@ -35,13 +35,13 @@ impl Worker {
         };
         if denied || history.runs >= QUIET_RUNS {
             let fix = if denied {
-                "Its pods are patched all the same. Let pullkey's account patch it, or set \
+                "Its pods get the Secret all the same. Allow pullkey to patch it, or set \
                  injectServiceAccounts: false."
             } else {
                 "`pullkey doctor` shows whether the webhook is being reached."
             };
             let secret = &self.context.settings.secret_name;
-            let note = format!("{secret} could not be added to this account: {why}. {fix}");
+            let note = format!("{secret} could not be added to this ServiceAccount: {why}. {fix}");
             let event = EventReason::AccountPatchRefused.on(namespace, account, denied, note);
             self.context.events.warn(event);
         }
@@ -66,7 +66,7 @@ impl Worker {
             })
         };
         if self.context.exemption_of(namespace).is_some() {
-            return obstacle("pullkey changes no account in this namespace", true);
+            return obstacle("pullkey changes no ServiceAccount in this namespace", true);
         } else if !self.registered.initialized() {
             return obstacle("pullkey's webhook is not registered", false);
         }

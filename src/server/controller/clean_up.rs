@@ -77,8 +77,7 @@ impl Worker {
                 "kept"
             };
             let note = format!(
-                "Secret {secret} was {done}, because account {account} still lists it: {why}. \
-                 Remove that entry, and the Secret follows."
+                "Secret {secret} was {done}, because ServiceAccount {account} still lists it: {why}. Take it out of that list, and pullkey deletes the Secret."
             );
             blocked(None, note);
         }
@@ -101,15 +100,15 @@ impl Worker {
         };
         let mut stuck = Vec::new();
         for account in api::list(&accounts, ListParams::default(), if_listing).await? {
-            let owners_own = if adoption::listed_by(leftover.live.annotations())
-                .any(|name| name == account)
-            {
-                Some(adoption::LISTED_BEFORE)
-            } else {
-                let injects = self.context.settings.inject_service_accounts;
-                (!injects)
-                    .then_some("pullkey changes no account while injectServiceAccounts is false")
-            };
+            let owners_own =
+                if adoption::listed_by(leftover.live.annotations()).any(|name| name == account) {
+                    Some(adoption::LISTED_BEFORE)
+                } else {
+                    let injects = self.context.settings.inject_service_accounts;
+                    (!injects).then_some(
+                        "pullkey changes no ServiceAccount while injectServiceAccounts is false",
+                    )
+                };
             // A reference that has come back since the first run was declared by its owner.
             let is_back = history
                 .stuck

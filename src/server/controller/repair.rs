@@ -72,7 +72,7 @@ impl Repair<'_> {
                 Turn::Capped => {
                     let why = format!(
                         "{MAX_RELAPSES} replacements were stuck too, so pullkey leaves this owner alone for up to an \
-                         hour. First find what keeps the reference from its pods, such as another webhook"
+                         hour. First find what keeps the Secret from its pods, such as another webhook"
                     );
                     self.report(EventReason::RepairCapped, &pod, &why);
                     continue;

@@ -58,7 +58,7 @@ impl AccountRecheck {
                     if let Err(error) = withdraw(&context, &cache, &namespace, &account).await {
                         let secret = &context.settings.secret_name;
                         let note = format!(
-                            "This account still lists {secret}, which is gone: {error}. Remove that entry."
+                            "This ServiceAccount still lists {secret}, which is gone: {error}. Take it out of its imagePullSecrets."
                         );
                         context.events.warn(EventReason::AccountPatchRefused.on(
                             &namespace,

@@ -36,7 +36,9 @@ pub async fn report(
 ) -> Result<AccessReport> {
     let secret = PullSecret::read(client, namespace, SecretClues::default()).await;
     secret.observed.with_context(|| {
-        format!("your rights show neither pullkey's policy nor the Secret in {namespace}; the `edit` role there would")
+        format!(
+            "you need the `edit` role in {namespace}, or the right to read pullkey's configuration"
+        )
     })?;
     let source = if secret.recorded.is_empty() {
         format!(
@@ -44,7 +46,7 @@ pub async fn report(
         )
     } else {
         format!(
-            "This is what Secret {} says of itself, since your rights do not show the policy.",
+            "This comes from Secret {}, since you may not read pullkey's configuration.",
             secret.name
         )
     };

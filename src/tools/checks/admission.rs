@@ -53,7 +53,7 @@ fn judge(
     exemption: Option<Exemption>,
     is_owed: bool,
 ) -> Finding {
-    let warnings = answer.warnings.join(" ");
+    let warnings = answer.warnings.join("; ");
     let without = |why: &str| {
         (
             Status::Failed,

@@ -27,7 +27,9 @@ fn judge(state: &NamespaceState, objects: &[FluxObject]) -> Judgement {
         _ if !faults.is_empty() => return Ok(faults),
         0 => "No Flux object here polls a granted registry.".into(),
         count => {
-            format!("Each object that polls a granted registry names a credential, of {count}.")
+            format!(
+                "Each object that polls a granted registry names a credential. Objects checked: {count}."
+            )
         }
     };
     Ok(vec![Status::Ok.on(Link::Flux, message)])

@@ -43,5 +43,6 @@ pub(super) fn check(state: &ServerState, _: Option<&NamespacePolicy>) -> Judgeme
     Ok(read.iter().map(judge).collect())
 }
 
-const UNLOCKED: &str = "is not locked, so whoever can label a namespace chooses its grant. Upgrade with \
-    lockLabels.enabled: true. If something else guards the label, list it in lockLabels.except.";
+const UNLOCKED: &str = "is not locked, so whoever can label a namespace chooses its grant. `pullkey install` \
+    with your values restores the lock, unless they have lockLabels.enabled: false. If something else guards the \
+    label, list it in lockLabels.except.";

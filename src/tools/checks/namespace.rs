@@ -19,13 +19,10 @@ use crate::{
     },
 };
 
-const UNSELECTED_BY_ALL: &str =
-    "No installation selects this namespace. With --installation, this line has the label to set.";
-const NEVER_PATCHED: &str =
-    "This namespace gets the Secret alone: its pods and accounts must list it themselves.";
+const UNSELECTED_BY_ALL: &str = "No installation selects this namespace. Name one with --installation to see the label that it needs.";
+const NEVER_PATCHED: &str = "pullkey writes the Secret here, but changes no pod or ServiceAccount. List the Secret in their imagePullSecrets.";
 const ARGOCD_ALONE: &str = "Argo CD's Secrets need no label. The namespace has to opt in only if its pods or Image Updater need a pull Secret.";
-const UNMATCHED: &str = "No entry of `registries` matches this namespace. Add it to one's `namespaces`, \
-    or label it for one's `namespaceSelector`.";
+const UNMATCHED: &str = "No entry of `registries` matches this namespace. Add it to an entry's `namespaces`, or label it to match an entry's `namespaceSelector`.";
 
 pub fn opt_in(state: &NamespaceState, _: Option<&Trials>) -> Judgement {
     let policy = &state.policy;

@@ -25,7 +25,8 @@ use crate::{
 const RESTORE: &str =
     "`pullkey install` with your values restores it, and so does an upgrade with Helm.";
 const NO_BACKSTOP: &str = "This cluster could give new pods the Secret even while no replica answers, but the \
-    release has no policy for that. Upgrade it, with backstop: true if it is rendered away from the cluster.";
+    policy for that, or its binding, is missing. `pullkey install` with your values adds it. If you use \
+    `helm template`, set backstop: true.";
 /// Several times the Lease's length, since this machine's clock may differ from the leader's.
 const LEASE_SILENCE: Duration = Duration::from_mins(1);
 
@@ -129,7 +130,10 @@ pub fn judge_replicas(deployment: Option<&Deployment>, location: &Location) -> F
     let ready = status.ready_replicas.unwrap_or(0);
     let look = "Look at its pods' status and logs.";
     let (status, advice) = match ready {
-        0 if wanted == 0 => (Status::Failed, "Scale it up."),
+        0 if wanted == 0 => (
+            Status::Failed,
+            "Scale it up, or run `pullkey install` with your values.",
+        ),
         0 => (Status::Failed, look),
         _ if ready < wanted => (Status::Warning, look),
         _ if status.updated_replicas < status.replicas => (

@@ -77,10 +77,10 @@ fn advice(cause: Cause, image: &str, pod: &Workload, facts: &Facts, cluster: &Ta
         }
         Cause::NotCovered => format!(
             "The repository is granted, but {secret} does not cover it yet. The leader adds it within seconds, and the kubelet's next try pulls. \
-             If it stays so, the namespace's events say why (there is no room, or Azure is failing), or no replica leads."
+             If that does not happen, read the namespace's events, and see whether a replica leads."
         ),
         Cause::NotOptedIn => then(&format!(
-            "Its namespace has not opted in, or has opted out. `pullkey doctor -n {namespace}` has the label to set, under opt-in."
+            "Its namespace has not opted in, or has opted out. The opt-in line of `pullkey doctor -n {namespace}` has the label to set."
         )),
         Cause::Exempt(exemption) => exempt(exemption, pod, secret),
         Cause::HostSpelling => format!(
@@ -150,7 +150,7 @@ fn advice(cause: Cause, image: &str, pod: &Workload, facts: &Facts, cluster: &Ta
             pod.name
         ),
         Cause::CannotTell => format!(
-            "pullkey cannot tell why with your rights. Somebody who may read its configuration and this namespace's Secrets can: pullkey doctor -n {namespace}"
+            "pullkey cannot tell why with your rights. Ask an administrator to run: pullkey doctor -n {namespace}"
         ),
     }
 }
@@ -173,7 +173,7 @@ fn exempt(exemption: Exemption, pod: &Workload, secret: &str) -> String {
             "Its ServiceAccount {account} has opted out. Remove {INJECT}=disabled from that, and recreate the pod."
         ),
         Exemption::MountableSecrets => format!(
-            "Its ServiceAccount {account} has {ENFORCE_MOUNTABLE}. List {secret} in that account's imagePullSecrets, and recreate the pod."
+            "Its ServiceAccount {account} has {ENFORCE_MOUNTABLE}. List {secret} in its imagePullSecrets, and recreate the pod."
         ),
     }
 }

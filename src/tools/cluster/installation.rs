@@ -93,7 +93,8 @@ pub async fn only_one(
     location: Option<&Location>,
 ) -> anyhow::Result<Option<Installation>> {
     let found = find(client, location).await;
-    let mut found = found.context("cannot look for installations; name one with --installation")?;
+    let advice = "cannot look for installations; this needs a cluster administrator, or --installation and rights in pullkey's namespace";
+    let mut found = found.context(advice)?;
     let names: Vec<_> = found.iter().map(|one| one.location.to_string()).collect();
     ensure!(
         names.len() <= 1,

@@ -92,7 +92,7 @@ impl Leftover {
             });
         }
         let notes = secret.annotations();
-        // Clean-up leaves an adopted Secret empty, for the accounts that listed it before.
+        // Clean-up leaves an adopted Secret empty, for the ServiceAccounts that listed it before.
         let is_done =
             !notes.contains_key(EXPIRES_AT) && adoption::listed_by(notes).next().is_some();
         let is_kept = installed

@@ -111,7 +111,7 @@ fn check_credential(
         .find(|one| one.name == wanted.name);
     let why = match (presence, found) {
         (Presence::Differs, Some(found)) => format!(
-            "The federated credential {:?} of {name} trusts this account with the audience {:?}, but \
+            "The federated credential {:?} of {name} trusts this ServiceAccount with the audience {:?}, but \
              pullkey would present {:?}. Set that `audience` on the identity in the values, or \
              delete the credential.",
             found.name,

@@ -212,7 +212,7 @@ impl UsageQuery<'_> {
             ),
             remark(
                 &|one| is_bare(one) && one.usage.is_never_patched,
-                "is never patched, so no grant gives it IMAGE. Give it a pull Secret of its own, or move a static pod's image to a registry that needs none.",
+                "is never patched, so no grant gives it IMAGE. Give it a pull Secret of its own. A static pod needs a credential on its node.",
             ),
             remark(
                 &|one| {

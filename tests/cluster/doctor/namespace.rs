@@ -132,7 +132,7 @@ async fn an_ungranted_repository_is_not_blamed_on_the_role(doctor: &Doctor<'_>) 
     let seen = report(lab, as_tenant).await?.to_string();
     assert_says(
         &seen,
-        &["not shop/web: check its labels, or grant this with `addRepositories`"],
+        &["not shop/web: check the namespace's labels, or grant this with `addRepositories`"],
     );
     assert!(
         !seen.contains("`repositories`") && !seen.contains("AcrPull"),

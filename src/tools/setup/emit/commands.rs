@@ -4,7 +4,10 @@ use std::path::Path;
 
 use serde::Serialize;
 
+use std::collections::BTreeSet;
+
 use crate::{
+    config::pattern,
     rules::admission::account::{BINDING_ACCOUNT, CLIENT_ID, TENANT_ID},
     tools::{
         install::helm::Release,
@@ -95,7 +98,17 @@ pub fn once_installed(plan: &SetupPlan, release: &Release, values: &Values) -> V
         ];
         step("Bind the identity to the namespace", commands.join("\n"));
     }
-    let labels = values.opt_in_labels();
+    let mut labels = values.opt_in_labels();
+    let keys = plan
+        .edit
+        .repositories
+        .iter()
+        .flat_map(|one| pattern::label_keys(one));
+    labels.extend(
+        keys.collect::<BTreeSet<_>>()
+            .iter()
+            .map(|key| format!("{key}=YOUR_TEAM")),
+    );
     if !labels.is_empty() && values.grants_with(&plan.edit) {
         let name = plan.edit.namespace.as_deref().unwrap_or("YOUR_NAMESPACE");
         step(

@@ -96,7 +96,7 @@ impl Remover<'_> {
         if trusts_only_others(request, observed, &installation) {
             let (name, namespace) = (&request.release.name, &request.release.namespace);
             warnings.push(format!(
-                "The identity trusts other accounts, and not that of release {name} in {namespace}, so the values stay. \
+                "The identity trusts other ServiceAccounts, and not that of release {name} in {namespace}, so the values stay. \
                  Check --release, --namespace and --team."
             ));
             values = None;
