@@ -23,7 +23,7 @@ use crate::{
     tools::{
         access::{AccessQuery, AccessReport, Before, Holder, from_secret, sources::Policy},
         cluster::{installation::Location, namespaces},
-        inputs::{self, values::is_standard_input},
+        inputs::{self, is_standard_input},
     },
 };
 
@@ -63,7 +63,7 @@ pub struct Args {
     /// The installation's Deployment [default: the only one]
     #[arg(long, value_name = "NAMESPACE/NAME")]
     installation: Option<Location>,
-    /// Exit with 1 if access is gained, widened or moved to another identity, a workload loses an image, or an entry can never match
+    /// Exit with 1 if access is gained, widened or moved to another identity, a safeguard is turned off, a workload loses an image, or an entry can never match
     #[arg(long)]
     strict: bool,
     #[command(flatten)]
@@ -92,6 +92,8 @@ impl Args {
             .values
             .iter()
             .chain(&self.against)
+            .chain(&self.namespaces)
+            .chain(&self.against_namespaces)
             .filter(|path| is_standard_input(path));
         ensure!(
             from_input.count() <= 1,

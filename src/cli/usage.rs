@@ -114,7 +114,7 @@ impl Args {
             return Ok((policy, own_namespace));
         }
         let policy = if let Some(installed) =
-            found.context("cannot read the policy; pass --values")?
+            found.context("pass --values, since pullkey's own cannot be read")?
         {
             Policy::of_installation(client, installed).await?
         } else {
@@ -148,7 +148,7 @@ impl Args {
 
     fn text(&self, answer: &UsageReport) -> String {
         let workloads = match (&answer.workloads[..], &self.image) {
-            ([], Some(_)) => "Nothing runs it.".into(),
+            ([], Some(asked)) => format!("Nothing runs that image from {}.", image::host(asked)),
             ([], None) => "Nothing here runs an image from an ACR or a configured host.".into(),
             (rows, _) => workload_table(rows.iter()),
         };
@@ -217,14 +217,24 @@ impl Args {
         };
         let mut notes = vec![
             section(
-                "Install the values, and then set these labels:",
+                "Put these `registries` into your values file, install it, and then set these labels:",
                 commands.collect::<Vec<_>>().join("\n"),
             ),
             section(
-                "These are not granted. They have a Secret of their own, are denied or never patched, misspell the host, or need a static login:",
+                "The suggestion does not grant these:",
                 workload_table(left_out),
             ),
         ];
+        if outcome
+            .workloads
+            .iter()
+            .any(|row| row.access == ImageAccess::OwnSecret)
+        {
+            notes.push("An ownSecret image has another pull Secret. If pullkey is to replace that Secret, name it as `secretName` in a further --values.".into());
+        }
+        if outcome.workloads.iter().any(|row| row.lacks_credential) {
+            notes.push("No grant can serve an image whose namespace is denied or has opted out, whose pods are never patched, or whose host is misspelt or outside ACR.".into());
+        }
         if suggestion.values.contains("# REVIEW") {
             notes.push(
                 "Some teams run another team's image. Each is marked REVIEW in the values.".into(),
@@ -242,8 +252,13 @@ fn workload_table<'a>(rows: impl Iterator<Item = &'a WorkloadImage>) -> String {
         let WorkloadImage {
             id, image, access, ..
         } = row;
-        let access = match access {
-            ImageAccess::NotGranted | ImageAccess::NotOptedIn if !row.lacks_credential => {
+        let access = match (access, row.lacks_credential) {
+            (ImageAccess::Granted, _) => access.to_string(),
+            _ if image::fault(image).is_some() => format!("{access} (not a valid reference)"),
+            (ImageAccess::OwnSecret, true) => {
+                format!("{access} (which is missing, or has no login for it)")
+            }
+            (ImageAccess::NotGranted | ImageAccess::NotOptedIn, false) => {
                 format!("{access} (may be public)")
             }
             _ => access.to_string(),

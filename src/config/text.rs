@@ -9,7 +9,7 @@ use std::{
 };
 
 /// The largest configuration or credential file, which is also Kubernetes' limit for a Secret.
-const MAX_MIB: u64 = 1;
+pub const MAX_MIB: u64 = 1;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -26,15 +26,11 @@ pub fn read(path: &Path) -> Result<String, Error> {
 
 pub fn read_up_to(path: &Path, mib: u64) -> Result<String, Error> {
     let file = File::open(path).map_err(|error| Error::Unreadable(path.into(), error))?;
-    decode(file, path, mib)
+    read_from(file, path, mib)
 }
 
-/// Like [`read`], from a stream that messages call `name`.
-pub fn read_from(stream: impl Read, name: &Path) -> Result<String, Error> {
-    decode(stream, name, MAX_MIB)
-}
-
-fn decode(stream: impl Read, path: &Path, mib: u64) -> Result<String, Error> {
+/// Like [`read_up_to`], from a stream that messages call `path`.
+pub fn read_from(stream: impl Read, path: &Path, mib: u64) -> Result<String, Error> {
     let mut bytes = Vec::new();
     let read = stream.take((mib << 20) + 1).read_to_end(&mut bytes);
     read.map_err(|error| Error::Unreadable(path.into(), error))?;

@@ -60,6 +60,7 @@ pub enum Link {
     Leftover,
     Pattern,
     Role,
+    Safeguard,
     Static,
     Values,
     Workloads,

@@ -4,7 +4,10 @@
 
 use anyhow::{Context, Result};
 use futures::{StreamExt, TryStreamExt, stream};
-use lab::{Lab, Namespace, Scratch, Setup, crane, eventually, pod, pullkey, references, unique};
+use lab::{
+    Lab, Namespace, Scratch, Setup, crane, docker_config, eventually, pod, pullkey, references,
+    unique,
+};
 use serde_json::{Value, json};
 
 use crate::{
@@ -319,6 +322,7 @@ async fn every_command_names_the_workload_that_a_change_breaks() -> Result<()> {
 }
 
 /// A namespace whose Deployment runs with the Secret `name`, and has a sidecar outside its prefix.
+/// It also lists a Secret for another registry.
 async fn with_old_secret(lab: &Lab, setup: &Setup, name: &str) -> Result<Namespace> {
     let shop = lab
         .namespace_named(&unique("test"), json!({"team": "shop"}))
@@ -329,7 +333,9 @@ async fn with_old_secret(lab: &Lab, setup: &Setup, name: &str) -> Result<Namespa
         &setup.image,
         &lab.push(&setup.registry, "mesh/proxy:1").await?,
     ]);
-    template["spec"]["imagePullSecrets"] = references(&[name]);
+    template["spec"]["imagePullSecrets"] = references(&[name, "hub"]);
+    shop.create_pull_secret("hub", &docker_config("docker.io", "me", "password"))
+        .await?;
     shop.apply(&deployment(&template, 0)).await?;
     roll(&shop, START).await?;
     Ok(shop)
@@ -342,6 +348,15 @@ async fn taking_over_a_secret_fails_no_pull_of_a_sidecar() -> Result<()> {
     let setup = &lab.prepare().await?;
     let shop = with_old_secret(lab, setup, &setup.pullkey.secret_name()).await?;
     setup.pullkey.set(&json!({"adoptExisting": true}));
+    let files = Scratch::new()?;
+    let values = files.write("values.yaml", setup.pullkey.values().to_string())?;
+    let said = pullkey(&["usage", "--strict", "-n", &shop.name, "--values", &values])
+        .failure()
+        .await?;
+    assert_says(
+        &said,
+        &["ownSecret (which is missing, or has no login for it)"],
+    );
     let suggested = Suggested::new(setup, "").await?;
     suggested.install(setup).await?;
     suggested.label(&shop).await?;

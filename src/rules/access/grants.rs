@@ -294,7 +294,7 @@ namespaceSelector: {matchExpressions: [{key: tier, operator: NotIn, values: [sys
         for advise in [how_to_gain_host, how_to_gain_repository] {
             let advice = advise("a.azurecr.io", Some(&settings));
             assert!(
-                advice.contains("its label team,") && !advice.contains("add it"),
+                advice.contains("label `team`") && !advice.contains("add it"),
                 "{advice}"
             );
         }

@@ -6,7 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::{Expression, Selector};
 use serde::Serialize;
 
-use super::scope;
+use super::{grants, scope};
 use crate::config::{Effect, INJECT, NAME_LABEL, Recipients, Registry, Rights, Settings, pattern};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::IntoStaticStr)]
@@ -113,6 +113,12 @@ pub fn dead_entries(settings: &Settings) -> Vec<String> {
             (!deciders.iter().any(can_be_added_to)).then(|| format!(
                 "registries[{index}] can never add anything: no entry with `repositories` decides \
                  {server} for its namespaces. Add one, or remove it."
+            ))
+        } else if matches!(entry.effect, Effect::Deny)
+            && !grants::is_our_concern(server, Some(settings))
+        {
+            Some(format!(
+                "registries[{index}] denies {server}, which no entry grants. Write the host as the granting entry does, or remove it."
             ))
         } else {
             is_decided_above(index).then(|| format!(

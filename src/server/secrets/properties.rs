@@ -193,7 +193,8 @@ impl Case {
                 image: format!("{HOST}/{name}:1"),
                 stage: Stage::Pending,
                 has_reference: true,
-                has_own_secret: false,
+                own_secrets: Vec::new(),
+                lacks_own_login: false,
                 is_never_patched: false,
             };
             let is_granted = ImageAccess::of(&usage, &opt_in) == ImageAccess::Granted;

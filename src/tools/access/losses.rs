@@ -76,7 +76,11 @@ pub(super) fn losses(changes: &[Difference], inventory: &Inventory) -> Vec<Findi
     {
         let covers = |holding: &Holding| grants::covers(&holding.grant, &usage.image);
         if is_lost(Some(&*id.namespace), &covers) {
-            lost.insert((id, format!("{:.600}", usage.image), usage.has_own_secret));
+            lost.insert((
+                id,
+                format!("{:.600}", usage.image),
+                usage.has_own_credential(),
+            ));
         }
     }
     let flux = inventory

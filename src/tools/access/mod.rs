@@ -83,7 +83,7 @@ pub struct Access {
 
 #[derive(Serialize)]
 pub struct Difference {
-    /// One that does not exist yet stands under what it would match, as in `new:pr-*`.
+    /// One that has yet to opt in stands under what it would match, as in `new:pr-*`.
     pub namespace: String,
     pub server: Host,
     pub change: Change,
@@ -144,6 +144,12 @@ impl AccessQuery<'_> {
         findings.extend(dropped(&decisions));
         let mut changes = Vec::new();
         if let Some(before) = self.against {
+            findings.extend(
+                before
+                    .policy
+                    .iter()
+                    .flat_map(|old| self.policy.safeguards_lost_since(old)),
+            );
             changes = self.compare(before, &decisions);
             changes.extend(self.gains_of_newcomers(before, &changes));
         }
@@ -343,7 +349,7 @@ impl AccessReport {
     /// Whether nobody may do more than before, no workload loses an image, and every entry can have an effect.
     pub fn is_safe(&self) -> bool {
         let is_fault = |finding: &Finding| {
-            [Link::Entry, Link::Workloads].contains(&finding.link)
+            [Link::Entry, Link::Safeguard, Link::Workloads].contains(&finding.link)
                 && finding.status == Status::Warning
         };
         !self.changes.iter().any(|one| one.change.may_allow_more())

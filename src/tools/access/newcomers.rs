@@ -1,4 +1,4 @@
-//! Namespaces that do not exist yet. An entry that matches nobody today can still give much away.
+//! Namespaces that have yet to opt in, or to be created. An entry that matches nobody today can still give much away.
 
 use std::collections::BTreeSet;
 
@@ -6,6 +6,7 @@ use kube::core::{Expression, Selector};
 
 use crate::{
     config::{NAME_LABEL, Recipients, Settings, pattern},
+    rules::access::grants::OptIn,
     tools::cluster::namespaces::{Labels, Namespaces},
 };
 
@@ -37,7 +38,9 @@ pub fn under(settings: &Settings, existing: &Namespaces) -> BTreeSet<Newcomer> {
     let mut add = |title: &str, name: String, labels: Labels| {
         let mut labels = with_patterns_labels(satisfying(&settings.namespace_selector, labels));
         let name = labels.entry(NAME_LABEL.into()).or_insert(name).clone();
-        if !existing.contains_key(&name) {
+        let has_opted_in =
+            |labels| matches!(OptIn::of(settings, &name, labels), OptIn::Selected(_));
+        if !existing.get(&name).is_some_and(has_opted_in) {
             all.insert(Newcomer {
                 title: format!("{MARK}{title}"),
                 name,

@@ -1,7 +1,7 @@
 //! A policy, from values, from what Helm rendered, or from a cluster.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
 };
 
@@ -12,6 +12,7 @@ use kube::{Api, Client};
 use crate::{
     config::{Environment, Identity, IdentitySource, RegistryIdentity, Settings, values},
     k8s::api,
+    rules::access::policy::labels_read,
     tools::{
         checks::server::judge_replicas,
         cluster::installation::{
@@ -30,6 +31,8 @@ pub struct Policy {
     mounts: BTreeMap<PathBuf, PathBuf>,
     /// Says why `settings` may not be all that is in force.
     pub doubt: Option<Finding>,
+    /// The labels that choose a grant and are locked, if values say so.
+    locked: Option<BTreeSet<String>>,
 }
 
 impl From<Settings> for Policy {
@@ -39,6 +42,7 @@ impl From<Settings> for Policy {
             location: None,
             mounts: BTreeMap::new(),
             doubt: None,
+            locked: None,
         }
     }
 }
@@ -81,7 +85,18 @@ impl Policy {
     }
 
     fn given(settings: Settings, given: GivenValues) -> Self {
+        let tree = values::tree(&given.text).unwrap_or_default();
+        let (lock, mut locked) = (&tree["lockLabels"], labels_read(&settings));
+        let is_excepted = |key: &String| {
+            lock["except"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .any(|one| one == key)
+        };
+        locked.retain(|key| lock["enabled"] != false && !is_excepted(key));
         Self {
+            locked: Some(locked),
             doubt: given.doubt.map(|why| Status::Warning.on(Link::Values, why)),
             ..settings.into()
         }
@@ -118,8 +133,27 @@ impl Policy {
             settings,
             location: Some(location),
             doubt: caveat.or(unsettled),
+            locked: None,
             mounts: pod.as_ref().and_then(mounts).unwrap_or_default(),
         })
+    }
+
+    /// The safeguards of `before` that this policy does without. Tenants can then take more than their grant.
+    pub fn safeguards_lost_since(&self, before: &Self) -> Vec<Finding> {
+        let mut lost = Vec::new();
+        if before.settings.guard_cached_images && !self.settings.guard_cached_images {
+            lost.push(
+                "The guard is turned off, so a pod can start any image that its node has.".into(),
+            );
+        }
+        if let (Some(old), Some(new)) = (&before.locked, &self.locked) {
+            let read = labels_read(&self.settings);
+            let freed = old.difference(new).filter(|key| read.contains(*key));
+            lost.extend(freed.map(|key| format!("The label {key} is no longer locked, so whoever can label a namespace chooses its grant.")));
+        }
+        lost.into_iter()
+            .map(|message: String| Status::Warning.on(Link::Safeguard, message))
+            .collect()
     }
 
     /// The Secret that a credential file comes from, as `NAME/KEY`.

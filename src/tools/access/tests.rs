@@ -239,3 +239,33 @@ registries:
         ["shop"]
     );
 }
+
+#[test]
+fn a_lost_safeguard_and_a_denial_of_a_mistyped_host_are_not_safe() {
+    let read = |rest: &str| {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let own = "{server: a.azurecr.io, repositories: ['{labels.team}/*']}";
+        std::fs::write(&file, format!("{IDENTITIES}\nregistries:\n- {own}\n{rest}")).unwrap();
+        Policy::read(&[file.path().into()]).unwrap()
+    };
+    assert!(ask(&read(""), Some(&read("lockLabels: {enabled: false}")), None).is_safe());
+    for (rest, words) in [
+        ("guardCachedImages: false", "guard is turned off"),
+        ("lockLabels: {except: [team]}", "team is no longer locked"),
+        ("lockLabels: {enabled: false}", "team is no longer locked"),
+        (
+            "- {server: a, namespaces: [shop], deny: true}",
+            "which no entry grants",
+        ),
+    ] {
+        let report = ask(&read(rest), Some(&read("")), None);
+        assert!(
+            !report.is_safe()
+                && report
+                    .findings
+                    .iter()
+                    .any(|one| one.message.contains(words)),
+            "{rest}"
+        );
+    }
+}

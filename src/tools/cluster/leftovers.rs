@@ -15,6 +15,7 @@ use crate::{
     },
 };
 
+#[derive(Clone)]
 pub struct Leftover {
     pub namespace: String,
     pub name: String,
@@ -30,8 +31,19 @@ pub async fn find(
     only: Option<&str>,
     installed: &[Installation],
 ) -> api::Result<Vec<Leftover>> {
-    let keep = |secret| Leftover::of(&secret, installed);
-    let mut left = api::list(&api::within(client, only), secrets::ours(), keep).await?;
+    let keep = |secret| Leftover::candidate(&secret);
+    let candidates = api::list(&api::within(client, only), secrets::ours(), keep).await?;
+    Ok(among(client, only, candidates, installed).await)
+}
+
+/// Like [`find`], for a caller who has listed pullkey's Secrets already.
+pub async fn among(
+    client: &Client,
+    only: Option<&str>,
+    mut left: Vec<Leftover>,
+    installed: &[Installation],
+) -> Vec<Leftover> {
+    left.retain(|one| !one.is_kept(installed));
     let names: BTreeSet<_> = left.iter().map(|one| one.name.clone()).collect();
     if !names.is_empty() {
         let lists_one = |pod: &Workload| names.iter().any(|name| pod.lists(name));
@@ -45,7 +57,7 @@ pub async fn find(
             one.pods.extend(own.map(|pod| pod.name.clone()));
         }
     }
-    Ok(left)
+    left
 }
 
 /// Whether an installation keeps this Secret of Argo CD's, or may.
@@ -75,40 +87,43 @@ pub fn is_kept_for_argocd(namespace: &str, name: &str, installed: &[Installation
 }
 
 impl Leftover {
-    fn of(secret: &Secret, installed: &[Installation]) -> Option<Self> {
-        let (namespace, name) = (secret.namespace()?, secret.name_any());
-        if secret.labels().contains_key(ARGOCD_SECRET_TYPE) {
+    /// One of pullkey's Secrets, if it would be a leftover where no installation keeps it.
+    pub fn candidate(secret: &Secret) -> Option<Self> {
+        let name = secret.name_any();
+        let origin = if secret.labels().contains_key(ARGOCD_SECRET_TYPE) {
             let url = str::from_utf8(&secret.data.as_ref()?.get("url")?.0).ok()?;
             let server: Host = url.parse().ok()?;
             let writer = Form::ALL
                 .iter()
                 .find_map(|form| name.strip_suffix(&form.secret_name("", &server)))?;
-            let origin = Some((writer.into(), server));
-            return (!is_kept_for_argocd(&namespace, &name, installed)).then_some(Self {
-                namespace,
-                name,
-                origin,
-                pods: Vec::new(),
-            });
-        }
-        let notes = secret.annotations();
-        // Clean-up leaves an adopted Secret empty, for the ServiceAccounts that listed it before.
-        let is_done =
-            !notes.contains_key(EXPIRES_AT) && adoption::listed_by(notes).next().is_some();
-        let is_kept = installed
-            .iter()
-            .flat_map(Installation::configurations)
-            .any(|settings| {
-                settings
-                    .as_ref()
-                    .map_or(true, |settings| settings.secret_name == name)
-            });
-        let is_left = secret.type_.as_deref() == Some(DOCKER_CONFIG_TYPE) && !is_kept && !is_done;
-        is_left.then_some(Self {
-            namespace,
+            Some((writer.into(), server))
+        } else {
+            let notes = secret.annotations();
+            // Clean-up leaves an adopted Secret empty, for the ServiceAccounts that listed it before.
+            let is_done =
+                !notes.contains_key(EXPIRES_AT) && adoption::listed_by(notes).next().is_some();
+            if is_done || secret.type_.as_deref() != Some(DOCKER_CONFIG_TYPE) {
+                return None;
+            }
+            None
+        };
+        Some(Self {
+            namespace: secret.namespace()?,
             name,
-            origin: None,
+            origin,
             pods: Vec::new(),
+        })
+    }
+
+    fn is_kept(&self, installed: &[Installation]) -> bool {
+        if self.origin.is_some() {
+            return is_kept_for_argocd(&self.namespace, &self.name, installed);
+        }
+        let mut configurations = installed.iter().flat_map(Installation::configurations);
+        configurations.any(|settings| {
+            settings
+                .as_ref()
+                .map_or(true, |settings| settings.secret_name == self.name)
         })
     }
 }

@@ -17,6 +17,7 @@ pub mod lock;
 pub mod namespace;
 pub mod namespaces;
 pub mod policy;
+pub mod pull_secrets;
 pub mod registry;
 mod rights;
 pub mod server;

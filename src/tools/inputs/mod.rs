@@ -3,7 +3,31 @@
 pub mod namespaces;
 pub mod values;
 
+use std::{io, path::Path};
+
 use serde_json::Value;
+
+use crate::config::text;
+
+pub fn is_standard_input(path: &Path) -> bool {
+    path.as_os_str() == "-"
+}
+
+/// What messages call the file, and its text.
+fn read(path: &Path, most_mib: u64) -> Result<(String, String), text::Error> {
+    Ok(if is_standard_input(path) {
+        let name = "standard input";
+        (
+            name.into(),
+            text::read_from(io::stdin(), Path::new(name), most_mib)?,
+        )
+    } else {
+        (
+            path.display().to_string(),
+            text::read_up_to(path, most_mib)?,
+        )
+    })
+}
 
 /// Whether `object` is of that kind and API group. One that states no `apiVersion` may be.
 fn is_a(object: &Value, group: &str, kind: &str) -> bool {

@@ -5,12 +5,12 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use walkdir::{DirEntry, WalkDir};
 
 use crate::{
-    config::{NAME_LABEL, syntax, text, yaml::Dialect},
+    config::{NAME_LABEL, syntax, yaml::Dialect},
     tools::cluster::namespaces::{Labels, Namespaces},
 };
 
@@ -29,8 +29,12 @@ struct Metadata {
 pub fn read(path: &Path) -> Result<Namespaces> {
     let mut namespaces = Namespaces::new();
     for file in files(path)? {
-        add(&mut namespaces, &text::read_up_to(&file, MAX_FILE_MIB)?)
-            .with_context(|| file.display().to_string())?;
+        let (name, text) = super::read(&file, MAX_FILE_MIB)?;
+        if file.file_stem().is_some_and(|stem| stem == "kustomization") {
+            refuse_edits(&text).context(name)?;
+        } else {
+            add(&mut namespaces, &text).context(name)?;
+        }
     }
     ensure!(
         !namespaces.is_empty(),
@@ -38,6 +42,29 @@ pub fn read(path: &Path) -> Result<Namespaces> {
         path.display()
     );
     Ok(namespaces)
+}
+
+/// What Kustomize would make of the labels cannot be read from the manifests.
+fn refuse_edits(kustomization: &str) -> Result<()> {
+    let tree = Dialect::Kustomize
+        .document(kustomization)
+        .context("not valid YAML")?;
+    let edits = [
+        "labels",
+        "commonLabels",
+        "patches",
+        "patchesStrategicMerge",
+        "patchesJson6902",
+        "replacements",
+        "transformers",
+        "components",
+    ];
+    match edits.iter().find(|key| !tree[key].is_null()) {
+        Some(key) => bail!(
+            "its `{key}` may change a namespace's labels; give the output of `kustomize build`, as a file or as -"
+        ),
+        None => Ok(()),
+    }
 }
 
 fn files(path: &Path) -> Result<Vec<PathBuf>> {
@@ -70,13 +97,21 @@ pub fn add(namespaces: &mut Namespaces, text: &str) -> Result<()> {
         .context("not valid YAML")?;
     for object in super::objects(documents) {
         if !super::is_a(&object, "", "Namespace") {
+            // kubectl would refuse it, and passing over a namespace would hide what it gets.
+            let kind = object["kind"].as_str().unwrap_or_default();
+            let is_misspelt = kind.eq_ignore_ascii_case("namespace")
+                || !kind.chars().all(|c| c.is_ascii_alphanumeric());
+            ensure!(
+                !(is_misspelt && object["apiVersion"] == "v1"),
+                "{kind:?} is not a kind, such as Namespace"
+            );
             continue;
         }
         let metadata = &object["metadata"];
         let Metadata { name, labels } =
             serde_path_to_error::deserialize(metadata).with_context(|| {
                 format!(
-                    "the metadata of Namespace {} is not valid",
+                    "the metadata of Namespace {} is not valid; its name and labels must be text, which may need quotes",
                     metadata["name"]
                 )
             })?;
@@ -140,6 +175,7 @@ metadata: {name: shop, labels: {commit: 8e71234, empty: null}}
                 "raw.json",
                 r#"{"kind": "NamespaceList", "items": [{"metadata": {"name": "raw"}}]}"#,
             ),
+            ("kustomization.yaml", "resources: [shop.yaml]"),
             ("README.md", "a: b: c"),
             (".github/ci.yaml", "a: b: c"),
         ]);
@@ -159,6 +195,7 @@ metadata: {name: shop, labels: {commit: 8e71234, empty: null}}
             |metadata: &str| format!("---\n{{kind: Namespace, metadata: {{{metadata}}}}}\n");
         for (text, cause) in [
             ("shop\nbank".into(), "holds no Namespace"),
+            ("{apiVersion: v1, kind: NAMESPACE}".into(), "not a kind"),
             (namespace("name: Shop"), "not a namespace's name"),
             (namespace("name: a, labels: {team: 7}"), "labels.team"),
             (namespace("name: a, labels: {team: yes}"), "labels.team"),
@@ -170,5 +207,7 @@ metadata: {name: shop, labels: {commit: 8e71234, empty: null}}
             let error = format!("{:#}", read_files(&[("all.yaml", &text)]).unwrap_err());
             assert!(error.contains(cause), "{error}");
         }
+        let edited = read_files(&[("kustomization.yaml", "commonLabels: {team: bank}")]);
+        assert!(format!("{:#}", edited.unwrap_err()).contains("kustomize build"));
     }
 }

@@ -1,17 +1,12 @@
 //! The values that `--values` names: several files, standard input, or a GitOps controller's object.
 
-use std::{
-    io,
-    path::{Path, PathBuf},
-};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
-use super::is_a;
+use super::{is_a, is_standard_input};
 use crate::config::{text, values, yaml::Dialect};
-
-const STANDARD_INPUT: &str = "-";
 
 pub struct GivenValues {
     /// The files, for messages.
@@ -44,15 +39,8 @@ impl GivenValues {
             from_input.count() <= 1,
             "standard input can be read only once"
         );
-        let read = |path: &PathBuf| {
-            Ok(if is_standard_input(path) {
-                let name = "standard input";
-                (name.into(), text::read_from(io::stdin(), Path::new(name))?)
-            } else {
-                (path.display().to_string(), text::read(path)?)
-            })
-        };
-        Self::of(&paths.iter().map(read).collect::<Result<Vec<_>>>()?)
+        let read = |path: &PathBuf| super::read(path, text::MAX_MIB);
+        Self::of(&paths.iter().map(read).collect::<Result<Vec<_>, _>>()?)
     }
 
     /// Each of `files` is a name and its text.
@@ -88,10 +76,6 @@ impl GivenValues {
             doubt,
         })
     }
-}
-
-pub fn is_standard_input(path: &Path) -> bool {
-    path.as_os_str() == STANDARD_INPUT
 }
 
 /// Maps merge, and all else replaces. A `null` stays, since it removes one of the chart's defaults.

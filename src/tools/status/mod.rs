@@ -71,21 +71,23 @@ impl Overview {
         };
         let is_installed = !found.as_ref().is_ok_and(Vec::is_empty);
         let survey = SecretSurvey::read(client, only, &namespaces).await;
-        let adding = overview.add(
-            client,
-            installations,
-            &survey,
-            only.zip(namespaces.values().next()),
-        );
+        overview
+            .add(
+                client,
+                installations,
+                &survey,
+                only.zip(namespaces.values().next()),
+            )
+            .await;
         if let Some(namespace) =
             only.filter(|_| is_installed && installations.iter().all(|one| one.settings.is_err()))
         {
-            adding.await;
             overview.secrets.extend(survey.own_secrets(namespace).await);
         } else {
-            // Each goes through every Secret of the cluster.
-            let ((), left) =
-                tokio::join!(adding, query.leftovers(client, installations, &namespaces));
+            let candidates = survey.labelled.leftover_candidates.clone();
+            let left = query
+                .leftovers(client, candidates, installations, &namespaces)
+                .await;
             overview
                 .findings
                 .extend(checks::leftovers::findings(&left, &query.cluster));
@@ -216,20 +218,17 @@ impl StatusQuery<'_> {
     async fn leftovers(
         &self,
         client: &Client,
+        candidates: Vec<Leftover>,
         shown: &[Installation],
         namespaces: &Namespaces,
     ) -> Vec<Leftover> {
         let Some(location) = self.installation else {
-            return leftovers::find(client, self.namespace, shown)
-                .await
-                .unwrap_or_default();
+            return leftovers::among(client, self.namespace, candidates, shown).await;
         };
         let Ok(all) = installation::find(client, None).await else {
             return Vec::new();
         };
-        let mut left = leftovers::find(client, self.namespace, &all)
-            .await
-            .unwrap_or_default();
+        let mut left = leftovers::among(client, self.namespace, candidates, &all).await;
         left.retain(|one| match (&one.origin, namespaces.get(&one.namespace)) {
             (Some((writer, _)), _) => *writer == location.name,
             (None, None) => false,

@@ -1,9 +1,6 @@
 //! A row for each Secret, with its state.
 
-use std::{
-    collections::{HashMap, HashSet},
-    time::Duration,
-};
+use std::{collections::HashSet, time::Duration};
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Secret, ServiceAccount};
@@ -22,8 +19,12 @@ use crate::{
     tools::{
         checks::{self, grant, secret::Expected},
         cluster::{
-            self, argocd::ArgoCdSecret, events::Warnings, installation::Location,
-            namespaces::Namespaces,
+            self,
+            argocd::ArgoCdSecret,
+            events::Warnings,
+            installation::Location,
+            namespaces::{Labels, Namespaces},
+            pull_secrets::LabelledSecrets,
         },
         finding::{Finding, Link, Status, unreadable},
     },
@@ -55,6 +56,7 @@ pub struct SecretSurvey<'a> {
     /// The namespaces that have brought an identity, if accounts can be read.
     bound: Option<HashSet<String>>,
     warnings: Warnings,
+    pub(super) labelled: LabelledSecrets,
 }
 
 impl<'a> SecretSurvey<'a> {
@@ -65,13 +67,19 @@ impl<'a> SecretSurvey<'a> {
     ) -> Self {
         let binds =
             |account: ServiceAccount| Account::of(&account, "").binding.and(account.namespace());
-        let bound = api::list(&within(client, only), api::named(BINDING_ACCOUNT), binds).await;
+        let (accounts, events) = (within(client, only), within(client, only));
+        let (bound, warnings, labelled) = tokio::join!(
+            api::list(&accounts, api::named(BINDING_ACCOUNT), binds),
+            Warnings::read(&events),
+            LabelledSecrets::read(client, only)
+        );
         Self {
             client,
             only,
             namespaces,
             bound: bound.ok().map(HashSet::from_iter),
-            warnings: Warnings::read(&within(client, only)).await,
+            warnings,
+            labelled,
         }
     }
 
@@ -114,18 +122,26 @@ impl<'a> SecretSurvey<'a> {
     }
 
     pub async fn pull_secrets(&self, location: &Location, settings: &Settings) -> Vec<Row> {
-        let template = Template::plain(&settings.secret_name, Layout::DockerConfig);
-        let observe = |secret: Secret| Some((secret.namespace()?, template.inspect(&secret)));
-        let secrets = within(self.client, self.only);
-        let secrets = api::list(&secrets, api::named(&template.name), observe).await;
-        let secrets = secrets.map(HashMap::<_, _>::from_iter);
+        let is_owed = |(name, labels): &(&String, &Labels)| {
+            !OptIn::of(settings, name, labels).grants().is_empty()
+        };
+        let owed: Vec<_> = self
+            .namespaces
+            .iter()
+            .filter(is_owed)
+            .map(|(name, _)| &**name)
+            .collect();
+        let secrets = self
+            .labelled
+            .named(self.client, self.only, &settings.secret_name, &owed)
+            .await;
         let now = Timestamp::now();
         let row = |(namespace, labels): (&String, _)| {
             let (opt_in, decisions) = OptIn::explained(settings, namespace, labels);
             let observed = secrets.as_ref().map(|secrets| secrets.get(namespace));
             let expected = Expected {
                 namespace,
-                name: &template.name,
+                name: &settings.secret_name,
                 grants: Some(opt_in.grants()),
                 bound: self
                     .bound

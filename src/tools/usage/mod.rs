@@ -94,13 +94,19 @@ impl ImageAccess {
         let mut granted = opt_in.grants().iter();
         if is_served && granted.any(|grant| grants::covers(grant, &usage.image)) {
             Self::Granted
-        } else if usage.has_own_secret {
+        } else if !usage.own_secrets.is_empty() {
             Self::OwnSecret
         } else if is_served {
             Self::NotGranted
         } else {
             Self::NotOptedIn
         }
+    }
+}
+
+impl Judged<'_> {
+    fn has_no_credential(&self) -> bool {
+        self.access != ImageAccess::Granted && !self.usage.has_own_credential()
     }
 }
 
@@ -114,8 +120,7 @@ impl UsageQuery<'_> {
                 .entry((one.id, &one.usage.image))
                 .or_insert((one.access, false));
             *access = one.access.min(*access);
-            *lacks |=
-                one.access < ImageAccess::OwnSecret && (one.is_on_acr || !self.may_be_public(one));
+            *lacks |= one.has_no_credential() && (one.is_on_acr || !self.may_be_public(one));
         }
         let row = |((id, image), (access, lacks_credential)): ((&WorkloadId, &String), _)| {
             WorkloadImage {
@@ -183,20 +188,21 @@ impl UsageQuery<'_> {
         let mut uses = self.inventory.workloads.get(one.id).into_iter().flatten();
         host == DOCKER_HUB
             || !grants::is_our_concern(host, Some(self.settings()))
-            || uses.any(|other| other.image == *image && self.runs_unaided(other))
+            || uses.any(|other| other.image == *image && self.runs_unaided(other, one.access))
     }
 
     /// Whether an image that the policy does not grant is known to run with no Secret's help.
-    fn runs_unaided(&self, usage: &ImageUse) -> bool {
-        // Under another policy than this one, pullkey's Secret may be what serves it.
-        let may_be_served = usage.has_reference && self.policy.location.is_none();
-        usage.stage == Stage::Running && !usage.has_own_secret && !may_be_served
+    fn runs_unaided(&self, usage: &ImageUse, access: ImageAccess) -> bool {
+        // Unless this policy is in force for it, the Secret of that name may be what serves it.
+        let is_in_force = self.policy.location.is_some() && access != ImageAccess::NotOptedIn;
+        let may_be_served = usage.has_reference && !is_in_force;
+        usage.stage == Stage::Running && !usage.has_own_credential() && !may_be_served
     }
 
     /// One for each kind of risk, with its first example.
     fn remarks(&self, judged: &[Judged]) -> Vec<Finding> {
         let secret = &self.settings().secret_name;
-        let is_bare = |one: &Judged| one.access < ImageAccess::OwnSecret && one.is_on_acr;
+        let is_bare = |one: &Judged| one.has_no_credential() && one.is_on_acr;
         let remark = |fits: &dyn Fn(&Judged) -> bool, words: &str| {
             let mut found: Vec<_> = judged.iter().filter(|one| fits(one)).collect();
             found.dedup_by_key(|one| one.id);
@@ -207,8 +213,8 @@ impl UsageQuery<'_> {
         };
         let remarks = [
             remark(
-                &|one| is_bare(one) && self.runs_unaided(one.usage),
-                "runs IMAGE with no credential, so the node's identity or its cache serves it. That is what --detach-acr would break.",
+                &|one| is_bare(one) && self.runs_unaided(one.usage, one.access),
+                "runs IMAGE with no credential, so the node's identity or its cache serves it. If it is the identity, --detach-acr would break it.",
             ),
             remark(
                 &|one| is_bare(one) && one.usage.is_never_patched,
@@ -221,7 +227,7 @@ impl UsageQuery<'_> {
                         && !one.usage.has_reference
                 },
                 &format!(
-                    "is granted IMAGE, but has pods that do not list {secret}. Restart them once the grant is in force."
+                    "is granted IMAGE, but has pods that do not list {secret}. Restart them after the namespace has its Secret."
                 ),
             ),
         ];

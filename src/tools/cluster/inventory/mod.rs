@@ -1,6 +1,7 @@
 //! What a cluster pulls: one summary for each workload, and what Flux and Argo CD read.
 
 mod object;
+mod own_secrets;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -39,7 +40,10 @@ pub struct ImageUse {
     pub stage: Stage,
     /// Whether it lists pullkey's Secret.
     pub has_reference: bool,
-    pub has_own_secret: bool,
+    /// The other pull Secrets that it lists.
+    pub own_secrets: Vec<String>,
+    /// Whether those are known to have no login for the image's registry.
+    pub lacks_own_login: bool,
     /// Whether it lacks the reference, and the webhook would not add it even after an opt-in.
     pub is_never_patched: bool,
 }
@@ -81,10 +85,9 @@ pub struct InventoryQuery<'a> {
 }
 
 /// What an account gives to its pods.
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 struct Inheritance {
-    has_reference: bool,
-    has_own_secret: bool,
+    pull_secrets: Vec<String>,
     is_exempt: bool,
 }
 
@@ -137,6 +140,7 @@ impl InventoryQuery<'_> {
         results
             .push(flux.map(|found| inventory.flux.extend(found.into_iter().filter_map(of_flux))));
         results.push(argocd.map(|found| inventory.argocd = found));
+        own_secrets::check(client, &mut inventory).await;
         inventory.gaps = results.into_iter().filter_map(Result::err).collect();
         Ok(inventory)
     }
@@ -194,10 +198,9 @@ impl<'a> Collector<'a> {
 
     fn add_account(&mut self, found: &ServiceAccount) {
         let account = Account::of(found, self.query.secret);
-        let mut listed = found.image_pull_secrets.iter().flatten();
+        let listed = found.image_pull_secrets.iter().flatten();
         let inheritance = Inheritance {
-            has_reference: account.lists_secret,
-            has_own_secret: listed.any(|entry| entry.name != self.query.secret),
+            pull_secrets: listed.map(|entry| entry.name.clone()).collect(),
             is_exempt: Exemption::of_account(&account).is_some(),
         };
         self.accounts.insert(
@@ -219,21 +222,29 @@ impl<'a> Collector<'a> {
         let account = self
             .accounts
             .get(&(namespace.clone(), pod.spec.account().into()));
-        let account = account.copied().unwrap_or_default();
-        let listed = pod.spec.pull_secrets();
+        let mut listed: Vec<_> = pod.spec.pull_secrets().collect();
         // A pod has what it inherits already. A template inherits only if it has no list of its own.
-        let inherits = stage == Stage::Template && listed.clone().next().is_none();
-        let is_ours = |name: &str| name == self.query.secret;
-        let has_reference = listed.clone().any(is_ours) || (inherits && account.has_reference);
-        let has_own_secret = !listed.clone().all(is_ours) || (inherits && account.has_own_secret);
+        if stage == Stage::Template && listed.is_empty() {
+            listed.extend(
+                account
+                    .iter()
+                    .flat_map(|account| &account.pull_secrets)
+                    .map(String::as_str),
+            );
+        }
+        let has_reference = listed.contains(&self.query.secret);
+        let own_secrets = listed.into_iter().filter(|name| *name != self.query.secret);
+        let own_secrets: Vec<_> = own_secrets.map(String::from).collect();
+        let is_account_exempt = account.is_some_and(|account| account.is_exempt);
         let exemption =
             Exemption::of_namespace(namespace, self.query.own_namespace).or(pod.exemption());
         let uses = pod.spec.images().map(|image| ImageUse {
             image: image.into(),
             stage,
             has_reference,
-            has_own_secret,
-            is_never_patched: !has_reference && (exemption.is_some() || account.is_exempt),
+            own_secrets: own_secrets.clone(),
+            lacks_own_login: false,
+            is_never_patched: !has_reference && (exemption.is_some() || is_account_exempt),
         });
         let id = self.workload_of(kind, object);
         self.inventory.workloads.entry(id).or_default().extend(uses);
@@ -259,6 +270,13 @@ impl<'a> Collector<'a> {
             ("Pod", Some(owner)) => id(owner),
             _ => id((kind, name)),
         }
+    }
+}
+
+impl ImageUse {
+    /// Whether another Secret than pullkey's serves it, or may.
+    pub fn has_own_credential(&self) -> bool {
+        !self.own_secrets.is_empty() && !self.lacks_own_login
     }
 }
 

@@ -156,7 +156,7 @@ impl Spec {
         all.filter_map(|one| one.image.as_deref())
     }
 
-    pub fn pull_secrets(&self) -> impl Iterator<Item = &str> + Clone {
+    pub fn pull_secrets(&self) -> impl Iterator<Item = &str> {
         self.image_pull_secrets
             .iter()
             .filter_map(|one| one.name.as_deref())

@@ -95,9 +95,8 @@ impl UsageQuery<'_> {
             let access = opt_ins
                 .get(&*id.namespace)
                 .map(|opt_in| ImageAccess::of(usage, opt_in));
-            if let Some(image) =
-                Image::parse(&usage.image).filter(|_| access != Some(ImageAccess::OwnSecret))
-            {
+            let is_needed = access == Some(ImageAccess::Granted) || !usage.has_own_credential();
+            if let Some(image) = Image::parse(&usage.image).filter(|_| is_needed) {
                 need(&id.namespace, image.host, image.repository);
             }
         }
