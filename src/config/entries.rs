@@ -238,7 +238,7 @@ impl Resolver<'_> {
             None => Err(format!(
                 "{server} is not an ACR login server, which ends in .azurecr.io, .azurecr.us or \
                  .azurecr.cn; `az acr show -n NAME --query loginServer` prints it. For another \
-                 cloud, set `cloud`. For another registry, name a static `identity` and `namespaces`, \
+                 cloud, set `cloud`. For another registry, use a static identity with `namespaces`, \
                  and list no repositories"
             )),
         }

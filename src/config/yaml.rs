@@ -16,6 +16,8 @@ use serde_saphyr::{
 };
 
 const MERGE_KEY: &str = "<<";
+/// Enough for the schema of a custom resource, which may stand among manifests.
+const MAX_DEPTH: usize = 80;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Dialect {
@@ -84,8 +86,13 @@ impl Dialect {
         }
         if matches!(self, Self::Manifests | Self::Kustomize) {
             options.duplicate_keys = DuplicateKeyPolicy::PassThrough;
-            // The default budget would refuse a few thousand namespaces. Aliases have a limit of their own.
-            options.budget = None;
+            // The file's size bounds these. The limits on depth and on aliases stay.
+            options.budget = serde_saphyr::budget! {
+                max_documents: usize::MAX,
+                max_events: usize::MAX,
+                max_nodes: usize::MAX,
+                max_depth: MAX_DEPTH,
+            };
         }
         options
     }
@@ -269,7 +276,13 @@ mod tests {
             (Dialect::Manifests, &bomb, "line "),
             (Dialect::Manifests, &"- ".repeat(100_000), "line "),
         ] {
-            let message = dialect.document(text).unwrap_err().to_string();
+            // The commands read on the main thread, whose stack is larger than a test's.
+            let (thread, owned) = (
+                std::thread::Builder::new().stack_size(8 << 20),
+                text.to_owned(),
+            );
+            let read = thread.spawn(move || dialect.document(&owned)).unwrap();
+            let message = read.join().unwrap().unwrap_err().to_string();
             let has_api_name = ["::", "_", "Policy", "Options"]
                 .iter()
                 .any(|mark| message.contains(mark));

@@ -158,8 +158,11 @@ impl<'a> Scene<'a> {
         let mut pod = cached_pod(match way {
             Way::ById => &self.id,
             Way::ByShortId => &self.id[..20],
-            Way::Update | Way::UpdateToAnId => own,
-            Way::InitContainer | Way::EphemeralContainer | Way::LaterWebhook => own,
+            Way::Update
+            | Way::UpdateToAnId
+            | Way::InitContainer
+            | Way::EphemeralContainer
+            | Way::LaterWebhook => own,
             _ => banks,
         });
         let spec = &mut pod["spec"];
@@ -238,7 +241,7 @@ impl<'a> Scene<'a> {
     async fn assert_admitted_policies(&self, expected: &str) -> Result<()> {
         let mut padded = idle_pod(&self.image);
         padded["spec"]["containers"][0]["imagePullPolicy"] = "Never".into();
-        padded["spec"]["imagePullSecrets"] = references(&["padding"; 17_000]);
+        padded["spec"]["imagePullSecrets"] = references(&vec!["padding"; 17_000]);
         let admitted = self.shop.try_pod(&padded).await?.body;
         assert_eq!(
             admitted["spec"]["containers"][0]["imagePullPolicy"],

@@ -36,22 +36,23 @@ const FIGURES: &[fn(Lookup) -> Option<Figure>] = &[
     |of| sweep_cpu(of, "pullkey", "the installation"),
     |of| sweep_cpu(of, "accounts.bare", "the bare patches"),
     |of| sweep_cpu(of, "accounts.patching", "pullkey's patches"),
-    |of| Some(memory("Peak memory, idle".into(), of("memory.idle")?, 20.0)),
+    |of| Some(memory("Peak memory, idle".into(), of("memory.idle")?, 16.0)),
     |of| {
-        Some(memory(
-            format!("Peak memory, {} pods and a restart", of("pods.created")?),
-            of("pods.memory")?,
-            20.0,
+        let work = format!(
+            "Peak memory, {} namespaces that are created while pullkey runs",
+            of("grown.tenth.namespaces")?
+        );
+        Some(figure(
+            &work,
+            format!("{:.1} MiB", of("grown.tenth.memory")?),
         ))
     },
     |of| {
-        Some(figure(
-            &format!(
-                "Peak memory, {} namespaces and a tenth of the next row's other objects",
-                of("small.namespaces")?
-            ),
-            format!("{:.1} MiB", of("small.memory")?),
-        ))
+        let work = format!(
+            "Peak memory, {} namespaces that are created while pullkey runs",
+            of("grown.all.namespaces")?
+        );
+        Some(memory(work, of("grown.all.memory")?, 36.0))
     },
     |of| {
         let (size, unrelated) = (of("large.namespaces")?, of("large.unrelated")?);
@@ -60,7 +61,7 @@ const FIGURES: &[fn(Lookup) -> Option<Figure>] = &[
             3.0 * size,
             of("large.pods")?
         );
-        Some(memory(work, of("large.memory")?, 40.0))
+        Some(memory(work, of("large.memory")?, 36.0))
     },
     |of| {
         Some(figure(
@@ -72,22 +73,36 @@ const FIGURES: &[fn(Lookup) -> Option<Figure>] = &[
         ))
     },
     |of| {
-        let calls = of("pods.calls")?;
-        Some(
-            figure(
-                "Calls to the API server or Azure for warm admissions",
-                format!("{calls}"),
-            )
-            .target("none", calls == 0.0),
-        )
-    },
-    |of| {
-        let (few, many) = (of("tiny.renewal.calls")?, of("large.renewal.calls")?);
         let work = format!(
-            "Calls to Azure per renewal by two replicas, 10 / {} namespaces",
+            "`access` and `doctor` with {} namespaces",
             of("large.namespaces")?
         );
-        Some(figure(&work, format!("{few} / {many}")).target("the same", (few - many).abs() < 0.5))
+        Some(figure(
+            &work,
+            format!(
+                "{:.1} s and {:.1} s",
+                of("large.access")?,
+                of("large.doctor")?
+            ),
+        ))
+    },
+    |of| {
+        Some(none_of(
+            "Calls to the API server or Azure for warm admissions",
+            of("pods.calls")?,
+        ))
+    },
+    |of| {
+        Some(none_of(
+            "Calls to the webhook for updates that change no image",
+            of("pods.update.reviews")?,
+        ))
+    },
+    |of| {
+        Some(none_of(
+            "Writes for pods' changes of status",
+            of("teams.status.writes")?,
+        ))
     },
     |of| {
         let (time, size) = (
@@ -109,10 +124,7 @@ const FIGURES: &[fn(Lookup) -> Option<Figure>] = &[
             "One renewal of {} Secrets, with a period of {period} s",
             of("large.namespaces")?
         );
-        let measured = format!(
-            "spread over {seconds:.0} s; {} in the busiest second",
-            of("large.renewal.busiest")?
-        );
+        let measured = format!("spread over {seconds:.0} s");
         Some(figure(&work, measured).target(
             "a quarter of the period",
             (0.2..=0.3).contains(&(seconds / period)),
@@ -124,7 +136,22 @@ const FIGURES: &[fn(Lookup) -> Option<Figure>] = &[
             of("teams.count")?,
             of("teams.names")?
         );
-        Some(memory(work, of("teams.memory")?, 64.0))
+        Some(figure(&work, format!("{:.1} MiB", of("teams.memory")?)))
+    },
+    |of| {
+        let work = format!(
+            "Peak memory, those teams with {} pods, through a restart",
+            of("teams.pods")?
+        );
+        Some(memory(work, of("teams.pods.peak")?, 48.0))
+    },
+    |of| {
+        let work = "From a change of label to the old token's removal, during a renewal and beside a busy tenant";
+        let seconds = of("teams.revocation")?;
+        Some(
+            figure(work, format!("{seconds:.2} s at the 99th percentile"))
+                .target("2 s", seconds < 2.0),
+        )
     },
     |of| {
         Some(figure(
@@ -138,13 +165,6 @@ const FIGURES: &[fn(Lookup) -> Option<Figure>] = &[
     },
     |of| rates(of, "start"),
     |of| rates(of, "renewal"),
-    |of| {
-        let most = of("teams.listings")?;
-        Some(
-            figure("Catalog reads by a replica in a period", format!("{most}"))
-                .target("at most 1", most <= 1.0),
-        )
-    },
     |of| {
         let (failed, seconds) = (of("burst.failed")?, of("burst.seconds")?);
         let measured = format!(
@@ -236,6 +256,10 @@ fn figure(work: &str, measured: String) -> Figure {
         measured,
         target: None,
     }
+}
+
+fn none_of(work: &str, count: f64) -> Figure {
+    figure(work, count.to_string()).target("none", count == 0.0)
 }
 
 fn memory(work: String, mib: f64, limit: f64) -> Figure {

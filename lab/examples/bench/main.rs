@@ -8,11 +8,13 @@ mod figures;
 mod first_pod;
 mod fleet;
 mod identities;
+mod many_pods;
 mod pods;
 mod process;
 mod report;
 mod results;
 mod reviews;
+mod revocations;
 #[path = "../../../src/server/webhook/listener/mod.rs"]
 mod server;
 mod steady;
@@ -41,21 +43,19 @@ struct Args {
 
 #[derive(Subcommand)]
 enum Part {
-    /// Pod creation in a warm namespace
+    /// Creating and updating pods in a warm namespace
     Pods,
     /// The first pod of a new namespace, team or repository
     First,
     /// Reviews sent straight to a replica
     Reviews,
-    /// A renewal of 10 namespaces, to count the calls to Azure
-    Tiny,
-    /// Installing into 1,000 namespaces
-    Small,
+    /// 10,000 namespaces that are created while pullkey runs
+    Grown,
     /// Installing into 10,000 namespaces
     Large,
     /// 2,000 namespaces with an identity each
     Identities,
-    /// 1,000 teams in a catalog of 50,000 names
+    /// 1,000 teams in a catalog of 50,000 names, and their 30,000 pods
     Teams,
     /// Print the table and draw the chart
     Report,
@@ -92,16 +92,15 @@ async fn main() -> Result<()> {
             let (_lab, setup) = installed(0).await?;
             reviews::run(&setup, &directory, rounds(9), &mut results).await?;
         }
-        Part::Tiny => sweep::one_renewal("tiny", 10, &mut results).await?,
-        Part::Small => sweep::run("small", size(1000), rounds(3), &mut results).await?,
+        Part::Grown => sweep::grow(size(10_000), &mut results).await?,
         Part::Large => sweep::run("large", size(10_000), rounds(3), &mut results).await?,
-        Part::Teams => teams::run(size(1000), &mut results).await?,
+        Part::Teams => Box::pin(teams::run(size(1000), rounds(5), &mut results)).await?,
         Part::Identities => identities::run(size(2000), &mut results).await?,
     }
     results.save(&directory)
 }
 
-/// With `repairPods`, and a prefix grant for the namespaces that have a team.
+/// With `repairPods`, no backstop, and a prefix grant for the namespaces that have a team.
 async fn installed(teams: u32) -> Result<(Lab, Setup)> {
     let lab = Lab::exclusive().await?;
     let mut setup = lab.prepare_default().await?;
@@ -113,7 +112,7 @@ async fn installed(teams: u32) -> Result<(Lab, Setup)> {
     let registries = json!([{"server": host, "namespaceSelector": has_team, "repositories": ["{labels.team}/*"]}, {"server": host}]);
     setup
         .pullkey
-        .install(json!({"repairPods": true, "registries": registries}))
+        .install(json!({"repairPods": true, "backstop": false, "registries": registries}))
         .await?;
     setup.pullkey.keep();
     Ok((lab, setup))

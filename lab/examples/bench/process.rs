@@ -1,10 +1,13 @@
 //! What the kernel knows of a process.
 
-use std::{fs, time::Duration};
+use std::{fs, process::Stdio, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use lab::{Installation, Replica, eventually_within};
-use tokio::time::sleep;
+use tokio::{
+    process::Command,
+    time::{Instant, sleep},
+};
 
 use crate::fleet::PATIENCE;
 
@@ -47,6 +50,10 @@ impl Process {
         Ok(self.number_after("status", "VmHWM:")? / 1024.0)
     }
 
+    pub fn resident_mib(self) -> Result<f64> {
+        Ok(self.number_after("status", "VmRSS:")? / 1024.0)
+    }
+
     pub fn received_bytes(self) -> Result<f64> {
         self.number_after("net/dev", "eth0:")
     }
@@ -69,6 +76,25 @@ pub fn cpu_seconds_of(program: &str) -> Result<f64> {
     Process::matching("comm", |name| name.trim() == program)?
         .map(Process::cpu_seconds)
         .sum()
+}
+
+/// Runs a command, and returns its seconds and its peak in MiB, as last seen before it ended.
+pub async fn cost_of(program: &str, args: &[&str]) -> Result<(f64, f64)> {
+    let (start, mut peak) = (Instant::now(), 0.0);
+    let mut child = Command::new(program)
+        .args(args)
+        .stdout(Stdio::null())
+        .spawn()?;
+    let process = Process(child.id().context("it has ended")?);
+    loop {
+        tokio::select! {
+            status = child.wait() => {
+                ensure!(status?.success(), "{program} failed");
+                return Ok((start.elapsed().as_secs_f64(), peak));
+            }
+            () = sleep(Duration::from_millis(5)) => peak = process.peak_mib().unwrap_or(peak),
+        }
+    }
 }
 
 /// The highest peak among the replicas.

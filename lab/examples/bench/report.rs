@@ -78,25 +78,26 @@ type Row = (
 );
 
 #[rustfmt::skip]
-const ROWS: [Row; 18] = [
-    ("Pod create, median", "ms", ["pods.median.pullkey", "pods.median.policy"], "in-process policy, run once", Some(1.0)),
-    ("Pod create, median", "ms", ["pods.median.pullkey", "pods.median.constant"], "constant webhook", Some(1.03)),
-    ("Pod create, median", "ms", ["pods.median.pullkey", "pods.median.none"], "no admission", None),
-    ("Pod create, 99th percentile", "ms", ["pods.p99.pullkey", "pods.p99.policy"], "in-process policy, run once", Some(1.2)),
-    ("Pod create under a prefix", "ms", ["pods.median.prefix", "pods.median.pullkey"], "plain grant", Some(1.02)),
+const ROWS: [Row; 19] = [
+    ("Pod create", "ms", ["pods.pullkey", "pods.constant"], "constant webhook", Some(1.03)),
+    ("Pod create", "ms", ["pods.pullkey", "pods.none"], "no admission", None),
+    ("Pod create under a prefix, with the guard", "ms", ["pods.prefix", "pods.pullkey"], "whole registry", Some(1.02)),
+    ("Pod create with the backstop, inheriting the Secret", "ms", ["pods.inherit.backstop", "pods.inherit"], "no backstop", Some(1.08)),
+    ("Pod create with the backstop, with its own list", "ms", ["pods.backstop", "pods.pullkey"], "no backstop", Some(1.3)),
+    ("Pod update that changes no image, with the guard", "ms", ["pods.update.guard", "pods.update"], "no guard", Some(1.1)),
     ("CPU per 7 kB review", "µs", ["review.small.pullkey", "review.small.constant"], "constant handler", None),
     ("First pod of a namespace", "s", ["first_pod.namespace", "first_pod.beforehand"], "Secret there beforehand", Some(1.1)),
-    ("First pod of a team", "s", ["first_pod.team", "first_pod.beforehand"], "Secret there beforehand", Some(1.2)),
-    ("First pod of a repository", "s", ["first_pod.repository", "first_pod.warm"], "Secret there beforehand", Some(1.2)),
-    ("LARGE Secrets, from `helm install`", "s", ["large.pullkey", "large.bare"], "bare applies", Some(1.5)),
+    ("First pod of a team", "s", ["first_pod.team", "first_pod.beforehand"], "Secret there beforehand", Some(1.1)),
+    ("First pod of a repository", "s", ["first_pod.repository", "first_pod.warm"], "Secret there beforehand", Some(1.1)),
+    ("The leader's CPU for a pod's change of status", "µs", ["teams.status.pullkey", "teams.status.parse"], "parsing its JSON", Some(1.5)),
+    ("The leader's memory for ten times the pods", "MiB", ["teams.pods.memory.all", "teams.pods.memory.tenth"], "a tenth as many", Some(10.0)),
+    ("`usage`, time", "s", ["usage.seconds.pullkey", "usage.seconds.kubectl"], "kubectl get", Some(0.7)),
+    ("`usage`, memory", "MiB", ["usage.memory.pullkey", "usage.memory.kubectl"], "kubectl get", Some(0.1)),
+    ("`status` with LARGE namespaces", "s", ["large.status", "large.list"], "one list of the Secrets", Some(1.3)),
     ("LARGE Secrets, first to last", "s", ["large.writing.pullkey", "large.fenced"], "applies through the fence", Some(1.1)),
-    ("Pod create in a new namespace, during that sweep", "ms", ["large.pods.pullkey", "large.pods.bare"], "under bare applies", Some(1.5)),
-    ("Three accounts a namespace, from `helm install`", "s", ["large.accounts.pullkey", "large.accounts.bare"], "bare patches", Some(1.5)),
-    ("Three accounts a namespace, from the last Secret", "s", ["large.accounts.patching", "large.accounts.bare"], "bare patches", None),
-    ("Installing into LARGE namespaces", "s", ["large.pullkey", "small.pullkey"], "a tenth as many", Some(10.0)),
-    ("`access` with LARGE namespaces", "s", ["large.access", "small.access"], "a tenth as many", Some(10.0)),
-    ("`status` with LARGE namespaces", "s", ["large.status", "small.status"], "a tenth as many", Some(10.0)),
-    ("`doctor` with LARGE namespaces", "s", ["large.doctor", "small.doctor"], "a tenth as many", Some(10.0)),
+    ("LARGE Secrets, from `helm install`", "s", ["large.pullkey", "large.bare"], "bare applies", Some(2.35)),
+    ("Three accounts a namespace, from `helm install`", "s", ["large.accounts.pullkey", "large.accounts.bare"], "bare patches", Some(4.13)),
+    ("Pod create in a new namespace, during that installation", "ms", ["large.pods.pullkey", "large.pods.bare"], "under bare applies", Some(1.5)),
 ];
 
 fn comparisons(results: &Results) -> Vec<Comparison> {

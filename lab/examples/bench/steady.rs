@@ -1,9 +1,8 @@
 //! What follows the last installation: a renewal, many pods, a re-list, a restart, and the commands.
 
-use std::time::Duration;
-
 use anyhow::{Result, ensure};
-use lab::{Namespace, eventually_within, idle_pod, pullkey};
+use axum::http::Request;
+use lab::{Namespace, eventually_within, idle_pod};
 use serde_json::json;
 use tokio::time::Instant;
 
@@ -15,15 +14,14 @@ use crate::{
     process::{
         Process, {self},
     },
-    results::count,
     sweep::Bench,
 };
 
 const COMMAND_RUNS: usize = 3;
 
 impl Bench<'_> {
-    pub async fn steady_state(&mut self, writes: &Writes, start: Instant) -> Result<()> {
-        self.renewal(writes, start).await?;
+    pub async fn steady_state(&mut self, writes: &Writes) -> Result<()> {
+        self.renewal(writes).await?;
         let pods = self.size * 27 / 20;
         eprintln!("Creating {pods} pods that are never scheduled");
         fleet::for_each(pods, async |_| {
@@ -47,61 +45,36 @@ impl Bench<'_> {
     }
 
     async fn commands(&mut self) -> Result<()> {
+        let secret = self.setup.pullkey.secret_name();
         for _ in 0..COMMAND_RUNS {
+            let (list, start) = (
+                format!("/api/v1/secrets?fieldSelector=metadata.name%3D{secret}"),
+                Instant::now(),
+            );
+            self.lab
+                .client
+                .request_text(Request::get(list).body(Vec::new())?)
+                .await?;
+            self.add("list", start.elapsed().as_secs_f64());
             for args in [
                 &["access"][..],
                 &["status"],
                 &["doctor", "-n", &fleet::name(0)],
             ] {
-                let start = Instant::now();
-                pullkey(args).run().await?;
-                self.add(args[0], start.elapsed().as_secs_f64());
+                let (seconds, _) = process::cost_of("pullkey", args).await?;
+                self.add(args[0], seconds);
             }
         }
         Ok(())
     }
 
-    pub async fn renewal(&mut self, writes: &Writes, start: Instant) -> Result<()> {
+    async fn renewal(&mut self, writes: &Writes) -> Result<()> {
         let period = self.period();
         eprintln!("Waiting for the renewal, {period:?} after the start");
         let times = writes.first(2 * self.size).await?;
         let renewal = &times[self.size as usize..];
         self.add("renewal.period", period.as_secs_f64());
         self.add("renewal.seconds", fleet::seconds(renewal[0], renewal));
-        self.add(
-            "renewal.busiest",
-            count(fleet::busiest(renewal, Duration::from_secs(1))),
-        );
-        // Both replicas started, and so renew, within half a period of the installation.
-        let second_period =
-            (start + period.mul_f64(0.9)).into_std()..(start + period.mul_f64(1.9)).into_std();
-        let both_renewed = || async {
-            let renewed = async |replica: lab::Replica| {
-                anyhow::Ok(
-                    replica
-                        .metrics()
-                        .await?
-                        .count("pullkey_token_requests_total", &[])
-                        >= 2,
-                )
-            };
-            for replica in self.setup.pullkey.replicas().await? {
-                ensure!(renewed(replica).await?, "a replica has not renewed");
-            }
-            Ok(())
-        };
-        eventually_within(PATIENCE, "both replicas have renewed", both_renewed).await?;
-        let calls = fleet::azure_calls(&self.setup);
-        self.add(
-            "renewal.calls",
-            count(
-                calls
-                    .iter()
-                    .filter(|call| second_period.contains(&call.at))
-                    .count(),
-            ),
-        );
-
         Ok(())
     }
 

@@ -13,7 +13,7 @@ use lab::{
     Lab, Metrics, Namespace, Setup, azure::TOKEN_USER, docker_config, eventually,
     eventually_within, pull_secrets, unique,
 };
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use crate::{
@@ -59,7 +59,7 @@ pub async fn run(name: &str, size: u32, rounds: u32, results: &mut Results) -> R
         }
         if round == rounds {
             bench.add("unrelated", f64::from(size * (3 * rounds - 1)));
-            bench.steady_state(&writes, start).await?;
+            bench.steady_state(&writes).await?;
         }
         bench.uninstall().await?;
         if has_accounts {
@@ -70,13 +70,53 @@ pub async fn run(name: &str, size: u32, rounds: u32, results: &mut Results) -> R
     Ok(())
 }
 
-/// An installation and its first renewal, with no baseline.
-pub async fn one_renewal(name: &str, size: u32, results: &mut Results) -> Result<()> {
-    let mut bench = Bench::new(name, size, results).await?;
-    let (writes, start) = bench.install().await?;
-    bench.renewal(&writes, start).await?;
-    bench.setup.pullkey.keep();
+/// The namespaces are created while pullkey runs. The peak is noted at a tenth of them, and at the end.
+pub async fn grow(size: u32, results: &mut Results) -> Result<()> {
+    eprintln!("Creating {size} namespaces beside a running pullkey");
+    let lab = Lab::exclusive().await?;
+    let mut setup = lab.prepare_default().await?;
+    setup.pullkey.install(json!({"repairPods": true})).await?;
+    setup.pullkey.keep();
+    let (labels, writes) = (
+        setup.pullkey.opt_in_labels(),
+        Writes::watch(&lab, "acr-pull"),
+    );
+    for (name, done, count) in [("tenth", 0, size / 10), ("all", size / 10, size)] {
+        let is_new = |name: &String| *name >= fleet::name(done);
+        fleet::for_each(count, async |name| {
+            if is_new(&name) {
+                fleet::create(&lab, &name, &labels, &further_accounts()).await?;
+            }
+            Ok(())
+        })
+        .await?;
+        writes.first(count).await?;
+        caught_up(&lab).await?;
+        results.add(&format!("grown.{name}.namespaces"), count.into());
+        results.add(
+            &format!("grown.{name}.memory"),
+            process::peak_mib(&setup.pullkey).await?,
+        );
+    }
     Ok(())
+}
+
+fn further_accounts() -> [Value; 2] {
+    [json!({"name": "api"}), json!({"name": "worker"})]
+}
+
+/// Kubernetes gives each namespace an account and a ConfigMap, in order.
+async fn caught_up(lab: &Lab) -> Result<()> {
+    let last = lab.namespace().await?;
+    let both = [
+        "get",
+        "serviceaccount/default",
+        "configmap/kube-root-ca.crt",
+    ];
+    let found = eventually_within(PATIENCE, "Kubernetes has caught up", || {
+        last.kubectl(&both).run()
+    });
+    found.await.map(drop)
 }
 
 impl<'a> Bench<'a> {
@@ -84,26 +124,12 @@ impl<'a> Bench<'a> {
         eprintln!("Creating {size} namespaces with three accounts each");
         let lab = Lab::exclusive().await?;
         let setup = lab.prepare_default().await?;
-        let (labels, accounts) = (
-            setup.pullkey.opt_in_labels(),
-            [json!({"name": "api"}), json!({"name": "worker"})],
-        );
+        let labels = setup.pullkey.opt_in_labels();
         fleet::for_each(size, async |name| {
-            fleet::create(&lab, &name, &labels, &accounts).await
+            fleet::create(&lab, &name, &labels, &further_accounts()).await
         })
         .await?;
-        // Kubernetes gives each namespace an account and a ConfigMap, in order.
-        let last = lab.namespace().await?;
-        eventually_within(PATIENCE, "Kubernetes has caught up", || async {
-            last.kubectl(&[
-                "get",
-                "serviceaccount/default",
-                "configmap/kube-root-ca.crt",
-            ])
-            .run()
-            .await
-        })
-        .await?;
+        caught_up(&lab).await?;
 
         results.add(&format!("{name}.namespaces"), size.into());
         Ok(Self {

@@ -1,4 +1,4 @@
-//! A start and a renewal with a thousand teams, each under its own prefix of a large catalog.
+//! A thousand teams, each under its own prefix of a large catalog: a start, a renewal, and then pods.
 
 use std::time::Duration;
 
@@ -15,16 +15,17 @@ use crate::{
     fleet::{
         PATIENCE, Writes, {self},
     },
-    process,
+    many_pods, pods, process,
     results::{Results, count},
+    revocations,
 };
 
-const REPOSITORIES: usize = 20;
+pub const REPOSITORIES: usize = 20;
 /// For each team, so many more belong to nobody.
 const STRAYS: usize = 30;
 const MINUTE: Duration = Duration::from_mins(1);
 
-pub async fn run(size: u32, results: &mut Results) -> Result<()> {
+pub async fn run(size: u32, rounds: u32, results: &mut Results) -> Result<()> {
     eprintln!("Creating {size} teams");
     let lab = Lab::exclusive().await?;
     let mut setup = lab.prepare_default().await?;
@@ -32,6 +33,8 @@ pub async fn run(size: u32, results: &mut Results) -> Result<()> {
     fleet::for_each(size, async |name| {
         registry.list((0..REPOSITORIES).map(|index| format!("{name}/service-{index}")));
         registry.list((0..STRAYS).map(|index| format!("archive/{name}/service-{index}")));
+        let mut labels = labels.clone();
+        labels["team"] = name.clone().into();
         fleet::create(&lab, &name, &labels, &[]).await
     })
     .await?;
@@ -39,7 +42,7 @@ pub async fn run(size: u32, results: &mut Results) -> Result<()> {
     // Long enough for the start to be over before the renewal.
     let period = Duration::from_millis(100 * u64::from(size)).max(Duration::from_secs(20));
     let (writes, start) = (Writes::watch(&lab, "acr-pull"), Instant::now());
-    let entry = json!({"server": registry.host, "repositories": ["{namespace}/*"]});
+    let entry = json!({"server": registry.host, "repositories": ["{labels.team}/*"]});
     setup
         .pullkey
         .install(json!({"registries": [entry], "renewEvery": format!("{}s", period.as_secs())}))
@@ -68,6 +71,9 @@ pub async fn run(size: u32, results: &mut Results) -> Result<()> {
 
     eprintln!("Waiting for the renewal");
     let renewing = Instant::now();
+    writes.first(at_start + 1).await?;
+    let revoked = revocations::measure(&lab, &setup, size, period / 4).await?;
+    results.add("teams.revocation", revoked.percentile(99));
     writes.first(at_start + size).await?;
     let times = |calls: Vec<Call>, range: std::ops::Range<Instant>| {
         let times = calls.into_iter().map(|call| Instant::from_std(call.at));
@@ -82,24 +88,17 @@ pub async fn run(size: u32, results: &mut Results) -> Result<()> {
             results.add(&format!("teams.{phase}.{name}"), count(busiest));
         }
     }
-    let mut most = 0;
-    for replica in setup.pullkey.replicas().await? {
-        let mut listings = registry.calls(Endpoint::Token);
-        listings.retain(|call| call.peer == replica.ip && call.scopes == ["registry:catalog:*"]);
-        // A token's dates are in whole seconds, so a period can be one short.
-        let window = period.saturating_sub(Duration::from_secs(1));
-        most = most.max(fleet::busiest(
-            &times(listings, start..Instant::now()),
-            window,
-        ));
-    }
-    results.add("teams.listings", count(most));
     results.add("teams.count", size.into());
     results.add(
         "teams.names",
         f64::from(size) * count(REPOSITORIES + STRAYS),
     );
     results.add("teams.memory", process::peak_mib(&setup.pullkey).await?);
+
+    // The usual period, since a renewal would disturb what is left.
+    let upgrade = setup.pullkey.upgrade(json!({"renewEvery": null}));
+    Box::pin(pods::peak_through(upgrade, &setup)).await?;
+    Box::pin(many_pods::run(&lab, &setup, size, rounds, results)).await?;
     setup.pullkey.keep();
     Ok(())
 }

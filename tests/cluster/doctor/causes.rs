@@ -118,7 +118,7 @@ impl World {
                 return Ok(namespace);
             }
             ("neverPull", _) => {
-                manifest["spec"]["containers"][0]["imagePullPolicy"] = "Never".into()
+                manifest["spec"]["containers"][0]["imagePullPolicy"] = "Never".into();
             }
             ("foreignSecret", _) => _ = namespace.create_foreign_secret(&secret).await?,
             ("exempt", "ServiceAccount default has opted out") => {

@@ -58,6 +58,9 @@ async fn hosts(client: &Client, namespace: &str, name: &str) -> Option<Box<[Stri
     }
     match api::get::<Secret>(client, namespace, name).await.ok()? {
         None => Some(Box::default()),
-        Some(secret) => Some(auths(&secret).filter(|auths| auths.is_whole())?.hosts()),
+        Some(secret) => {
+            let logins = auths(&secret)?;
+            logins.is_whole().then(|| logins.hosts())
+        }
     }
 }
