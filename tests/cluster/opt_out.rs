@@ -148,7 +148,7 @@ async fn a_reference_that_stays_keeps_an_empty_secret_even_over_a_restart(
         .label(json!({"pullkey/inject": "disabled"}))
         .await?;
     let event = namespace.event("CleanupBlocked").await?;
-    assert!(event.contains("account audited"), "{event}");
+    assert!(event.contains("ServiceAccount audited"), "{event}");
     assert_eq!(
         namespace.pull_secret(&name).await?.config,
         json!({"auths": {}})

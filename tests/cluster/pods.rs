@@ -175,7 +175,7 @@ async fn a_host_that_the_secret_will_not_serve_is_named_and_never_contacted() ->
     for (host, warning) in [
         (
             &*other.host,
-            Some("is not granted to this namespace; give it an entry"),
+            Some("is not granted to this namespace; give the namespace an entry"),
         ),
         ("Demo.azurecr.io", Some("write the host as demo.azurecr.io")),
         (&look_alike, None),

@@ -315,7 +315,10 @@ async fn a_pod_whose_repository_the_secret_lacks_is_left_for_the_leader() -> Res
     );
     assert_says(
         &left["message"].to_string(),
-        &["The leader adds it within seconds", "no replica leads"],
+        &[
+            "The leader adds it within seconds",
+            "whether a replica leads",
+        ],
     );
     Ok(())
 }

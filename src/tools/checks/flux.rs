@@ -110,7 +110,7 @@ mod tests {
                 image,
                 "image: a.azurecr.io/api, secretRef: {name: x}",
                 Status::Ok,
-                "of 1",
+                "checked: 1",
             ),
             (
                 oci,

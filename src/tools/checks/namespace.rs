@@ -155,7 +155,7 @@ mod tests {
         let (known, out) = (Some(&installation), "opts it out");
         for (name, labels, installation, status, words) in [
             ("shop", "a: x", known, Status::Ok, "a in (x)"),
-            ("system", "a: x", known, Status::Warning, "Secret alone"),
+            ("system", "a: x", known, Status::Warning, "changes no pod"),
             (
                 "shop",
                 "b: x",

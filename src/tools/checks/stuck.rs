@@ -136,7 +136,7 @@ fn advice(cause: Cause, image: &str, pod: &Workload, facts: &Facts, cluster: &Ta
             format!("{host} is failing, or is throttling the node. This usually passes.")
         }
         Cause::Unreachable => format!(
-            "The node cannot reach {host}, or the address that its layers come from. Check the spelling, and the node's DNS, routes, firewall and trusted CAs."
+            "The node cannot reach {host}, or the address that its layers come from. Check the spelling, and the node's DNS, routes, egress rules and trusted CAs."
         ),
         Cause::OtherRegistry => format!(
             "pullkey does not serve {host}. Check the name, and give the pod a pull Secret of its own if it needs one."

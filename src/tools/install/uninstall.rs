@@ -2,8 +2,11 @@
 //!
 //! Helm's record of the release goes last. Until then its values tell a later run what is left.
 
-use anyhow::{Context, Result, bail};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
 use kube::Client;
+use tokio::time::{Instant, sleep};
 
 use super::{
     helm::{Record, Release},
@@ -23,6 +26,10 @@ use crate::{
         values_file::Values,
     },
 };
+
+const POLL: Duration = Duration::from_secs(1);
+/// Several times what a replica takes to shut down.
+const STOPPING: Duration = Duration::from_mins(2);
 
 pub struct Uninstaller<'a> {
     pub client: &'a Client,
@@ -133,7 +140,16 @@ impl<'a> Uninstaller<'a> {
     pub async fn carry_out(&self, plan: &UninstallPlan) -> Result<()> {
         if plan.is_installed {
             (self.progress)(&format!("Removing the Helm release {}", self.release.name));
-            self.release.uninstall().await.context("Helm failed")?;
+            if let Err(error) = self.release.uninstall().await {
+                // Helm 4 sometimes gives up its wait early, although it has deleted everything.
+                let record = self.release.record().await;
+                if !matches!(record, Ok(Some(record)) if !record.is_installed()) {
+                    return Err(error).context("Helm failed");
+                }
+            }
+        }
+        if plan.has_record {
+            self.wait_until_stopped(&plan.location).await?;
         }
         if let Some(query) = &plan.cleanup {
             (self.progress)("Removing the pull Secrets");
@@ -149,6 +165,19 @@ impl<'a> Uninstaller<'a> {
         }
         for name in &plan.secrets {
             self.namespace().delete_secret(name).await?;
+        }
+        Ok(())
+    }
+
+    /// A replica that still runs would write the Secrets again. The Deployment goes after its pods.
+    async fn wait_until_stopped(&self, location: &Location) -> Result<()> {
+        let deadline = Instant::now() + STOPPING;
+        while self.namespace().deployment(&location.name).await?.is_some() {
+            ensure!(
+                Instant::now() < deadline,
+                "Deployment {location} is still there; see what keeps it or its pods from being deleted"
+            );
+            sleep(POLL).await;
         }
         Ok(())
     }

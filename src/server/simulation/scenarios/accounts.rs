@@ -51,7 +51,7 @@ async fn in_pod_only_mode_no_account_is_changed_even_by_a_clean_up() {
     assert!(
         sim.take_events(EventReason::CleanupBlocked)[0]
             .note
-            .contains("account owners")
+            .contains("ServiceAccount owners")
     );
 
     sim.add_account("shop", &lab::account("owners", &["mine"]));
