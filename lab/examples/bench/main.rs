@@ -93,7 +93,7 @@ async fn main() -> Result<()> {
             reviews::run(&setup, &directory, rounds(9), &mut results).await?;
         }
         Part::Grown => sweep::grow(size(10_000), &mut results).await?,
-        Part::Large => sweep::run("large", size(10_000), rounds(3), &mut results).await?,
+        Part::Large => sweep::run(size(10_000), rounds(3), &mut results).await?,
         Part::Teams => Box::pin(teams::run(size(1000), rounds(5), &mut results)).await?,
         Part::Identities => identities::run(size(2000), &mut results).await?,
     }

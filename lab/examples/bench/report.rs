@@ -29,12 +29,14 @@ pub fn write(results: &Results, directory: &Path, quick: bool) -> Result<()> {
         ratio,
         target,
         ours,
+        theirs,
         baseline,
+        ..
     } in &comparisons
     {
         let target = verdict(target.map(|target| (format!("{target}×"), ratio.median() <= target)));
         lines.push(format!(
-            "| {work} | {ours} | {baseline} | {} | {target} |",
+            "| {work} | {ours} | {theirs}, {baseline} | {} | {target} |",
             with_range(ratio)
         ));
     }
@@ -109,7 +111,9 @@ fn comparisons(results: &Results) -> Vec<Comparison> {
             ratio: ours.over(theirs),
             target,
             ours: format!("{:.2} {unit}", ours.median()),
-            baseline: format!("{:.2} {unit}, {baseline}", theirs.median()),
+            theirs: format!("{:.2} {unit}", theirs.median()),
+            is_of_time: matches!(unit, "s" | "ms"),
+            baseline,
         })
     };
     ROWS.into_iter().filter_map(compare).collect()

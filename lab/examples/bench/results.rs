@@ -20,8 +20,11 @@ pub struct Comparison {
     pub work: String,
     pub ratio: Series,
     pub target: Option<f64>,
+    pub is_of_time: bool,
+    /// The two medians, with their unit.
     pub ours: String,
-    pub baseline: String,
+    pub theirs: String,
+    pub baseline: &'static str,
 }
 
 impl Results {

@@ -39,13 +39,12 @@ const PROGRAMS: [&str; 4] = ["kube-apiserver", "etcd", "pullkey", "bench"];
 pub struct Bench<'a> {
     pub lab: Lab,
     pub setup: Setup,
-    name: &'a str,
     pub size: u32,
     results: &'a mut Results,
 }
 
-pub async fn run(name: &str, size: u32, rounds: u32, results: &mut Results) -> Result<()> {
-    let mut bench = Bench::new(name, size, results).await?;
+pub async fn run(size: u32, rounds: u32, results: &mut Results) -> Result<()> {
+    let mut bench = Bench::new(size, results).await?;
     for round in results::rounds(rounds) {
         let has_accounts = rounds - round < ACCOUNT_ROUNDS;
         // Each sweep uses a new name, so the Secrets of the earlier ones are unrelated to it.
@@ -120,7 +119,7 @@ async fn caught_up(lab: &Lab) -> Result<()> {
 }
 
 impl<'a> Bench<'a> {
-    async fn new(name: &'a str, size: u32, results: &'a mut Results) -> Result<Self> {
+    async fn new(size: u32, results: &'a mut Results) -> Result<Self> {
         eprintln!("Creating {size} namespaces with three accounts each");
         let lab = Lab::exclusive().await?;
         let setup = lab.prepare_default().await?;
@@ -131,11 +130,10 @@ impl<'a> Bench<'a> {
         .await?;
         caught_up(&lab).await?;
 
-        results.add(&format!("{name}.namespaces"), size.into());
+        results.add("large.namespaces", size.into());
         Ok(Self {
             lab,
             setup,
-            name,
             size,
             results,
         })
@@ -147,7 +145,7 @@ impl<'a> Bench<'a> {
     }
 
     pub fn add(&mut self, key: &str, value: f64) {
-        self.results.add(&format!("{}.{key}", self.name), value);
+        self.results.add(&format!("large.{key}"), value);
     }
 
     /// The same applies by pullkey's own account, with the chart installed and no replica.

@@ -63,7 +63,9 @@ async fn main() -> Result<()> {
 /// Installs the earlier commit, and returns the values that upgrade it to the working tree.
 async fn install_released(setup: &mut Setup, chart: &str, mut values: Value) -> Result<Value> {
     println!("Installing the earlier commit");
-    let upgrade = json!({"image": setup.pullkey.values()["image"]});
+    // The earlier chart has no backstop. The new one gets none, so that it hides no miss of the webhook.
+    let upgrade = json!({"image": setup.pullkey.values()["image"], "backstop": false});
+    values["backstop"] = Value::Null;
     values["image"] =
         json!({"repository": "lab.local/pullkey", "tag": "released", "pullPolicy": "Never"});
     setup.pullkey.chart = chart.into();
