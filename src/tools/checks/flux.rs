@@ -116,7 +116,7 @@ mod tests {
                 oci,
                 "url: 'oci://a.azurecr.io/x', provider: azure",
                 Status::Ok,
-                "of 1",
+                "checked: 1",
             ),
             (
                 oci,
@@ -128,7 +128,7 @@ mod tests {
                 oci,
                 "url: 'oci://a.azurecr.io/x', serviceAccountName: full",
                 Status::Ok,
-                "of 1",
+                "checked: 1",
             ),
             (
                 oci,
