@@ -71,7 +71,7 @@ argocd:
   # Entries take server, identity, repositories and allowPush.
   registries: []
 
-# If `registries` goes by a namespace's label, only users with a special right may set that label (docs/teams.md).
+# If `registries` uses a namespace's label, only users with a special right may set that label (docs/teams.md).
 lockLabels:
   # Without the lock, whoever can label a namespace can give it any team's images.
   enabled: true
@@ -109,7 +109,7 @@ tls:
   # certManager: cert-manager issues it.
   # secret: you supply it.
   source: builtIn
-  # The life of a builtIn or certManager certificate, in s, m, h or d. It is replaced at two thirds.
+  # The life of a builtIn or certManager certificate, in s, m, h or d. It is replaced after two thirds of that time.
   validity: 365d
   # For `secret`: a Secret with tls.crt, tls.key and ca.crt, valid for FULLNAME.NAMESPACE.svc.
   secretName: ""
@@ -139,7 +139,7 @@ proxy:
 # and the namespace needs the `privileged` Pod Security level.
 hostNetwork: false
 
-# Namespaces that your platform excludes from every webhook by editing it, as GKE Autopilot does.
+# Namespaces that your platform adds to every webhook's list of exclusions, as GKE Autopilot does.
 # List them in the same order, or the release will always show as changed.
 platformNamespaces: []
 

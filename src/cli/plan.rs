@@ -59,7 +59,7 @@ pub fn rollout(
         ));
     }
     if !rollout.edits.is_empty() {
-        lines.push("The upgrade undoes what others have done. A setting that you want to keep belongs in the values.".into());
+        lines.push("The upgrade undoes these edits. A setting that you want to keep belongs in the values.".into());
         lines.extend(rollout.edits.iter().map(|edit| format!("  {edit}")));
     }
     lines.extend(lock_changes(rollout));

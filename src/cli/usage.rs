@@ -88,7 +88,7 @@ impl Args {
             image: self.image.as_deref(),
         };
         if self.suggest {
-            return self.print_suggestion(&query);
+            return self.print_suggestion(&query, &own_namespace);
         }
         let answer = query.answer();
         self.output
@@ -159,7 +159,11 @@ impl Args {
         ])
     }
 
-    fn print_suggestion(&self, query: &UsageQuery) -> anyhow::Result<ExitCode> {
+    fn print_suggestion(
+        &self,
+        query: &UsageQuery,
+        own_namespace: &str,
+    ) -> anyhow::Result<ExitCode> {
         // A suggestion that left out what it could not see would break it.
         if let Some(error) = query.inventory.gaps.first() {
             anyhow::bail!("cannot suggest grants without seeing all that uses them: {error}");
@@ -175,7 +179,11 @@ impl Args {
             namespaces: &suggestion.namespaces,
             ..*query
         };
-        let outcome = outcome.answer();
+        let mut outcome = outcome.answer();
+        // pullkey's own image is meant to have a Secret of its own.
+        outcome
+            .workloads
+            .retain(|row| row.lacks_credential || &*row.id.namespace != own_namespace);
         report::print(&suggestion.values)?;
         let notes = self.notes(&suggestion, &outcome);
         if !notes.is_empty() {
@@ -186,10 +194,9 @@ impl Args {
         )))
     }
 
-    /// What the user has to do or to know, beside the values.
-    fn notes(&self, suggestion: &Suggestion, outcome: &UsageReport) -> String {
+    fn label_commands(&self, labels: &Namespaces) -> String {
         let mut alike = BTreeMap::<_, Vec<_>>::new();
-        for (name, labels) in &suggestion.labels {
+        for (name, labels) in labels {
             let labels = labels.iter().map(|(key, value)| format!("{key}={value}"));
             alike
                 .entry(labels.collect::<Vec<_>>())
@@ -204,6 +211,11 @@ impl Args {
                 shell::join(labels)
             )
         });
+        commands.collect::<Vec<_>>().join("\n")
+    }
+
+    /// What the user has to do or to know, beside the values.
+    fn notes(&self, suggestion: &Suggestion, outcome: &UsageReport) -> String {
         let left_out = outcome
             .workloads
             .iter()
@@ -217,8 +229,12 @@ impl Args {
         };
         let mut notes = vec![
             section(
-                "Put these `registries` into your values file, install it, and then set these labels:",
-                commands.collect::<Vec<_>>().join("\n"),
+                "Before you install these values, set these labels. Check each: it gives its namespace all of that team's images.",
+                self.label_commands(&suggestion.team_labels),
+            ),
+            section(
+                "After you have installed these values, opt the namespaces in:",
+                self.label_commands(&suggestion.opt_in_labels),
             ),
             section(
                 "The suggestion does not grant these:",
@@ -230,7 +246,7 @@ impl Args {
             .iter()
             .any(|row| row.access == ImageAccess::OwnSecret)
         {
-            notes.push("An ownSecret image has another pull Secret. If pullkey is to replace that Secret, name it as `secretName` in a further --values.".into());
+            notes.push("An ownSecret image has another pull Secret. If pullkey is to replace that Secret, set `secretName` to its name in your values, and run this again with --values.".into());
         }
         if outcome.workloads.iter().any(|row| row.lacks_credential) {
             notes.push("No grant can serve an image whose namespace is denied or has opted out, whose pods are never patched, or whose host is misspelt or outside ACR.".into());
@@ -241,7 +257,7 @@ impl Args {
             );
         }
         if suggestion.goes_by_name {
-            notes.push("Under {namespace}, whoever names a namespace chooses its grant. A label can be locked, so prefer one if tenants create namespaces.".into());
+            notes.push("These values go by the namespace's name, so whoever names a namespace chooses its grant. If tenants create namespaces, give each namespace the label team=NAME and run this again: pullkey locks such a label.".into());
         }
         plan::paragraphs(notes)
     }

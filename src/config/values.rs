@@ -93,11 +93,21 @@ fn stand_in(entry: &Value) -> (&str, Value) {
 fn settings_of(mut tree: Value, servers: &[String]) -> Result<Settings, Error> {
     if let Some(values) = tree.as_object_mut() {
         let schema = schema();
-        // A key that the chart does not know stays, to be refused.
+        if let Some(key) = values
+            .keys()
+            .find(|key| schema["properties"].get(key).is_none())
+        {
+            let known = schema["properties"]
+                .as_object()
+                .into_iter()
+                .flat_map(Map::keys);
+            let known: Vec<_> = known.map(String::as_str).collect();
+            let advice = format!("unknown field, expected one of {}", known.join(", "));
+            return Err(Error::new(key.escape_debug(), advice));
+        }
         values.retain(|key, value| {
             let is_unset = key == "cloud" && value.as_object().is_some_and(Map::is_empty);
-            schema["properties"].get(key).is_none()
-                || (CONFIGURATION.contains(&&**key) && !is_unset)
+            CONFIGURATION.contains(&&**key) && !is_unset
         });
         if let Some(Value::Object(metadata)) = values.get_mut("secretMetadata") {
             metadata.retain(|_, map| !map.is_null());

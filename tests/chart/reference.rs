@@ -46,7 +46,8 @@ fn type_of(property: &Value, schema: &Value) -> String {
     match property.get("enum").unwrap_or(&property["type"]) {
         Value::Array(choices) => choices
             .iter()
-            .filter_map(Value::as_str)
+            .filter(|choice| !choice.is_null())
+            .map(|choice| choice.as_str().map_or(choice.to_string(), String::from))
             .collect::<Vec<_>>()
             .join(", "),
         one => one.as_str().unwrap().into(),

@@ -139,7 +139,7 @@ async fn it_shows_the_change_asks_installs_and_says_how_to_go_back() -> Result<(
     assert_says(
         &undone.stderr,
         &[
-            "undoes what others have done",
+            "undoes these edits",
             "kubectl-set has changed",
             "requests.cpu",
         ],

@@ -75,19 +75,14 @@ impl Suggested {
         install.stdin(self.values.to_string()).run().await.map(drop)
     }
 
-    /// Runs the label command that names `namespace`, for that one alone.
+    /// Runs the label commands that name `namespace`, for that one alone.
     async fn label(&self, namespace: &Namespace) -> Result<()> {
-        let mut commands = self
-            .notes
-            .lines()
-            .filter(|line| line.contains("kubectl label"));
-        let command = commands
-            .find(|line| line.contains(&namespace.name))
-            .context(self.notes.clone())?;
-        let labels: Vec<_> = command
-            .split_whitespace()
-            .filter(|word| word.contains('='))
-            .collect();
+        let is_its_command =
+            |line: &&str| line.contains("kubectl label") && line.contains(&namespace.name);
+        let commands = self.notes.lines().filter(is_its_command);
+        let words = commands.flat_map(str::split_whitespace);
+        let labels: Vec<_> = words.filter(|word| word.contains('=')).collect();
+        assert!(!labels.is_empty(), "{}", self.notes);
         let label = namespace.kubectl(&["label", "namespace", &namespace.name]);
         label.args(&labels).run().await.map(drop)
     }

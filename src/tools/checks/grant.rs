@@ -12,7 +12,10 @@ pub const UNKNOWN_PASSWORD: &str =
 /// Why a namespace that has opted in is granted nothing, unless no entry matches it at all.
 pub fn why_nothing(decisions: &[Decision]) -> Option<String> {
     let why = |made: &Decision| match &made.dropped[..] {
-        [] => format!("registries[{}] denies it {}.", made.entry, made.server),
+        [] => format!(
+            "registries[{}] denies it access to {}.",
+            made.entry, made.server
+        ),
         dropped => dropped.join(" "),
     };
     let reasons: Vec<_> = decisions.iter().map(why).collect();

@@ -1,19 +1,19 @@
 //! A namespace's opt-in, its grant, and the account that a pod runs as.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use super::{
     grant::{dropped, why_nothing},
     state::{Judgement, NotChecked, Trials},
 };
 use crate::{
-    config::{Grant, INJECT},
+    config::{Grant, INJECT, Settings, pattern},
     rules::{
         access::grants::{is_disabled, missing_labels},
         admission::{account::ENFORCE_MOUNTABLE, exemption::Exemption},
     },
     tools::{
-        cluster::namespace::NamespaceState,
+        cluster::{namespace::NamespaceState, namespaces::Labels},
         finding::{Finding, Link, Status},
         shell,
     },
@@ -65,7 +65,10 @@ pub fn opt_in(state: &NamespaceState, _: Option<&Trials>) -> Judgement {
             let fix = fix.as_deref().unwrap_or("Label it so that they do.");
             (
                 Status::Failed,
-                format!("Its labels do not match {selector}. {fix}"),
+                format!(
+                    "It has not opted in: its labels do not match {selector}.{} {fix}",
+                    further_labels(policy.settings(), labels)
+                ),
             )
         }
         Some(_) if policy.exemption().is_some() => (Status::Warning, NEVER_PATCHED.into()),
@@ -75,6 +78,16 @@ pub fn opt_in(state: &NamespaceState, _: Option<&Trials>) -> Judgement {
         Some(selector) => (Status::Ok, format!("Its labels match {selector}.")),
     };
     Ok(vec![status.on(Link::OptIn, message)])
+}
+
+/// Opting in is not enough where a pattern is filled in from a label that the namespace lacks.
+fn further_labels(settings: Option<&Settings>, labels: &Labels) -> String {
+    let grants = settings.into_iter().flat_map(|settings| &settings.grants);
+    let patterns = grants.filter_map(|grant| grant.rights.patterns()).flatten();
+    let keys = patterns.flat_map(|one| pattern::label_keys(one));
+    let missing: BTreeSet<_> = keys.filter(|key| !labels.contains_key(key)).collect();
+    let sentence = |key| format!(" Its grant may also need the label `{key}`.");
+    missing.iter().map(sentence).collect()
 }
 
 pub fn grant(state: &NamespaceState, _: Option<&Trials>) -> Judgement {

@@ -115,11 +115,7 @@ fn judge(stuck: &[Stuck], at_risk: &[Stuck], count: usize) -> Vec<Finding> {
     let mut findings = Vec::new();
     for (pods, status, harm) in [
         (stuck, Status::Failed, "cannot pull"),
-        (
-            at_risk,
-            Status::Warning,
-            "runs, but may fail at the next pull of",
-        ),
+        (at_risk, Status::Warning, "may fail at the next pull of"),
     ] {
         let mut alike = BTreeMap::<_, Vec<_>>::new();
         for pod in pods {

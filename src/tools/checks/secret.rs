@@ -125,7 +125,9 @@ impl Expected<'_> {
                 Some(Trouble::Whole),
             ),
             None if is_owed => failed(
-                format!("Secret {name} does not exist. pullkey's log says why."),
+                format!(
+                    "Secret {name} does not exist. A namespace that has just opted in gets it within seconds. If this one does not, pullkey's log says why."
+                ),
                 Some(Trouble::Whole),
             ),
             _ if is_owed && health.is_empty() => failed(

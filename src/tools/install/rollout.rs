@@ -269,7 +269,7 @@ impl Rollout {
             .await
             .unwrap_or_default();
         let advice = format!(
-            "Mend that and run this again. Or, to go back, run: {}",
+            "Fix that and run this again. Or, to go back, run: {}",
             self.way_back
         );
         Err(anyhow!("{error:#}\n{why}\n{advice}")).context("Helm failed")

@@ -129,7 +129,7 @@ impl<'a> Uninstaller<'a> {
         }
         if count(ObjectKind::PullSecret) > 0 {
             plan.warnings.push(format!(
-                "Pods that use {secret} will fail at their next pull."
+                "Pods that use {secret} will fail at their next pull. `pullkey usage` shows their workloads as granted."
             ));
         }
         plan.cleanup = Some(query);

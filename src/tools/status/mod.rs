@@ -183,7 +183,7 @@ impl Overview {
                 others,
             ) = (&alike[0], and_more(alike.len() - 1));
             let message = format!(
-                "Pod {namespace}/{name}{others} runs, but may fail at the next pull of {image}. {message}"
+                "Pod {namespace}/{name}{others} may fail at the next pull of {image}. {message}"
             );
             self.findings.push(Status::Warning.on(Link::Pods, message));
         }

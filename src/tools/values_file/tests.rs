@@ -230,6 +230,22 @@ fn undoing_takes_out_every_entry_that_needs_the_identitys_role() {
     );
 }
 
+#[test]
+fn an_addition_goes_with_the_last_entry_that_it_adds_to() {
+    let values = |entries: &str| Values::parse(&format!("registries: [{entries}]")).unwrap();
+    let addition =
+        |server| format!("{{server: {server}, namespaces: [shop], addRepositories: [pay/client]}}");
+    let (here, elsewhere) = (addition(SERVER), addition("b.azurecr.io"));
+    let others = format!("{{server: {SERVER}, namespaces: [shop], identity: other}}, {here}");
+    for (before, after) in [
+        (&format!("{here}, {elsewhere}"), &elsewhere),
+        (&others, &others),
+    ] {
+        let undone = values(before).with(&edit(None)).without(&edit(None));
+        assert_eq!(undone, values(after));
+    }
+}
+
 const ANCHORED: &str = "registries: &all [{server: a.azurecr.io}]\nargocd: {registries: *all}\n";
 
 #[test]

@@ -12,12 +12,15 @@ impl Values {
     /// Without each entry that needs the identity's role on that registry, whoever wrote it.
     pub fn without(&self, edit: &Edit) -> Self {
         let names = self.names_for(&edit.identity);
-        let needs_role = |entry: &Value| {
+        let is_on_registry = |entry: &Value| {
             let server = entry["server"]
                 .as_str()
                 .and_then(|text| text.parse::<Host>().ok());
+            server.is_some_and(|server| server.token_issuer() == edit.server.token_issuer())
+        };
+        let needs_role = |entry: &Value| {
             gives_access(entry)
-                && server.is_some_and(|server| server.token_issuer() == edit.server.token_issuer())
+                && is_on_registry(entry)
                 && names.contains(&identity_of(entry))
                 && edit
                     .namespace
@@ -31,6 +34,15 @@ impl Values {
                 && entries.iter().any(needs_role)
             {
                 entries.retain(|entry| !needs_role(entry));
+                if !entries
+                    .iter()
+                    .any(|entry| gives_access(entry) && is_on_registry(entry))
+                {
+                    // Nothing is left for them to add to.
+                    entries.retain(|entry| {
+                        entry["addRepositories"].is_null() || !is_on_registry(entry)
+                    });
+                }
                 if entries.is_empty() {
                     remove(parent, "registries");
                 }

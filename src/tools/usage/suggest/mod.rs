@@ -27,8 +27,10 @@ type Needs = BTreeMap<String, BTreeSet<String>>;
 pub struct Suggestion {
     /// A values file, to go on top of the others.
     pub values: String,
-    /// Those to set, for each namespace that lacks some.
-    pub labels: BTreeMap<String, Labels>,
+    /// By namespace. A namespace that is served already loses its images if it gets these late.
+    pub team_labels: BTreeMap<String, Labels>,
+    /// By namespace. One that gets these early is served by the old grants.
+    pub opt_in_labels: BTreeMap<String, Labels>,
     /// The cluster's namespaces, with those labels.
     pub namespaces: Namespaces,
     /// Whether a grant goes by a namespace's name, which cannot be locked.
@@ -41,7 +43,8 @@ impl UsageQuery<'_> {
         let mut needs = self.needs();
         let mut suggestion = Suggestion {
             values: String::new(),
-            labels: BTreeMap::new(),
+            team_labels: BTreeMap::new(),
+            opt_in_labels: BTreeMap::new(),
             namespaces: self.namespaces.clone(),
             goes_by_name: false,
         };
@@ -62,7 +65,12 @@ impl UsageQuery<'_> {
                     .iter()
                     .filter(|(name, _)| template.unlabelled.contains(*name));
                 for ((name, team), key) in unlabelled.zip(template.key.iter().cycle()) {
-                    suggestion.label(name, key, team);
+                    label(
+                        [&mut suggestion.team_labels, &mut suggestion.namespaces],
+                        name,
+                        key,
+                        team,
+                    );
                 }
             }
             plans.push(plan);
@@ -119,19 +127,23 @@ impl Suggestion {
         if OptIn::of(settings, name, labels) == OptIn::Disabled {
             return None;
         }
-        for label in grants::missing_labels(&settings.namespace_selector, labels)? {
-            let (key, value) = label.split_once('=')?;
-            self.label(name, key, value);
+        for missing in grants::missing_labels(&settings.namespace_selector, labels)? {
+            let (key, value) = missing.split_once('=')?;
+            label(
+                [&mut self.opt_in_labels, &mut self.namespaces],
+                name,
+                key,
+                value,
+            );
         }
         Some(())
     }
+}
 
-    fn label(&mut self, namespace: &str, key: &str, value: &str) {
-        for all in [&mut self.labels, &mut self.namespaces] {
-            all.entry(namespace.into())
-                .or_default()
-                .insert(key.into(), value.into());
-        }
+fn label(lists: [&mut Namespaces; 2], namespace: &str, key: &str, value: &str) {
+    for list in lists {
+        let labels = list.entry(namespace.into()).or_default();
+        labels.insert(key.into(), value.into());
     }
 }
 

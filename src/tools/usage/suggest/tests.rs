@@ -41,8 +41,8 @@ fn suggest(base: &str, cluster: &[(&str, &str, &str)]) -> (Suggestion, UsageRepo
 
 fn labels(suggestion: &Suggestion) -> String {
     let mut text = String::new();
-    for (name, labels) in &suggestion.labels {
-        for (key, value) in labels.iter().filter(|(key, _)| *key != "pullkey/inject") {
+    for (name, labels) in &suggestion.team_labels {
+        for (key, value) in labels {
             write!(text, "{name}:{key}={value} ").unwrap();
         }
     }
@@ -77,7 +77,7 @@ fn a_label_that_is_there_makes_the_template_and_another_teams_image_is_marked() 
     addRepositories: ["pay/client"]"#
     );
     assert_eq!(
-        (labels(&suggestion), suggestion.labels.len()),
+        (labels(&suggestion), suggestion.opt_in_labels.len()),
         ("shop-prod:squad=shop".into(), 5)
     );
     let left = report.workloads.iter().filter(|row| row.lacks_credential);
