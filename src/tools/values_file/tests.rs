@@ -241,8 +241,10 @@ fn an_addition_goes_with_the_last_entry_that_it_adds_to() {
         (&format!("{here}, {elsewhere}"), &elsewhere),
         (&others, &others),
     ] {
-        let undone = values(before).with(&edit(None)).without(&edit(None));
-        assert_eq!(undone, values(after));
+        let before = Values::parse(&format!(
+            "{{registries: [{before}, {{server: {SERVER}}}], identities: {{default: {{type: managedIdentity}}}}}}"
+        ));
+        assert_eq!(before.unwrap().without(&edit(None)), values(after));
     }
 }
 
