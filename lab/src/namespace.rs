@@ -32,6 +32,8 @@ pub fn pod(image: &str) -> Value {
 /// A pod that is admitted but never scheduled, and so costs almost nothing.
 pub fn idle_pod(image: &str) -> Value {
     let mut pod = pod(image);
+    // The benchmark puts thousands into one namespace, where shorter names would collide.
+    pod["metadata"]["name"] = format!("pod-{}", crate::names::random(12)).into();
     pod["spec"]["schedulerName"] = "nobody".into();
     pod
 }

@@ -1,13 +1,13 @@
 //! Reading pods, and deleting one that is stuck.
 
-use k8s_openapi::api::core::v1::{Event, Pod};
+use k8s_openapi::api::core::v1::Event;
 use kube::{
     Api, Client,
     api::{DeleteParams, ListParams, Preconditions},
 };
 
 use super::api;
-use crate::rules::stuck::{pod::Workload, symptom::Symptom};
+use crate::rules::stuck::{fields::Pod, pod::Workload, symptom::Symptom};
 
 /// A field selector.
 pub const NOT_ENDED: &str = "status.phase!=Succeeded,status.phase!=Failed";

@@ -2,7 +2,7 @@
 
 use std::{fmt::Debug, pin::pin, time::Duration};
 
-use futures::{Stream, StreamExt};
+use futures::{Stream, StreamExt, stream};
 use kube::{
     Api, Resource,
     runtime::watcher::{
@@ -32,6 +32,18 @@ const QUIET: Duration = SILENCE.saturating_add(Duration::from_mins(1));
 const PERSISTENT: u32 = 3;
 /// At most: large objects come in smaller pages.
 const PAGE_OBJECTS: u32 = 200;
+
+/// A watch that has been silent for this long has nothing more to hand over.
+const RUN_DRY: Duration = Duration::from_millis(1);
+const BETWEEN_BATCHES: Duration = Duration::from_millis(50);
+
+/// How soon a change reaches the store.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Pace {
+    AtOnce,
+    /// For objects that change all the time. Waking up for each change costs more than reading it.
+    InBatches,
+}
 
 pub trait Watchable:
     Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static
@@ -63,13 +75,14 @@ pub async fn mirror<K: Watchable, V: Clone + PartialEq>(
         let (key, value) = summarise(object);
         (key, Some(value))
     };
-    mirror_some(api, config, store, each).await;
+    mirror_some(api, config, Pace::AtOnce, store, each).await;
 }
 
 /// Like [`mirror`], but an object with no summary counts as absent.
 pub async fn mirror_some<K: Watchable, V: Clone + PartialEq>(
     api: Api<K>,
     config: Config,
+    pace: Pace,
     store: &Store<V>,
     summarise: impl Fn(&K) -> (String, Option<V>),
 ) {
@@ -78,7 +91,11 @@ pub async fn mirror_some<K: Watchable, V: Clone + PartialEq>(
         Some(_) => api,
         None => Api::all(pages::sized(api.into_client(), PageBudget::SMALL)),
     };
-    for_each(watcher(api, config), |event| match event {
+    let events = match pace {
+        Pace::AtOnce => watcher(api, config).left_stream(),
+        Pace::InBatches => in_batches(watcher(api, config)).right_stream(),
+    };
+    for_each(events, |event| match event {
         Event::Init => store.list_started(),
         Event::InitApply(object) => {
             if let (key, Some(value)) = summarise(&object) {
@@ -93,6 +110,28 @@ pub async fn mirror_some<K: Watchable, V: Clone + PartialEq>(
         Event::Delete(object) => store.deleted(&summarise(&object).0, version_of(&object)),
     })
     .await;
+}
+
+/// Rests whenever the changes have run dry. A list is never slowed.
+fn in_batches<K>(
+    events: impl Stream<Item = watcher::Result<Event<K>>>,
+) -> impl Stream<Item = watcher::Result<Event<K>>> {
+    stream::unfold(
+        (Box::pin(events), false),
+        |(mut events, was_change)| async move {
+            let event = match timeout(RUN_DRY, events.next()).await {
+                Ok(event) => event?,
+                Err(_dry) => {
+                    if was_change {
+                        sleep(BETWEEN_BATCHES).await;
+                    }
+                    events.next().await?
+                }
+            };
+            let is_change = matches!(event, Ok(Event::Apply(_) | Event::Delete(_)));
+            Some((event, (events, is_change)))
+        },
+    )
 }
 
 /// Runs `body` with the latest state of one object, which is `None` until a change is signalled.
@@ -162,8 +201,12 @@ fn cause(error: watcher::Error) -> api::Error {
 mod tests {
     use std::fs;
 
-    use futures::stream;
     use k8s_openapi::api::core::v1::Namespace;
+
+    use tokio::{
+        task::yield_now,
+        time::{Instant, sleep_until},
+    };
 
     use super::*;
 
@@ -185,5 +228,31 @@ mod tests {
         assert!(log_of([Duration::ZERO; 3]).await.contains("cannot watch"));
         assert!(log_of([SILENCE; 3]).await.contains("cannot watch"));
         assert_eq!(log_of([Duration::from_mins(10); 3]).await, "");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn batches_keep_up_with_any_rate_of_changes() {
+        for gap in [0, 1, 2, 20, 200].map(Duration::from_millis) {
+            let start = Instant::now();
+            let changes = stream::iter(0..1000).then(async |index| {
+                let due = start + gap * index;
+                sleep_until(due).await;
+                // As from a socket, each change comes through another task.
+                yield_now().await;
+                Ok(Event::Apply(due))
+            });
+            let delays = in_batches(changes).map(|event| match event {
+                Ok(Event::Apply(due)) => due.elapsed(),
+                _ => unreachable!(),
+            });
+            let delays: Vec<_> = delays.collect().await;
+            assert_eq!(delays.len(), 1000);
+            assert!(
+                delays
+                    .iter()
+                    .all(|delay| *delay <= RUN_DRY + BETWEEN_BATCHES),
+                "{gap:?}"
+            );
+        }
     }
 }

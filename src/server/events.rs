@@ -79,12 +79,7 @@ impl Events {
     }
 
     pub fn info(&self, event: Event) {
-        let Object {
-            kind,
-            namespace,
-            name,
-        } = &event.about;
-        info!(namespace, kind, name, reason = ?event.reason, "{}", event.note);
+        log(&event);
         self.news.try_send(event).ok();
     }
 
@@ -117,6 +112,16 @@ impl Events {
     pub fn forget(&self, namespace: &str) {
         self.raised.lock().remove(namespace);
     }
+}
+
+/// For news that needs no event.
+pub fn log(event: &Event) {
+    let Object {
+        kind,
+        namespace,
+        name,
+    } = &event.about;
+    info!(namespace, kind, name, reason = ?event.reason, "{}", event.note);
 }
 
 pub async fn publish(client: Client, replica: String, mut queued: Queued) {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, bail};
-use k8s_openapi::api::core::v1::{Namespace, Pod, ServiceAccount};
+use k8s_openapi::api::core::v1::{Namespace, ServiceAccount};
 use kube::{Api, Client, ResourceExt};
 use serde::Serialize;
 
@@ -40,7 +40,7 @@ use crate::{
     rules::{
         access::{grants, image, scope::samples},
         admission::account::Account,
-        stuck::pod::Workload,
+        stuck::{fields::Pod, pod::Workload},
     },
 };
 

@@ -4,7 +4,6 @@ use std::collections::HashMap;
 
 use anyhow::{Context, ensure};
 use futures::{StreamExt, stream};
-use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, Client};
 use serde::Serialize;
 
@@ -27,7 +26,7 @@ use crate::{
     k8s::{api, pods},
     rules::{
         problem::printable,
-        stuck::{cause::Cause, pod::Workload},
+        stuck::{cause::Cause, fields::Pod, pod::Workload},
     },
 };
 

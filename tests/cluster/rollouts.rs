@@ -50,19 +50,18 @@ async fn a_late_grant_heals_the_pods_and_each_change_of_access_is_told_once() ->
         .upgrade(granting(setup, &["test-*", "late-*"]))
         .await?;
     late.running(&early).await?;
-    changes_of_access(late, 1).await?;
     let narrower = json!([{"server": host, "repositories": ["shop/api"]}]);
     setup
         .pullkey
         .upgrade(json!({"registries": narrower, "renewEvery": "2s"}))
         .await?;
-    changes_of_access(late, 2).await?;
+    changes_of_access(late, 1).await?;
     setup.renewal(late, &setup.secret(late).await?).await?;
     late.label(json!({"pullkey/inject": "disabled"})).await?;
 
-    let told = changes_of_access(late, 3).await?;
+    let told = changes_of_access(late, 2).await?;
+    // A new Secret has no event.
     let rights = [
-        "nothing",
         "the whole registry as default",
         "shop/api as default",
         "nothing",
@@ -74,7 +73,7 @@ async fn a_late_grant_heals_the_pods_and_each_change_of_access_is_told_once() ->
     assert_eq!(told, expected);
     let logs = setup.pullkey.logs().await?;
     assert_eq!(
-        [&told[1], &told[2]].map(|line| logs.matches(line).count()),
+        [&told[0], &told[1]].map(|line| logs.matches(line).count()),
         [1, 1],
         "{logs}"
     );

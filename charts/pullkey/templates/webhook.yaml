@@ -48,7 +48,8 @@ webhooks:
       - name: changes-an-image
         expression: >-
           {{- range $index, $list := list "containers" "initContainers" "ephemeralContainers" }}
-          {{ if $index }}|| {{ end }}object.spec.?{{ $list }}.orValue([]).map(c, c.?image) != oldObject.spec.?{{ $list }}.orValue([]).map(c, c.?image)
+          {{ if $index }}|| {{ end }}has(object.spec.{{ $list }})
+          && object.spec.{{ $list }}.map(c, c.?image) != oldObject.spec.?{{ $list }}.orValue([]).map(c, c.?image)
           {{- end }}
     failurePolicy: {{ .Values.failurePolicy }}
     reinvocationPolicy: IfNeeded

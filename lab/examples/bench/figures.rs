@@ -140,7 +140,7 @@ const FIGURES: &[fn(Lookup) -> Option<Figure>] = &[
     },
     |of| {
         let work = format!(
-            "Peak memory, those teams with {} pods, through a restart",
+            "Peak memory, those teams with {} pods, through a renewal and a restart",
             of("teams.pods")?
         );
         Some(memory(work, of("teams.pods.peak")?, 48.0))

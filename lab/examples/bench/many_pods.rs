@@ -1,12 +1,16 @@
 //! What a cluster full of pods costs the leader, which watches them, and `usage`, which lists them.
 
-use std::{hint::black_box, time::Instant};
+use std::{
+    hint::black_box,
+    time::{Duration, Instant},
+};
 
 use anyhow::Result;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{Patch, PatchParams};
-use lab::{Lab, Namespace, Setup, idle_pod};
+use lab::{Lab, Namespace, Setup, idle_pod, pullkey};
 use serde_json::{Value, json};
+use tokio::time::sleep;
 
 use crate::{
     fleet, pods,
@@ -16,6 +20,8 @@ use crate::{
 };
 
 const PODS_PER_TEAM: usize = 30;
+/// The leader reads changes in batches, and has read the last one well within this time.
+const LAST_BATCH: Duration = Duration::from_millis(250);
 const KINDS: &str = "pods,deployments,statefulsets,daemonsets,jobs,cronjobs";
 
 pub async fn run(
@@ -85,6 +91,8 @@ pub async fn run(
     }
     results.add("teams.status.writes", writes().await? - writes_before);
 
+    eprintln!("Renewing every Secret, and restarting");
+    pullkey(&["refresh", "--timeout=5m"]).run().await?;
     let (peak, _) = Box::pin(pods::peak_through(setup.pullkey.restart(), setup)).await?;
     results.add("teams.pods.peak", peak);
     Ok(())
@@ -107,6 +115,7 @@ async fn change_statuses(
     let event = json!({"type": "MODIFIED", "object": change(&fleet::name(0)).await?}).to_string();
     let before = leader.cpu_seconds()?;
     fleet::for_each(teams, async |team| Ok(change(&team).await.map(drop)?)).await?;
+    sleep(LAST_BATCH).await;
     results.add(
         "teams.status.pullkey",
         (leader.cpu_seconds()? - before) * 1e6 / f64::from(teams),

@@ -152,7 +152,7 @@ impl<'a> Bench<'a> {
     async fn fenced(&mut self) -> Result<()> {
         let (pullkey, name) = (&self.setup.pullkey, unique("fenced"));
         pullkey
-            .install(json!({"secretName": name, "replicaCount": 0, "injectServiceAccounts": false}))
+            .install(json!({"secretName": name, "replicaCount": 0, "injectServiceAccounts": false, "backstop": false}))
             .await?;
         let token = pullkey
             .namespace
@@ -180,7 +180,7 @@ impl<'a> Bench<'a> {
         self.bare("fenced", client, &name).await?;
         self.setup
             .pullkey
-            .set(&json!({"replicaCount": null, "injectServiceAccounts": null}));
+            .set(&json!({"replicaCount": null, "injectServiceAccounts": null, "backstop": null}));
         self.uninstall().await
     }
 

@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodSpec};
 use kube::ResourceExt;
 
-use super::symptom::Symptom;
+use super::{
+    fields::{ContainerStatus, Pod, Spec, State},
+    symptom::Symptom,
+};
 use crate::{
     config::{INJECT, syntax},
     rules::admission::{account::Marks, exemption::Exemption},
@@ -63,18 +65,13 @@ impl Workload {
             .owner_references()
             .iter()
             .any(|owner| owner.kind == "Node");
-        let blank = PodSpec::default();
-        let spec = pod.spec.as_ref().unwrap_or(&blank);
-        let statuses = statuses(pod);
+        let (spec, statuses) = (&pod.spec, statuses(pod));
         let is_staying = pod.metadata.deletion_timestamp.is_none();
         let failures = statuses
             .clone()
             .filter(|_| is_staying)
             .filter_map(|status| PullFailure::of(status, spec));
-        let phase = pod
-            .status
-            .as_ref()
-            .and_then(|status| status.phase.as_deref());
+        let phase = pod.status.phase.as_deref();
         let mut images: Vec<_> = images(spec).map(String::from).collect();
         images.sort();
         images.dedup();
@@ -96,10 +93,9 @@ impl Workload {
             pull_secrets: spec
                 .image_pull_secrets
                 .iter()
-                .flatten()
                 .map(|entry| entry.name.clone())
                 .collect(),
-            owner: Owner::of(pod, spec),
+            owner: Owner::of(pod),
             exemption: Exemption::of_pod(
                 is_mirror,
                 Marks {
@@ -157,8 +153,8 @@ impl Workload {
 }
 
 impl PullFailure {
-    fn of(status: &ContainerStatus, spec: &PodSpec) -> Option<Self> {
-        let waiting = status.state.as_ref()?.waiting.as_ref()?;
+    fn of(status: &ContainerStatus, spec: &Spec) -> Option<Self> {
+        let waiting = status.state.waiting.as_ref()?;
         let message = waiting.message.as_deref().unwrap_or_default();
         let symptom = match waiting.reason.as_deref()? {
             "ErrImagePull" | "ImagePullBackOff" => Symptom::of(message),
@@ -179,7 +175,7 @@ impl PullFailure {
 }
 
 impl Owner {
-    fn of(pod: &Pod, spec: &PodSpec) -> Self {
+    fn of(pod: &Pod) -> Self {
         let controller = pod
             .owner_references()
             .iter()
@@ -187,7 +183,7 @@ impl Owner {
         let owner = match controller {
             Some(owner) if syntax::is_object_name(&owner.name) => owner,
             // No pod can be created with an ephemeral container, so a copy would be refused.
-            None if spec.ephemeral_containers.is_none() => return Self::Nobody,
+            None if pod.spec.ephemeral_containers.is_empty() => return Self::Nobody,
             _ => return Self::Other,
         };
         let deployment = || {
@@ -209,50 +205,50 @@ impl Owner {
 
 /// Whether one of its containers is waiting, which is much quicker to tell than why.
 pub fn is_waiting(pod: &Pod) -> bool {
-    statuses(pod).any(|status| status.state.iter().any(|state| state.waiting.is_some()))
+    statuses(pod).any(|status| status.state.waiting.is_some())
 }
 
 fn statuses(pod: &Pod) -> impl Iterator<Item = &ContainerStatus> + Clone {
-    let lists = pod.status.iter().flat_map(|status| {
-        [
-            &status.init_container_statuses,
-            &status.container_statuses,
-            &status.ephemeral_container_statuses,
-        ]
-    });
-    lists.flatten().flatten()
+    let status = &pod.status;
+    let lists = [
+        &status.init_container_statuses,
+        &status.container_statuses,
+        &status.ephemeral_container_statuses,
+    ];
+    lists.into_iter().flatten()
 }
 
 /// Those of its containers of every kind, and of its image volumes.
-pub fn images(spec: &PodSpec) -> impl Iterator<Item = &str> {
+pub fn images(spec: &Spec) -> impl Iterator<Item = &str> {
     containers(spec)
         .map(|(_, image)| image)
         .chain(volumes(spec))
 }
 
 /// The name and the image of each.
-fn containers(spec: &PodSpec) -> impl Iterator<Item = (&str, &str)> {
-    let regular = spec
-        .containers
-        .iter()
-        .chain(spec.init_containers.iter().flatten());
-    let ephemeral = spec.ephemeral_containers.iter().flatten();
-    let all = regular
-        .map(|one| (&one.name, &one.image))
-        .chain(ephemeral.map(|one| (&one.name, &one.image)));
-    all.filter_map(|(name, image)| Some((name.as_str(), image.as_deref()?)))
+fn containers(spec: &Spec) -> impl Iterator<Item = (&str, &str)> {
+    let lists = [
+        &spec.containers,
+        &spec.init_containers,
+        &spec.ephemeral_containers,
+    ];
+    lists
+        .into_iter()
+        .flatten()
+        .filter_map(|one| Some((one.name.as_str(), one.image.as_deref()?)))
 }
 
-fn volumes(spec: &PodSpec) -> impl Iterator<Item = &str> {
-    let volumes = spec.volumes.iter().flatten();
+fn volumes(spec: &Spec) -> impl Iterator<Item = &str> {
+    let volumes = spec.volumes.iter();
     volumes.filter_map(|volume| volume.image.as_ref()?.reference.as_deref())
 }
 
 fn has_started(status: &ContainerStatus) -> bool {
-    let mut seen = status.state.iter().chain(&status.last_state);
+    let has_run = |state: &State| state.running.is_some() || state.terminated.is_some();
     status.container_id.is_some()
         || status.restart_count > 0
-        || seen.any(|state| state.running.is_some() || state.terminated.is_some())
+        || has_run(&status.state)
+        || has_run(&status.last_state)
 }
 
 #[cfg(test)]

@@ -7,27 +7,28 @@ use std::{
 };
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, ResourceExt};
 use parking_lot::Mutex;
 
 use crate::{
     config::Settings,
     k8s::{
+        pods::NOT_ENDED,
         store::Store,
-        watch::{all, mirror_some},
+        watch::{Pace, all, mirror_some},
     },
     rules::{
         access::{image::Image, names::MAX_NAMES},
-        stuck::pod::{
-            Workload, {self},
+        stuck::{
+            fields::Pod,
+            pod::{
+                Workload, {self},
+            },
         },
     },
     server::context::{Change, Context, SecretId},
 };
 
-/// A page is decoded whole, and even a small pod then takes about 20 kB.
-const PAGE_PODS: u32 = 40;
 /// A tenant can make pods without end, each with thousands of containers.
 const MAX_NAMES_OF_A_POD: usize = 256;
 const MAX_FAILURES_OF_A_POD: usize = 16;
@@ -92,10 +93,15 @@ impl Pods {
                 matters.then_some(summary),
             )
         };
-        let config = all()
-            .fields("status.phase!=Succeeded,status.phase!=Failed")
-            .page_size(PAGE_PODS);
-        mirror_some(Api::all(client.clone()), config, &self.store, summarise).await;
+        let config = all().fields(NOT_ENDED);
+        mirror_some(
+            Api::all(client.clone()),
+            config,
+            Pace::InBatches,
+            &self.store,
+            summarise,
+        )
+        .await;
     }
 
     /// What the namespace's pods name, as `HOST/NAME`, newest first. `None` until all are listed.
@@ -147,11 +153,7 @@ fn repositories(pod: &Pod, settings: &Settings) -> Vec<String> {
         let mut grants = settings.grants.iter();
         grants.any(|grant| *grant.server == *image.host && grant.rights.patterns().is_some())
     };
-    let images = pod
-        .spec
-        .iter()
-        .flat_map(pod::images)
-        .filter_map(Image::parse);
+    let images = pod::images(&pod.spec).filter_map(Image::parse);
     let (images, mut seen) = (images.filter(is_scoped), HashSet::new());
     images
         .filter(|image| seen.insert((image.host, image.repository)))

@@ -47,6 +47,11 @@ impl<P: Copy + Ord> Lane<P> {
         self.waiting.first().is_some()
     }
 
+    /// Whether some are waiting, and will get their turn soon. They will not if the lane is full of tasks that hang.
+    pub fn has_a_moving_queue(&self) -> bool {
+        self.has_waiting() && self.running.len() < self.at_once
+    }
+
     /// The one whose turn it is, if there is room. If there is none, `next` learns when there may be.
     pub fn first(&self, next: &mut NextLook, now: Timestamp) -> Option<SecretId> {
         let (id, _) = self.waiting.first()?;

@@ -198,6 +198,9 @@ impl Controller {
                 if self.writes.start(&id, now) {
                     self.spawn_pass(id, false);
                 }
+            } else if self.writes.has_a_moving_queue() {
+                // Pulls need the Secrets, and patches of accounts would take most of the API server's time.
+                break;
             } else if let Some(id) = self.accounts.first(&mut next, now) {
                 if let Some(task) = self.schedule(&id)
                     && self.accounts.start(&id, now)

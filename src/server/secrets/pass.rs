@@ -20,7 +20,7 @@ use crate::{
             terms,
         },
     },
-    server::{cache::Target, context::SecretId},
+    server::{cache::Target, context::SecretId, events},
 };
 
 const MAX_CONFLICTS: usize = 4;
@@ -195,7 +195,7 @@ impl SecretWriter {
             let note = format!("pullkey took over Secret {name} and now renews it.");
             events.info(EventReason::Adopted.on(namespace, name, (), note));
         }
-        self.report_access(target, change);
+        self.report_access(target, change, live.is_none());
         Ok(())
     }
 
@@ -203,7 +203,7 @@ impl SecretWriter {
     pub async fn remove(&self, target: &Target, live: &Secret) -> api::Result<()> {
         self.delete(target, version_of(live)).await?;
         let before = target.secrets.template.read(live, &[]).terms();
-        self.report_access(target, terms::changes(&before, &BTreeMap::new()));
+        self.report_access(target, terms::changes(&before, &BTreeMap::new()), false);
         Ok(())
     }
 
@@ -217,10 +217,15 @@ impl SecretWriter {
         Ok(())
     }
 
-    fn report_access(&self, target: &Target, change: Option<String>) {
+    /// A new Secret speaks for itself, and an installation would queue an event for every namespace.
+    fn report_access(&self, target: &Target, change: Option<String>, is_new: bool) {
         if let (SecretId::Namespace(namespace), Some(note)) = (&target.id, change) {
             let event = EventReason::AccessChanged.on(namespace, target.secret_name(), (), note);
-            self.context.events.info(event);
+            if is_new {
+                events::log(&event);
+            } else {
+                self.context.events.info(event);
+            }
         }
     }
 

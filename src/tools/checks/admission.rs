@@ -1,12 +1,14 @@
 //! Judges the dry-run pod, which must come back with the reference.
 
-use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 
 use super::state::{Judgement, Trials};
 use crate::{
     k8s::api::Reply,
-    rules::admission::{backstop::MARKER, exemption::Exemption, registration::POD_WEBHOOK},
+    rules::{
+        admission::{backstop::MARKER, exemption::Exemption, registration::POD_WEBHOOK},
+        stuck::fields::Pod,
+    },
     tools::{
         cluster::{
             dry_run_pod::{NAME, pull_secrets},

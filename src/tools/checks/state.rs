@@ -2,12 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::Pod;
-
 use crate::{
     k8s::api::{
         Reply, {self},
     },
+    rules::stuck::fields::Pod,
     tools::{
         cluster::{events::Warnings, flux::FluxObject, registry::SignIn},
         finding::{Finding, Status, sentence},

@@ -2,13 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::Pod;
 use kube::{Client, Resource, api::PostParams, core::Request};
 use serde_json::{Value, json};
 
 use crate::{
     k8s::{api, api::Reply},
-    rules::stuck::pod::Workload,
+    rules::stuck::{fields::Pod, pod::Workload},
 };
 
 pub const NAME: &str = "pullkey-doctor";

@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::apis::meta::v1::LabelSelector};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::{
     Api, Client,
     api::{ApiResource, DynamicObject, GroupVersionKind, ListParams},
@@ -13,7 +13,7 @@ use serde::Deserialize;
 use crate::{
     config::syntax,
     k8s::{api, pods},
-    rules::stuck::pod::Workload,
+    rules::stuck::{fields::Pod, pod::Workload},
 };
 
 /// Group, kind and short name.

@@ -1,6 +1,7 @@
 //! The references on ServiceAccounts.
 
 use super::*;
+use crate::server::simulation::api_server::ApiCall;
 
 #[tokio::test(start_paused = true)]
 async fn renewal_does_not_wait_for_the_registration_and_account_patches_do() {
@@ -92,4 +93,37 @@ async fn an_account_that_is_stored_after_the_clean_up_loses_the_reference_unless
     assert_eq!(lists(), ["mine acr-pull", SECRET, SECRET]);
     pass(42).await;
     assert_eq!(lists(), ["mine", "", SECRET]);
+}
+
+fn many_teams() -> Vec<String> {
+    (0..100).map(|index| format!("team-{index}")).collect()
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_installation_writes_the_secrets_before_it_patches_the_accounts() {
+    let sim = Simulation::new();
+    let teams = many_teams();
+    sim.add_teams(WHOLE_REGISTRY, &teams).await;
+    within(5, || {
+        teams
+            .iter()
+            .all(|team| sim.account_lists(team, "default") == [SECRET])
+    })
+    .await;
+    let calls = sim.api.calls.lock();
+    let patches_a_team =
+        |call: &ApiCall| call.changes("serviceaccounts") && teams.contains(&call.namespace);
+    let mut from_the_first_patch = calls.iter().skip_while(|call| !patches_a_team(call));
+    assert!(!from_the_first_patch.any(|call| call.changes("secrets")));
+}
+
+#[tokio::test(start_paused = true)]
+async fn writes_that_hang_do_not_keep_an_account_from_its_reference() {
+    let sim = Simulation::with_shop(WHOLE_REGISTRY).await;
+    sim.api
+        .fail(|call| call.changes("secrets").then_some(ApiFault::Hang));
+    many_teams().iter().for_each(|team| sim.add_team(team));
+    pass(1).await;
+    sim.add_account("shop", &lab::account("late", &[]));
+    within(5, || sim.account_lists("shop", "late") == [SECRET]).await;
 }
