@@ -243,7 +243,7 @@ mod tests {
             });
             let delays = in_batches(changes).map(|event| match event {
                 Ok(Event::Apply(due)) => due.elapsed(),
-                _ => unreachable!(),
+                other => panic!("{other:?}"),
             });
             let delays: Vec<_> = delays.collect().await;
             assert_eq!(delays.len(), 1000);

@@ -122,7 +122,9 @@ async fn writes_that_hang_do_not_keep_an_account_from_its_reference() {
     let sim = Simulation::with_shop(WHOLE_REGISTRY).await;
     sim.api
         .fail(|call| call.changes("secrets").then_some(ApiFault::Hang));
-    many_teams().iter().for_each(|team| sim.add_team(team));
+    for team in many_teams() {
+        sim.add_team(&team);
+    }
     pass(1).await;
     sim.add_account("shop", &lab::account("late", &[]));
     within(5, || sim.account_lists("shop", "late") == [SECRET]).await;
