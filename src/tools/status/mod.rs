@@ -4,6 +4,7 @@ mod rows;
 
 use std::collections::BTreeMap;
 
+use futures::future::OptionFuture;
 use kube::Client;
 use serde::Serialize;
 
@@ -27,7 +28,7 @@ use super::{
         policy::NamespacePolicy,
         server::ServerState,
     },
-    failing_pods::PodSearch,
+    failing_pods::{FoundPods, PodSearch},
     finding::{Finding, Link, Status, and_more, unreadable},
     shell::Target,
 };
@@ -70,7 +71,17 @@ impl Overview {
             }
         };
         let is_installed = !found.as_ref().is_ok_and(Vec::is_empty);
-        let survey = SecretSurvey::read(client, only, &namespaces).await;
+        let search = PodSearch {
+            client,
+            cluster: &query.cluster,
+            installations,
+            namespaces: &namespaces,
+        };
+        // These two are the long lists.
+        let (survey, pods) = tokio::join!(
+            SecretSurvey::read(client, only, &namespaces),
+            OptionFuture::from(is_installed.then(|| search.failing_or_at_risk(only)))
+        );
         overview
             .add(
                 client,
@@ -92,14 +103,10 @@ impl Overview {
                 .findings
                 .extend(checks::leftovers::findings(&left, &query.cluster));
         }
-        if is_installed {
-            let search = PodSearch {
-                client,
-                cluster: &query.cluster,
-                installations,
-                namespaces: &namespaces,
-            };
-            overview.count_pods(&search, query).await;
+        match pods {
+            Some(Ok(found)) => overview.count_pods(found, query),
+            Some(Err(error)) => overview.findings.push(unreadable(Link::Pods, &error)),
+            None => {}
         }
         overview
             .secrets
@@ -132,11 +139,7 @@ impl Overview {
     }
 
     /// A finding for each cause. A pod that has nothing to do with pullkey is only a warning.
-    async fn count_pods(&mut self, search: &PodSearch<'_>, query: &StatusQuery<'_>) {
-        let found = match search.failing_or_at_risk(query.namespace).await {
-            Ok(found) => found,
-            Err(error) => return self.findings.push(unreadable(Link::Pods, &error)),
-        };
+    fn count_pods(&mut self, found: FoundPods, query: &StatusQuery) {
         let mut by_cause = BTreeMap::<_, Vec<_>>::new();
         for one in found.failing {
             let is_elsewhere = !one.is_our_concern && query.namespace.is_none();
