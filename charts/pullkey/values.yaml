@@ -193,12 +193,12 @@ log:
   # error, warn, info, debug or trace.
   level: info
 
-# Sized for about 1,000 namespaces (docs/performance.md).
+# Sized for 10,000 namespaces, or for 1,000 teams under a prefix (docs/performance.md).
 # There is no CPU limit, because throttling would delay the creation of pods.
 resources:
   requests:
     cpu: 10m
-    memory: 32Mi
+    memory: 64Mi
   limits:
     memory: 192Mi
 

@@ -42,10 +42,7 @@ pub async fn run(
     let config = docker_config(&registry.host, TOKEN_USER, &registry.owner_password()?);
     let mut images = Vec::new();
     for name in repositories(rounds * pods) {
-        images.push([
-            lab.push(registry, &format!("{name}:1")).await?,
-            lab.push(registry, &format!("{name}-new:1")).await?,
-        ]);
+        images.push(lab.push(registry, &format!("{name}:1")).await?);
     }
     setup.tenant.fail(&Fault::Slow(DISTANCE));
     registry.fail_at(
@@ -58,7 +55,7 @@ pub async fn run(
     let mut teams = images.iter().enumerate();
     for _ in results::rounds(rounds) {
         let (mut times, mut used) = (SIDES.map(|_| Series::default()), Vec::new());
-        for (index, [known, new]) in teams.by_ref().take(pods as usize) {
+        for (index, known) in teams.by_ref().take(pods as usize) {
             shift().await;
             let start = Instant::now();
             let labelled = kept(setup.namespace().await?);
@@ -82,6 +79,10 @@ pub async fn run(
                 .0
                 .push(before_secret.as_secs_f64() + ready(&plain, &referring(known)).await?);
 
+            // Any earlier, and the leader would have found it in the catalog.
+            let new = &lab
+                .push(registry, &format!("team-{index}/api-new:1"))
+                .await?;
             shift().await;
             let before = effort(setup).await?;
             times[3].0.push(ready(&team, &pod(new)).await?);
