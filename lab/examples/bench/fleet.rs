@@ -24,6 +24,8 @@ use tokio_util::task::AbortOnDropHandle;
 /// Enough to keep the API server busy.
 const CONCURRENCY: usize = 16;
 const PREFIX: &str = "fleet-";
+/// Of each team.
+pub const REPOSITORIES: usize = 20;
 pub const PATIENCE: Duration = Duration::from_mins(15);
 
 pub fn name(index: u32) -> String {

@@ -13,10 +13,10 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use crate::{
-    fleet, pods,
+    fleet::{self, REPOSITORIES},
+    pods,
     process::{self, Process},
     results::{self, Results},
-    teams::REPOSITORIES,
 };
 
 const PODS_PER_TEAM: usize = 30;

@@ -13,14 +13,13 @@ use tokio::time::Instant;
 
 use crate::{
     fleet::{
-        PATIENCE, Writes, {self},
+        PATIENCE, REPOSITORIES, Writes, {self},
     },
     many_pods, pods, process,
     results::{Results, count},
     revocations,
 };
 
-pub const REPOSITORIES: usize = 20;
 /// For each team, so many more belong to nobody.
 const STRAYS: usize = 30;
 const MINUTE: Duration = Duration::from_mins(1);
