@@ -144,7 +144,9 @@ async fn a_new_grant_holds_once_the_first_new_replica_is_ready() -> Result<()> {
         setup.secret(&setup.namespace().await?),
     )
     .await?;
-    changes_of_access(&late, 1).await?;
+    let logs = setup.pullkey.logs().await?;
+    let is_a_change = |line: &&str| line.contains(&late.name) && line.contains("AccessChanged");
+    assert_eq!(logs.lines().filter(is_a_change).count(), 1, "{logs}");
 
     // An old replica renews again if no current one is left.
     home.kubectl(&["delete", "pod", "first"]).run().await?;
