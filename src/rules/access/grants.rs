@@ -185,16 +185,23 @@ pub fn how_to_gain_repository(host: &str, settings: Option<&Settings>) -> String
     }
 }
 
-/// The keys of the labels that the patterns for `host` are filled in from.
+/// The labels that choose a namespace's repositories on `host`, in words.
 fn chosen_by(host: &str, settings: Option<&Settings>) -> Option<String> {
     let grants = settings?
         .grants
         .iter()
         .filter(|grant| *grant.server == *host);
+    let keys: Vec<_> = template_labels(grants)
+        .iter()
+        .map(|key| format!("`{key}`"))
+        .collect();
+    (!keys.is_empty()).then(|| keys.join(" and "))
+}
+
+/// The keys of the labels that the patterns of `grants` are filled in from.
+pub fn template_labels<'a>(grants: impl Iterator<Item = &'a Arc<Grant>>) -> BTreeSet<String> {
     let templates = grants.filter_map(|grant| grant.rights.patterns()).flatten();
-    let keys = templates.flat_map(|one| pattern::label_keys(one));
-    let keys: BTreeSet<_> = keys.map(|key| format!("`{key}`")).collect();
-    (!keys.is_empty()).then(|| Vec::from_iter(keys).join(" and "))
+    templates.flat_map(|one| pattern::label_keys(one)).collect()
 }
 
 /// The labels, as `KEY=VALUE`, that a namespace must gain to match. `None` if gaining some is not enough.

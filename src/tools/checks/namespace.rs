@@ -1,15 +1,15 @@
 //! A namespace's opt-in, its grant, and the account that a pod runs as.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::sync::Arc;
 
 use super::{
     grant::{dropped, why_nothing},
     state::{Judgement, NotChecked, Trials},
 };
 use crate::{
-    config::{Grant, INJECT, Settings, pattern},
+    config::{Grant, INJECT, Settings},
     rules::{
-        access::grants::{is_disabled, missing_labels},
+        access::grants::{is_disabled, missing_labels, template_labels},
         admission::{account::ENFORCE_MOUNTABLE, exemption::Exemption},
     },
     tools::{
@@ -83,9 +83,8 @@ pub fn opt_in(state: &NamespaceState, _: Option<&Trials>) -> Judgement {
 /// Opting in is not enough where a pattern is filled in from a label that the namespace lacks.
 fn further_labels(settings: Option<&Settings>, labels: &Labels) -> String {
     let grants = settings.into_iter().flat_map(|settings| &settings.grants);
-    let patterns = grants.filter_map(|grant| grant.rights.patterns()).flatten();
-    let keys = patterns.flat_map(|one| pattern::label_keys(one));
-    let missing: BTreeSet<_> = keys.filter(|key| !labels.contains_key(key)).collect();
+    let mut missing = template_labels(grants);
+    missing.retain(|key| !labels.contains_key(key));
     let sentence = |key| format!(" Its grant may also need the label `{key}`.");
     missing.iter().map(sentence).collect()
 }
