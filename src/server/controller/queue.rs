@@ -1,36 +1,34 @@
 //! A priority queue that holds each key once.
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    hash::Hash,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 pub struct Queue<K, P> {
-    ranks: HashMap<K, P>,
+    /// A hash map would keep the room that an installation took.
+    ranks: BTreeMap<K, P>,
     order: BTreeSet<(P, K)>,
 }
 
 impl<K, P> Default for Queue<K, P> {
     fn default() -> Self {
         Self {
-            ranks: HashMap::new(),
+            ranks: BTreeMap::new(),
             order: BTreeSet::new(),
         }
     }
 }
 
-impl<K: Clone + Ord + Hash, P: Copy + Ord> Queue<K, P> {
+impl<K: Clone + Ord, P: Copy + Ord> Queue<K, P> {
     /// Files `key` at `rank`, in place of wherever it was, or takes it out. Returns whether it was in.
     pub fn set(&mut self, key: &K, rank: Option<P>) -> bool {
-        let was_in = self.ranks.contains_key(key);
-        if let Some((key, rank)) = self.ranks.remove_entry(key) {
-            self.order.remove(&(rank, key));
+        let was = self.ranks.remove(key);
+        if let Some(rank) = was {
+            self.order.remove(&(rank, key.clone()));
         }
         if let Some(rank) = rank {
             self.ranks.insert(key.clone(), rank);
             self.order.insert((rank, key.clone()));
         }
-        was_in
+        was.is_some()
     }
 
     /// The key of the lowest rank.
