@@ -1,27 +1,24 @@
 //! Calls to the API server, each with a deadline, and their errors in words that are safe to show.
 
+mod list;
+
 use std::{fmt::Debug, time::Duration};
 
 use hyper::{Request, header::WARNING};
 use k8s_openapi::NamespaceResourceScope;
 use kube::{
     Api, Client, Resource,
-    api::{ApiResource, DeleteParams, DynamicObject, ListParams, ObjectList, Preconditions},
+    api::{ApiResource, DeleteParams, DynamicObject, ListParams, Preconditions},
     client::AuthError,
     core::{Status, request},
 };
 use serde::de::DeserializeOwned;
 
-use super::{
-    pages::{
-        PageBudget, {self},
-    },
-    store::Version,
-};
+pub use self::list::{list, list_as};
+use super::store::Version;
 use crate::rules::problem::root_cause;
 
 const DEADLINE: Duration = Duration::from_secs(15);
-const MOST_OBJECTS_IN_A_PAGE: u32 = 4000;
 const MAX_MESSAGE: usize = 600;
 /// Longer than any name, and shorter than any token.
 const TOKEN_LENGTH: usize = 100;
@@ -116,47 +113,6 @@ pub fn dynamic_within(
 pub async fn serves_group(client: &Client, name: &str) -> Result<bool> {
     let groups = call(client.list_api_groups()).await?.groups;
     Ok(groups.iter().any(|group| group.name == name))
-}
-
-/// Lists page by page, and holds only what `keep` makes of each object.
-///
-/// A list across the cluster takes large pages, so only the commands can afford one.
-pub async fn list<K: Resource + Clone + DeserializeOwned + Debug, T>(
-    api: &Api<K>,
-    params: ListParams,
-    keep: impl FnMut(K) -> Option<T>,
-) -> Result<Vec<T>> {
-    list_as(api, params, keep).await
-}
-
-/// Like [`list`], but reads each object as an `S`, which may have only some of its fields.
-pub async fn list_as<K: Resource + Clone, S: Clone + DeserializeOwned, T>(
-    api: &Api<K>,
-    params: ListParams,
-    mut keep: impl FnMut(S) -> Option<T>,
-) -> Result<Vec<T>> {
-    let budget = match api.namespace() {
-        Some(_) => PageBudget::SMALL,
-        None => PageBudget::LARGE,
-    };
-    // An `Api` cannot be given another client, so the request is built here.
-    let client = pages::sized(api.clone().into_client(), budget);
-    let resource = request::Request::new(api.resource_url());
-    let (mut params, mut kept) = (params.limit(MOST_OBJECTS_IN_A_PAGE), Vec::new());
-    loop {
-        let request = if K::metadata_api() {
-            resource.list_metadata(&params)
-        } else {
-            resource.list(&params)
-        };
-        let request = request.map_err(kube::Error::BuildRequest)?;
-        let page: ObjectList<S> = call(client.request(request)).await?;
-        kept.extend(page.items.into_iter().filter_map(&mut keep));
-        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-        if params.continue_token.is_none() {
-            return Ok(kept);
-        }
-    }
 }
 
 /// Selects the objects of one name, which is all that a role with `resourceNames` allows.
@@ -265,48 +221,7 @@ pub fn redact(message: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use std::{convert::Infallible, sync::Arc};
-
-    use hyper::Response;
-    use k8s_openapi::api::core::v1::Pod;
-    use kube::client::Body;
-    use parking_lot::Mutex;
-    use serde_json::json;
-    use url::form_urlencoded;
-
     use super::*;
-
-    /// The sizes of the six pages of a list, from a server that takes `each` for an object.
-    async fn pages(namespace: Option<&str>, each: Duration) -> Vec<u32> {
-        let limits = Arc::new(Mutex::new(Vec::new()));
-        let seen = limits.clone();
-        let server = tower::service_fn(move |request: Request<Body>| {
-            let mut query = form_urlencoded::parse(request.uri().query().unwrap().as_bytes());
-            let (_, limit) = query.find(|(key, _)| key == "limit").unwrap();
-            let (limit, mut seen) = (limit.parse().unwrap(), seen.lock());
-            seen.push(limit);
-            let more = (seen.len() < 6).then_some("more");
-            let page = json!({"metadata": {"continue": more}, "items": []}).to_string();
-            async move {
-                tokio::time::sleep(each * limit).await;
-                Ok::<_, Infallible>(Response::new(Body::from(page.into_bytes())))
-            }
-        });
-        let pods = within::<Pod>(&Client::new(server, "default"), namespace);
-        list(&pods, ListParams::default(), Some).await.unwrap();
-        limits.lock().clone()
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn pages_start_large_across_the_cluster_and_grow_while_they_come_quickly() {
-        let (fast, slow) = (Duration::ZERO, Duration::from_millis(5));
-        assert_eq!(pages(None, fast).await, [250, 500, 1000, 2000, 4000, 4000]);
-        assert_eq!(pages(None, slow).await, [250, 500, 500, 500, 500, 500]);
-        assert_eq!(
-            pages(Some("shop"), fast).await,
-            [25, 50, 100, 200, 400, 800]
-        );
-    }
 
     #[test]
     fn a_token_quoted_by_a_policy_is_not_repeated() {
