@@ -16,12 +16,12 @@ pub const NOT_ENDED: &str = "status.phase!=Succeeded,status.phase!=Failed";
 pub async fn list(
     pods: &Api<Pod>,
     params: ListParams,
-    wanted: impl Fn(&Workload) -> bool,
+    mut wanted: impl FnMut(&Workload) -> bool,
 ) -> api::Result<Vec<Workload>> {
     let live = params.fields(NOT_ENDED);
     let keep = |pod: Pod| {
         let is_staying = pod.metadata.deletion_timestamp.is_none();
-        is_staying.then(|| Workload::of(&pod)).filter(&wanted)
+        is_staying.then(|| Workload::of(&pod)).filter(&mut wanted)
     };
     api::list(pods, live, keep).await
 }

@@ -9,6 +9,7 @@ use super::{
     checks::{self, stuck::Stuck},
     cluster::{
         installation::Installation,
+        leftovers::SecretUsers,
         namespace::{NamespaceState, SecretClues},
         namespaces::Namespaces,
         policy::NamespacePolicy,
@@ -43,6 +44,8 @@ pub struct FoundPods {
     pub failing: Vec<FailingPod>,
     /// Those that run, but whose next pull would fail.
     pub at_risk: Vec<Stuck>,
+    /// Of all pods, which saves listing them again.
+    pub users: SecretUsers,
 }
 
 impl PodSearch<'_> {
@@ -65,7 +68,9 @@ impl PodSearch<'_> {
         only: Option<&str>,
         is_suspect: impl Fn(&Workload) -> bool,
     ) -> api::Result<FoundPods> {
+        let mut users = SecretUsers::default();
         let is_wanted = |pod: &Workload| {
+            users.add(pod);
             self.namespaces.contains_key(&pod.namespace)
                 && (!pod.failures.is_empty() || is_suspect(pod))
         };
@@ -83,6 +88,7 @@ impl PodSearch<'_> {
         Ok(FoundPods {
             failing: failing.into_iter().flatten().collect(),
             at_risk: at_risk.concat(),
+            users,
         })
     }
 

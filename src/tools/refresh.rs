@@ -121,8 +121,10 @@ impl Refresher<'_> {
     /// One for each Secret that is owed a token.
     async fn rows(&self) -> Result<Vec<Row>> {
         let namespaces = namespaces::read(self.client, None).await?;
-        let survey = SecretSurvey::read(self.client, None, &namespaces).await;
-        let mut rows = survey.pull_secrets(self.location, self.settings).await;
+        let survey = SecretSurvey::read(self.client, None, &[&self.settings.secret_name]).await;
+        let mut rows = survey
+            .pull_secrets(&namespaces, self.location, self.settings)
+            .await;
         rows.extend(survey.argocd_secrets(self.location, self.settings).await);
         rows.retain(|row| {
             let is_lacking = matches!(row.status, Status::Failed | Status::NotChecked);

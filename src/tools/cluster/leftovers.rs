@@ -1,6 +1,6 @@
 //! Secrets of pullkey's that no installation keeps any more, such as those of a former `secretName`.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Client, ResourceExt, api::ListParams};
@@ -25,6 +25,30 @@ pub struct Leftover {
     pub pods: Vec<String>,
 }
 
+/// The names of the pods that list each Secret, by its namespace and name.
+#[derive(Default)]
+pub struct SecretUsers(HashMap<(String, String), Vec<String>>);
+
+impl SecretUsers {
+    pub fn add(&mut self, pod: &Workload) {
+        for secret in BTreeSet::from_iter(&pod.pull_secrets) {
+            let key = (pod.namespace.clone(), secret.clone());
+            self.0.entry(key).or_default().push(pod.name.clone());
+        }
+    }
+
+    /// As far as the caller can see.
+    async fn read(client: &Client, only: Option<&str>) -> Self {
+        let (all, mut users) = (api::within(client, only), Self::default());
+        let note = |pod: &Workload| {
+            users.add(pod);
+            false
+        };
+        pods::list(&all, ListParams::default(), note).await.ok();
+        users
+    }
+}
+
 /// `installed` has to be every installation in the cluster.
 pub async fn find(
     client: &Client,
@@ -33,29 +57,25 @@ pub async fn find(
 ) -> api::Result<Vec<Leftover>> {
     let keep = |secret| Leftover::candidate(&secret);
     let candidates = api::list(&api::within(client, only), secrets::ours(), keep).await?;
-    Ok(among(client, only, candidates, installed).await)
+    Ok(among(client, only, candidates, installed, None).await)
 }
 
-/// Like [`find`], for a caller who has listed pullkey's Secrets already.
+/// Like [`find`], for a caller who has listed pullkey's Secrets already, and perhaps the pods.
 pub async fn among(
     client: &Client,
     only: Option<&str>,
     mut left: Vec<Leftover>,
     installed: &[Installation],
+    users: Option<SecretUsers>,
 ) -> Vec<Leftover> {
     left.retain(|one| !one.is_kept(installed));
-    let names: BTreeSet<_> = left.iter().map(|one| one.name.clone()).collect();
-    if !names.is_empty() {
-        let lists_one = |pod: &Workload| names.iter().any(|name| pod.lists(name));
-        let users = pods::list(&api::within(client, only), ListParams::default(), lists_one)
-            .await
-            .unwrap_or_default();
-        for one in &mut left {
-            let own = users
-                .iter()
-                .filter(|pod| pod.namespace == one.namespace && pod.lists(&one.name));
-            one.pods.extend(own.map(|pod| pod.name.clone()));
-        }
+    let SecretUsers(mut users) = match users {
+        None if !left.is_empty() => SecretUsers::read(client, only).await,
+        known => known.unwrap_or_default(),
+    };
+    for one in &mut left {
+        let key = (one.namespace.clone(), one.name.clone());
+        one.pods = users.remove(&key).unwrap_or_default();
     }
     left
 }

@@ -23,24 +23,27 @@ type Found = HashMap<String, Observed>;
 /// Those that have pullkey's label.
 #[derive(Default)]
 pub struct LabelledSecrets {
-    /// By name. `None` if the caller may list Secrets only by their names, or not at all.
-    found: Option<HashMap<String, Found>>,
+    /// By name. Empty if the caller may list Secrets only by their names, or not at all.
+    found: HashMap<String, Found>,
     pub leftover_candidates: Vec<Leftover>,
 }
 
 impl LabelledSecrets {
-    pub async fn read(client: &Client, only: Option<&str>) -> Self {
-        let mut found = HashMap::<_, Found>::new();
+    /// Those with other `names` count only as leftovers.
+    pub async fn read(client: &Client, only: Option<&str>, names: &[&str]) -> Self {
+        let mut found: HashMap<_, _> = names
+            .iter()
+            .map(|&name| (name.to_owned(), Found::new()))
+            .collect();
         let note = |secret: Secret| {
-            found
-                .entry(secret.name_any())
-                .or_default()
-                .extend(observe(&secret));
+            if let Some(found) = found.get_mut(&secret.name_any()) {
+                found.extend(observe(&secret));
+            }
             Leftover::candidate(&secret)
         };
         match api::list(&api::within(client, only), secrets::ours(), note).await {
             Ok(leftover_candidates) => Self {
-                found: Some(found),
+                found,
                 leftover_candidates,
             },
             Err(_) => Self::default(),
@@ -55,8 +58,7 @@ impl LabelledSecrets {
         name: &str,
         owed: &[&str],
     ) -> api::Result<Found> {
-        if let Some(all) = &self.found {
-            let mut found = all.get(name).cloned().unwrap_or_default();
+        if let Some(mut found) = self.found.get(name).cloned() {
             let missing: Vec<_> = owed
                 .iter()
                 .filter(|namespace| !found.contains_key(**namespace))

@@ -2,9 +2,9 @@
 
 mod rows;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, mem};
 
-use futures::future::OptionFuture;
+use futures::{FutureExt, future::OptionFuture};
 use kube::Client;
 use serde::Serialize;
 
@@ -20,7 +20,7 @@ use super::{
             Installation, Location, {self},
         },
         leftovers::{
-            Leftover, {self},
+            Leftover, SecretUsers, {self},
         },
         namespaces::{
             Labels, Namespaces, {self},
@@ -54,7 +54,6 @@ impl Overview {
     pub async fn of(client: &Client, query: &StatusQuery<'_>) -> anyhow::Result<Self> {
         let only = query.namespace;
         let found = installation::find_for(client, query.installation, only).await?;
-        let namespaces = namespaces::read(client, only).await?;
         let mut overview = Self::default();
         let installations = match &found {
             Ok(found) if found.is_empty() => {
@@ -71,24 +70,25 @@ impl Overview {
             }
         };
         let is_installed = !found.as_ref().is_ok_and(Vec::is_empty);
-        let search = PodSearch {
-            client,
-            cluster: &query.cluster,
-            installations,
-            namespaces: &namespaces,
-        };
-        // These two are the long lists.
-        let (survey, pods) = tokio::join!(
-            SecretSurvey::read(client, only, &namespaces),
-            OptionFuture::from(is_installed.then(|| search.failing_or_at_risk(only)))
-        );
-        overview
-            .add(
+        let read_pods = async {
+            let namespaces = namespaces::read(client, only).await?;
+            let search = PodSearch {
                 client,
+                cluster: &query.cluster,
                 installations,
-                &survey,
-                only.zip(namespaces.values().next()),
-            )
+                namespaces: &namespaces,
+            };
+            let pods = is_installed.then(|| search.failing_or_at_risk(only));
+            let pods = OptionFuture::from(pods).await;
+            anyhow::Ok((namespaces, pods))
+        };
+        let settings = installations.iter().flat_map(|one| &one.settings);
+        let names: Vec<_> = settings.map(|settings| &*settings.secret_name).collect();
+        // The Secrets take longest, so they wait for nothing.
+        let (survey, (namespaces, mut pods)) =
+            tokio::try_join!(SecretSurvey::read(client, only, &names).map(Ok), read_pods)?;
+        overview
+            .add(client, installations, &survey, &namespaces, only)
             .await;
         if let Some(namespace) =
             only.filter(|_| is_installed && installations.iter().all(|one| one.settings.is_err()))
@@ -96,8 +96,13 @@ impl Overview {
             overview.secrets.extend(survey.own_secrets(namespace).await);
         } else {
             let candidates = survey.labelled.leftover_candidates.clone();
+            let users = pods
+                .iter_mut()
+                .flatten()
+                .next()
+                .map(|found| mem::take(&mut found.users));
             let left = query
-                .leftovers(client, candidates, installations, &namespaces)
+                .leftovers(client, candidates, users, installations, &namespaces)
                 .await;
             overview
                 .findings
@@ -117,21 +122,23 @@ impl Overview {
         Ok(overview)
     }
 
-    /// Each installation's findings and Secrets. `only` is a namespace and its labels.
+    /// Each installation's findings and Secrets.
     async fn add(
         &mut self,
         client: &Client,
         installations: &[Installation],
         survey: &SecretSurvey<'_>,
-        only: Option<(&str, &Labels)>,
+        namespaces: &Namespaces,
+        only: Option<&str>,
     ) {
+        let only = only.zip(namespaces.values().next());
         for installed in installations {
             self.findings
                 .extend(problems_of(client, installed, only).await);
             if let Ok(settings) = &installed.settings {
                 let location = &installed.location;
                 self.secrets
-                    .extend(survey.pull_secrets(location, settings).await);
+                    .extend(survey.pull_secrets(namespaces, location, settings).await);
                 self.secrets
                     .extend(survey.argocd_secrets(location, settings).await);
             }
@@ -222,16 +229,17 @@ impl StatusQuery<'_> {
         &self,
         client: &Client,
         candidates: Vec<Leftover>,
+        users: Option<SecretUsers>,
         shown: &[Installation],
         namespaces: &Namespaces,
     ) -> Vec<Leftover> {
         let Some(location) = self.installation else {
-            return leftovers::among(client, self.namespace, candidates, shown).await;
+            return leftovers::among(client, self.namespace, candidates, shown, users).await;
         };
         let Ok(all) = installation::find(client, None).await else {
             return Vec::new();
         };
-        let mut left = leftovers::among(client, self.namespace, candidates, &all).await;
+        let mut left = leftovers::among(client, self.namespace, candidates, &all, users).await;
         left.retain(|one| match (&one.origin, namespaces.get(&one.namespace)) {
             (Some((writer, _)), _) => *writer == location.name,
             (None, None) => false,

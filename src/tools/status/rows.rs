@@ -52,7 +52,6 @@ pub struct Row {
 pub struct SecretSurvey<'a> {
     client: &'a Client,
     only: Option<&'a str>,
-    namespaces: &'a Namespaces,
     /// The namespaces that have brought an identity, if accounts can be read.
     bound: Option<HashSet<String>>,
     warnings: Warnings,
@@ -60,23 +59,19 @@ pub struct SecretSurvey<'a> {
 }
 
 impl<'a> SecretSurvey<'a> {
-    pub async fn read(
-        client: &'a Client,
-        only: Option<&'a str>,
-        namespaces: &'a Namespaces,
-    ) -> Self {
+    /// `names` are those of the installations' pull Secrets.
+    pub async fn read(client: &'a Client, only: Option<&'a str>, names: &[&str]) -> Self {
         let binds =
             |account: ServiceAccount| Account::of(&account, "").binding.and(account.namespace());
         let (accounts, events) = (within(client, only), within(client, only));
         let (bound, warnings, labelled) = tokio::join!(
             api::list(&accounts, api::named(BINDING_ACCOUNT), binds),
             Warnings::read(&events),
-            LabelledSecrets::read(client, only)
+            LabelledSecrets::read(client, only, names)
         );
         Self {
             client,
             only,
-            namespaces,
             bound: bound.ok().map(HashSet::from_iter),
             warnings,
             labelled,
@@ -121,12 +116,16 @@ impl<'a> SecretSurvey<'a> {
         }
     }
 
-    pub async fn pull_secrets(&self, location: &Location, settings: &Settings) -> Vec<Row> {
+    pub async fn pull_secrets(
+        &self,
+        namespaces: &Namespaces,
+        location: &Location,
+        settings: &Settings,
+    ) -> Vec<Row> {
         let is_owed = |(name, labels): &(&String, &Labels)| {
             !OptIn::of(settings, name, labels).grants().is_empty()
         };
-        let owed: Vec<_> = self
-            .namespaces
+        let owed: Vec<_> = namespaces
             .iter()
             .filter(is_owed)
             .map(|(name, _)| &**name)
@@ -166,7 +165,7 @@ impl<'a> SecretSurvey<'a> {
                 &findings,
             ))
         };
-        self.namespaces.iter().filter_map(row).collect()
+        namespaces.iter().filter_map(row).collect()
     }
 
     pub async fn argocd_secrets(&self, location: &Location, settings: &Settings) -> Vec<Row> {
