@@ -32,7 +32,7 @@ impl PageBudget {
     /// What a replica's memory can afford.
     pub const SMALL: Self = Self {
         first_objects: 25,
-        usual_bytes: 1 << 20,
+        usual_bytes: 512 << 10,
         slow_after: Duration::MAX,
     };
 
@@ -169,7 +169,7 @@ mod tests {
 
     #[tokio::test]
     async fn ten_thousand_usual_objects_take_few_requests() {
-        assert_eq!(list(vec![4700; 10_000], 200).await.requests, 53);
+        assert_eq!(list(vec![4700; 10_000], 200).await.requests, 93);
     }
 
     #[test]
@@ -177,7 +177,7 @@ mod tests {
         let next = |budget: PageBudget| budget.next_limit(2000, 2000 * 16_000, Duration::ZERO);
         assert_eq!(
             (next(PageBudget::LARGE), next(PageBudget::SMALL)),
-            (4000, 65)
+            (4000, 32)
         );
     }
 

@@ -96,8 +96,8 @@ impl Controller {
             role,
             timers: Queue::default(),
             revocations: Lane::new(16, 256),
-            // More would write hardly faster, and make new pods queue longer at the API server.
-            writes: Lane::new(6, 24),
+            // More would write a little faster, but make new pods queue longer at the API server.
+            writes: Lane::new(9, 24),
             accounts: Lane::new(12, 12),
             pacing: Pacing::default(),
             running: JoinSet::new(),
