@@ -15,6 +15,9 @@ const POD_DEADLINE_MS: f64 = 2500.0;
 type Lookup<'a> = &'a dyn Fn(&str) -> Option<f64>;
 
 const FIGURES: &[fn(Lookup) -> Option<Figure>] = &[
+    |of| admitted(of, "namespace", "beforehand"),
+    |of| admitted(of, "team", "beforehand"),
+    |of| admitted(of, "repository", "warm"),
     |of| effort(of, "team"),
     |of| effort(of, "repository"),
     |of| {
@@ -205,6 +208,19 @@ pub fn figures(results: &Results) -> impl Iterator<Item = Figure> {
         None => results.get(name).map(Series::median),
     };
     FIGURES.iter().filter_map(move |row| row(&of))
+}
+
+fn admitted(of: Lookup, side: &str, baseline: &str) -> Option<Figure> {
+    let millis = |side| Some(1e3 * of(&format!("first_pod.{side}.admitted"))?);
+    let measured = format!(
+        "{:.0} ms, against {:.0} ms with the Secret there beforehand",
+        millis(side)?,
+        millis(baseline)?
+    );
+    Some(figure(
+        &format!("Until the first pod of a {side} is admitted"),
+        measured,
+    ))
 }
 
 fn effort(of: Lookup, side: &str) -> Option<Figure> {

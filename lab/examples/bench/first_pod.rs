@@ -24,6 +24,12 @@ const DISTANCE: Duration = Duration::from_millis(100);
 const HAND_MADE: &str = "hand-made";
 const SIDES: [&str; 5] = ["namespace", "team", "beforehand", "repository", "warm"];
 
+/// In seconds from the start. pullkey's part ends with admission, and the kubelet's varies far more.
+struct PodTimes {
+    admitted: f64,
+    ready: f64,
+}
+
 /// The repository of each team that is going to join, which the catalog has when pullkey starts.
 pub fn repositories(teams: u32) -> impl Iterator<Item = String> {
     (0..teams).map(|index| format!("team-{index}/api"))
@@ -54,30 +60,27 @@ pub async fn run(
     let mut shift = || sleep(Duration::from_millis(random.u64(..1000)));
     let mut teams = images.iter().enumerate();
     for _ in results::rounds(rounds) {
-        let (mut times, mut used) = (SIDES.map(|_| Series::default()), Vec::new());
+        let (mut times, mut used) = (SIDES.map(|_| Vec::new()), Vec::new());
         for (index, known) in teams.by_ref().take(pods as usize) {
             shift().await;
             let start = Instant::now();
             let labelled = kept(setup.namespace().await?);
-            ready(&labelled, &pod(&setup.image)).await?;
-            times[0].0.push(start.elapsed().as_secs_f64());
+            times[0].push(run_pod(&labelled, &pod(&setup.image), start).await?);
 
             shift().await;
             let labels = json!({"pullkey/inject": "enabled", "team": format!("team-{index}")});
             let (before, start) = (effort(setup).await?, Instant::now());
             let team = kept(lab.namespace_named(&unique("team"), labels).await?);
-            ready(&team, &pod(known)).await?;
-            times[1].0.push(start.elapsed().as_secs_f64());
+            times[1].push(run_pod(&team, &pod(known), start).await?);
             add_effort("team", before, effort(setup).await?, results);
 
             shift().await;
             let start = Instant::now();
             let plain = kept(lab.namespace().await?);
-            let before_secret = start.elapsed();
+            let writing = Instant::now();
             plain.create_pull_secret(HAND_MADE, &config).await?;
-            times[2]
-                .0
-                .push(before_secret.as_secs_f64() + ready(&plain, &referring(known)).await?);
+            let start = start + writing.elapsed();
+            times[2].push(run_pod(&plain, &referring(known), start).await?);
 
             // Any earlier, and the leader would have found it in the catalog.
             let new = &lab
@@ -85,16 +88,21 @@ pub async fn run(
                 .await?;
             shift().await;
             let before = effort(setup).await?;
-            times[3].0.push(ready(&team, &pod(new)).await?);
+            times[3].push(run_pod(&team, &pod(new), Instant::now()).await?);
             add_effort("repository", before, effort(setup).await?, results);
 
             shift().await;
-            times[4].0.push(ready(&plain, &referring(new)).await?);
+            times[4].push(run_pod(&plain, &referring(new), Instant::now()).await?);
             used.extend([labelled, team, plain]);
         }
         try_join_all(used.iter().map(empty)).await?;
         for (side, times) in SIDES.iter().zip(times) {
-            results.add(&format!("first_pod.{side}"), times.mean());
+            let mean = |of: fn(&PodTimes) -> f64| Series(times.iter().map(of).collect()).mean();
+            results.add(&format!("first_pod.{side}"), mean(|pod| pod.ready));
+            results.add(
+                &format!("first_pod.{side}.admitted"),
+                mean(|pod| pod.admitted),
+            );
         }
     }
 
@@ -140,11 +148,14 @@ async fn empty(namespace: &Namespace) -> Result<()> {
     namespace.kubectl(&delete).run().await.map(drop)
 }
 
-/// Returns the seconds that it took.
-async fn ready(namespace: &Namespace, manifest: &Value) -> Result<f64> {
-    let start = Instant::now();
-    wait(namespace, &namespace.create_pod(manifest).await?).await?;
-    Ok(start.elapsed().as_secs_f64())
+async fn run_pod(namespace: &Namespace, manifest: &Value, start: Instant) -> Result<PodTimes> {
+    let pod = namespace.create_pod(manifest).await?;
+    let admitted = start.elapsed().as_secs_f64();
+    wait(namespace, &pod).await?;
+    Ok(PodTimes {
+        admitted,
+        ready: start.elapsed().as_secs_f64(),
+    })
 }
 
 /// By a watch, since polling would round the time up.

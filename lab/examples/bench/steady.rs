@@ -17,7 +17,8 @@ use crate::{
     sweep::Bench,
 };
 
-const COMMAND_RUNS: usize = 3;
+/// The API server's garbage collection doubles the time of some runs.
+const COMMAND_RUNS: usize = 7;
 
 impl Bench<'_> {
     pub async fn steady_state(&mut self, writes: &Writes) -> Result<()> {
