@@ -1,6 +1,6 @@
 //! Lists a registry's repositories. The token for this never leaves pullkey.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::collections::BTreeSet;
 
 use secrecy::ExposeSecret;
 use serde::Deserialize;
@@ -29,21 +29,11 @@ const MAX_PAGES: usize = MAX_NAMES / 50;
 /// The names so far. They are good even if the listing ends in a problem.
 #[derive(Debug, Default)]
 pub struct Listing {
-    pub names: BTreeSet<Arc<str>>,
+    pub names: BTreeSet<Box<str>>,
     pub pages: usize,
-    /// Sorted.
-    known: Arc<[Arc<str>]>,
 }
 
 impl Listing {
-    /// One that shares the text of the sorted names of the last, so that memory holds each once.
-    pub fn after(known: Arc<[Arc<str>]>) -> Self {
-        Self {
-            known,
-            ..Self::default()
-        }
-    }
-
     /// Reads every page, since the order of ACR's names is not documented. Awaits `pace` before each.
     pub async fn read<F: Future>(
         &mut self,
@@ -71,7 +61,7 @@ impl Listing {
         struct Page {
             /// An empty registry has `null` here, but the key is never missing.
             #[serde(deserialize_with = "Option::deserialize")]
-            repositories: Option<Vec<Arc<str>>>,
+            repositories: Option<Vec<Box<str>>>,
         }
         let host = &reply.host;
         if !reply.status.is_success() {
@@ -95,9 +85,7 @@ impl Listing {
             if self.names.len() == MAX_NAMES {
                 return Err(odd("has more than the limit of 100,000 names"));
             }
-            let known = self.known.binary_search(&name);
-            self.names
-                .insert(known.map_or(name, |at| self.known[at].clone()));
+            self.names.insert(name);
         }
         let Some(link) = reply.header("link") else {
             return Ok(None);
@@ -172,15 +160,6 @@ mod tests {
             assert!(problem.message.contains(fault), "{problem}");
             assert_eq!(listing.names, ["a".into()].into());
         }
-    }
-
-    #[test]
-    fn a_name_that_is_known_takes_no_more_memory() {
-        let known: Arc<[Arc<str>]> = ["a".into(), "gone".into()].into();
-        let mut listing = Listing::after(known.clone());
-        take_in(&mut listing, r#"{"repositories": ["new", "a"]}"#, None).unwrap();
-        assert_eq!(listing.names, ["a".into(), "new".into()].into());
-        assert!(Arc::ptr_eq(listing.names.first().unwrap(), &known[0]));
     }
 
     #[test]

@@ -6,7 +6,6 @@
 use std::{
     collections::HashSet,
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
-    sync::Arc,
 };
 
 use super::{packing, scope};
@@ -25,7 +24,7 @@ pub struct NameSources<'a> {
     /// What the pods that are being reviewed name.
     pub asked: &'a [&'a str],
     /// Sorted.
-    pub catalog: &'a [Arc<str>],
+    pub catalog: &'a [Box<str>],
     /// Whether the catalog's last listing was whole.
     pub is_catalog_complete: bool,
     /// What the Secret has already.
@@ -135,7 +134,7 @@ impl<'a> NameList<'a> {
 }
 
 /// The catalog's names under the grant's prefixes, taking one from each prefix in turn.
-fn in_equal_shares<'a>(grant: &Grant, catalog: &'a [Arc<str>]) -> impl Iterator<Item = &'a str> {
+fn in_equal_shares<'a>(grant: &Grant, catalog: &'a [Box<str>]) -> impl Iterator<Item = &'a str> {
     let under = |prefix: &str| {
         let rest = &catalog[catalog.partition_point(|name| **name < *prefix)..];
         &rest[..rest.partition_point(|name| name.starts_with(prefix))]
@@ -206,7 +205,7 @@ mod tests {
             "registries: [{server: a.azurecr.io, repositories: [listed, base/*, '{namespace}/*']}]",
         );
         let labels = [(INJECT.into(), "enabled".into())].into();
-        let mut catalog: Vec<Arc<str>> = catalog.iter().map(|name| name.as_str().into()).collect();
+        let mut catalog: Vec<Box<str>> = catalog.iter().map(|name| name.as_str().into()).collect();
         catalog.sort();
         let pods = pods.map(borrowed);
         let sources = NameSources {

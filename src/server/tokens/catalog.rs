@@ -26,7 +26,7 @@ const INTERVAL_FOR_A_PAGE: Duration = Duration::from_secs(3);
 #[derive(Clone, Default)]
 pub struct Catalog {
     /// Sorted.
-    pub names: Arc<[Arc<str>]>,
+    pub names: Arc<[Box<str>]>,
     /// Whether the last listing was whole, so that a name which it lacks does not exist.
     pub is_complete: bool,
     /// Whether the first listing is under way, or one for a refresh.
@@ -34,7 +34,7 @@ pub struct Catalog {
 }
 
 #[derive(Default)]
-pub struct CatalogCopy(Mutex<Refreshed<Arc<[Arc<str>]>>>);
+pub struct CatalogCopy(Mutex<Refreshed<Arc<[Box<str>]>>>);
 
 impl CatalogCopy {
     pub fn get(&self, context: &Context) -> Catalog {
@@ -78,7 +78,7 @@ impl CatalogCopy {
             limits,
             ..
         } = connection;
-        let (mut listing, begun_at) = (Listing::after(self.get(context).names), clock::now());
+        let (mut listing, begun_at) = (Listing::default(), clock::now());
         limits.end_of_pause().await;
         let read = listing.read(http, &identity.server, &signed_in.refresh, || {
             limits.catalog_turn()
