@@ -6,7 +6,6 @@ use std::{
     sync::Arc,
 };
 
-use jiff::Timestamp;
 use kube::{Api, ResourceExt};
 use parking_lot::Mutex;
 
@@ -44,7 +43,8 @@ pub struct Pods {
 
 #[derive(Clone, PartialEq)]
 struct PodSummary {
-    created_at: Option<Timestamp>,
+    /// In seconds, which take a third of the room of an optional timestamp.
+    created_at: i64,
     /// Each as `HOST/NAME`.
     repositories: Arc<[Arc<str>]>,
     /// Set if the pod is failing to pull.
@@ -83,7 +83,9 @@ impl Pods {
             let namespace = live.namespace().unwrap_or_default();
             let names = has_prefix.then(|| repositories(live, settings));
             let summary = PodSummary {
-                created_at: live.creation_timestamp().map(|time| time.0),
+                created_at: live
+                    .creation_timestamp()
+                    .map_or(0, |time| time.0.as_second()),
                 repositories: self.intern(&namespace, &names.unwrap_or_default()),
                 failing: failing(live, settings),
             };

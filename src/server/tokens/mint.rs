@@ -83,8 +83,8 @@ pub struct Minted {
 /// With what is doubtful about the credential.
 type MintResult = Result<(Minted, Option<Problem>), FailedAttempt>;
 
-/// Whose a token is, and the repositories that it names.
-type TokenKey = (Signer, Vec<String>);
+/// Whose a token is, and the repositories that it names. One text takes less room than a list.
+type TokenKey = (Signer, String);
 
 #[derive(Default)]
 pub struct Minter {
@@ -153,7 +153,7 @@ impl Minter {
         if all.len() == all.capacity() {
             all.retain(|_, shared| shared.strong_count() > 0);
         }
-        let known = all.entry((signer.clone(), names.into())).or_default();
+        let known = all.entry((signer.clone(), names.join(" "))).or_default();
         let shared = known.upgrade().unwrap_or_default();
         *known = Arc::downgrade(&shared);
         shared
