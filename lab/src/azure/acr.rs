@@ -1,7 +1,5 @@
 //! ACR's token service: `/oauth2/exchange` and `/oauth2/token`.
 
-use std::time::Instant;
-
 use anyhow::{Context, Result};
 use axum::{
     http::{Method, StatusCode},
@@ -189,7 +187,7 @@ fn by_scope_map(
     password: &str,
 ) -> Result<AcrToken, Refusal> {
     let mut passwords = token.passwords.values();
-    let found = passwords.find(|one| one.value == password && one.effective_at <= Instant::now());
+    let found = passwords.find(|one| one.value == password && one.lag.is_over());
     found
         .filter(|one| one.expires_at.as_second() > now())
         .ok_or(Refusal::BadCredential)?;

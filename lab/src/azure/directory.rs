@@ -7,7 +7,7 @@ use std::{
 
 use super::{
     Cloud, Mode, REGION, RegistrySwitches, RoleAssignment, TenantSwitches, acr_token::AcrToken,
-    arm::Subscription, blobs::Blob, jwt::PublicKey, now,
+    arm::Subscription, blobs::Blob, jwt::PublicKey, lag::Lag, now,
 };
 use crate::names::guid;
 
@@ -162,7 +162,8 @@ pub struct RegistryRecord {
     pub catalog: BTreeSet<String>,
     /// The repository and the digest of each that was pushed.
     pub manifests: BTreeSet<(String, String)>,
-    pub(super) pushed_at: Option<Instant>,
+    /// That of the last push.
+    pub(super) lag: Lag,
     /// The actions of each.
     pub scope_maps: BTreeMap<String, Vec<String>>,
     pub named_tokens: BTreeMap<String, NamedToken>,
@@ -181,7 +182,7 @@ pub struct NamedToken {
 #[derive(Clone, Debug)]
 pub struct Password {
     pub value: String,
-    pub effective_at: Instant,
+    pub(super) lag: Lag,
     pub expires_at: jiff::Timestamp,
 }
 

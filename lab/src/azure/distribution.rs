@@ -1,11 +1,6 @@
 //! `/v2/`: ACR's own rules, in front of a real registry that trusts the stand-in's key.
 
-use std::{
-    collections::HashMap,
-    fs,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::HashMap, fs, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use axum::{
@@ -28,6 +23,7 @@ use super::{
     acr_token::{ISSUER, Rights, Scope},
     claims_of,
     http::{Request, json_reply},
+    lag::Lag,
 };
 
 pub(super) async fn answer(azure: &Azure, host: &str, request: &Request) -> Result<Response> {
@@ -35,11 +31,7 @@ pub(super) async fn answer(azure: &Azure, host: &str, request: &Request) -> Resu
     let Some(token) = backend_token(azure, host, request, needed.as_ref())? else {
         return Ok(challenge(request, needed.as_ref()));
     };
-    let is_lagging = |registry: &RegistryRecord| {
-        registry
-            .pushed_at
-            .is_some_and(|at| at.elapsed() < registry.switches.replica_lag)
-    };
+    let is_lagging = |registry: &RegistryRecord| !registry.lag.is_over();
     if request.method == Method::GET
         && request.path().contains("/manifests/")
         && azure.directory().registry(host).is_some_and(is_lagging)
@@ -82,7 +74,7 @@ fn keep_count(registry: &mut RegistryRecord, name: &str, reference: &str, respon
     if let (StatusCode::CREATED, Some(digest)) = (response.status(), pushed) {
         registry.manifests.insert((name.into(), digest.into()));
         registry.catalog.insert(name.into());
-        registry.pushed_at = Some(Instant::now());
+        registry.lag = Lag::new(registry.switches.replica_lag);
     } else if response.status() == StatusCode::ACCEPTED {
         registry.manifests.remove(&(name.into(), reference.into()));
         if !registry

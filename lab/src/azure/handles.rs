@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::{
     Azure, Call, Cloud, Condition, Endpoint, Fault, FederatedCredential, Mode, PrincipalKind,
     PrincipalRecord, REGION, RegistryRecord, RegistrySwitches, Role, RoleAssignment, TenantRecord,
-    TenantSwitches, acr_token, directory::Certificate, entra, jwt::Signer, now,
+    TenantSwitches, acr_token, directory::Certificate, entra, jwt::Signer, lag::Lag, now,
 };
 use crate::names::{guid, random, unique};
 
@@ -117,7 +117,7 @@ impl Tenant {
             assignments: Vec::new(),
             catalog: BTreeSet::new(),
             manifests: BTreeSet::new(),
-            pushed_at: None,
+            lag: Lag::default(),
             scope_maps: BTreeMap::new(),
             named_tokens: BTreeMap::new(),
             tokens: HashMap::new(),

@@ -20,6 +20,7 @@ mod imds;
 mod issuer;
 mod journal;
 mod jwt;
+mod lag;
 #[cfg(test)]
 mod recorded;
 mod roles;

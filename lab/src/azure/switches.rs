@@ -55,7 +55,7 @@ pub struct RegistrySwitches {
     pub arm_audience: bool,
     /// A password of over 6,089 characters gets 400 and a web page.
     pub limits_passwords: bool,
-    /// For this long after a push, manifests are unknown, as on a geo-replica.
+    /// After a push, manifests are unknown for this long from the first look, as on a geo-replica.
     pub replica_lag: Duration,
     pub catalog: CatalogSwitches,
 }

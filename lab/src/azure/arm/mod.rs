@@ -68,7 +68,7 @@ pub struct ArmSwitches {
     /// Nobody may ask beforehand which policies apply.
     pub hides_policies: bool,
     pub saboteur: Option<crate::Saboteur>,
-    /// How long a password that replaces another takes to work.
+    /// How long a password that replaces another takes to work, from its first use.
     pub password_delay: Duration,
     pub other_subscriptions: Vec<OtherSubscription>,
 }

@@ -1,6 +1,6 @@
 //! Registries, and their own tokens. Each change of those is an operation that has to be polled.
 
-use std::{collections::BTreeMap, time::Instant};
+use std::collections::BTreeMap;
 
 use axum::http::StatusCode;
 use jiff::Timestamp;
@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::{Answer, BAD, Refusal, Session, require};
 use crate::{
-    azure::{Mode, NamedToken, Password, REGION, RegistryRecord},
+    azure::{Mode, NamedToken, Password, REGION, RegistryRecord, lag::Lag},
     names::{guid, random},
 };
 
@@ -172,13 +172,12 @@ impl Session<'_> {
             let value = format!("{}+ACR{}", random(40), random(8));
             azure.0.journal.note_secret(&value);
             passwords.push(json!({"name": slot, "value": value, "expiry": expires_at}));
-            let effective_at =
-                Instant::now() + token.passwords.get(slot).map(|_| delay).unwrap_or_default();
+            let lag = Lag::new(token.passwords.get(slot).map(|_| delay).unwrap_or_default());
             token.passwords.insert(
                 slot.into(),
                 Password {
                     value,
-                    effective_at,
+                    lag,
                     expires_at,
                 },
             );
